@@ -1,0 +1,20 @@
+"""One run of adversarial training. Names load on first use, so importing this needs no torch."""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "AdversarialTrainable": "tune",
+    "Batch": "methods.base",
+    "InputError": "errors",
+    "Method": "methods.base",
+    "load_model": "models.saved",
+    "register_method": "methods.registry",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,78 @@
+"""The model under attack, and the one judge of whether an attack has succeeded."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainable.errors import InputError
+from trainable.training.hardware import Hardware
+
+Objective = Callable[[Tensor, Tensor], Tensor]  # logits and labels to what an attack raises
+
+
+def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    # Summed, so that an image's gradient does not depend on the size of its batch.
+    return functional.cross_entropy(logits, labels, reduction="sum")
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """The true class's logit less the largest other one."""
+    others = logits.scatter(1, labels[:, None], -torch.inf)
+    return logits.gather(1, labels[:, None])[:, 0] - others.amax(1)
+
+
+def is_right(logits: Tensor, labels: Tensor) -> Tensor:
+    return (logits.argmax(1) == labels) & logits.isfinite().all(1)
+
+
+def project(points: Tensor, images: Tensor, radius: float) -> Tensor:
+    return (points - images).clamp_(-radius, radius).add_(images).clamp_(0, 1)
+
+
+class Victim:
+    """Searches may run in bf16, for speed. Only fp32 ever judges."""
+
+    def __init__(self, model: nn.Module, hardware: Hardware) -> None:
+        self.model, self.hardware = model, hardware
+
+    @torch.no_grad()
+    def logits(self, images: Tensor) -> Tensor:
+        return self.model(images)
+
+    def classifies(self, images: Tensor, labels: Tensor) -> Tensor:
+        if not len(images):
+            return torch.zeros_like(labels, dtype=torch.bool)
+        if not (images.min() >= 0 and images.max() <= 1):
+            low, high = float(images.min()), float(images.max())
+            raise InputError(f"pixels must be in [0, 1], but these run from {low:g} to {high:g}")
+        return is_right(self.logits(images), labels)
+
+    @torch.enable_grad()
+    def search(
+        self, points: Tensor, labels: Tensor, objective: Objective = summed_cross_entropy
+    ) -> tuple[Tensor, Tensor]:
+        """The logits at `points`, and the objective's gradient there."""
+        points = points.detach().requires_grad_()
+        with self.hardware.autocast():
+            logits = self.model(points)
+        logits = logits.to(points.dtype)
+        (gradient,) = torch.autograd.grad(objective(logits, labels), points)
+        return logits.detach(), gradient.nan_to_num_(nan=0.0)
+
+
+@contextmanager
+def under_attack(model: nn.Module, hardware: Hardware) -> Iterator[Victim]:
+    """The model in eval mode with its weights frozen. It is left exactly as it was found."""
+    modes = {module: module.training for module in model.modules()}
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    model.eval().requires_grad_(False)
+    try:
+        yield Victim(model, hardware)
+    finally:
+        for weight in trained:
+            weight.requires_grad_(True)
+        for module, mode in modes.items():
+            module.training = mode

@@ -1,0 +1,89 @@
+"""Images held as bytes on the training device, and augmented a batch at a time."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainable.data.source import Labelled
+from trainable.training.randomness import generator
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor  # B×C×H×W, in [0,1]
+    labels: Tensor
+    indices: Tensor  # each sample's position in the training split
+    epoch: int  # from 0
+    number: int  # from 0 in each epoch
+
+
+class Batches(Protocol):
+    """What the trainer needs of its data."""
+
+    samples: int
+    image_shape: tuple[int, ...]  # C×H×W
+
+    def __len__(self) -> int:
+        """Batches in an epoch."""
+
+    def of_epoch(self, epoch: int) -> Iterator[Batch]: ...
+
+
+def on_device(array: np.ndarray, device: torch.device) -> Tensor:
+    # Ray's shared arrays are read-only. Nothing writes to these tensors, so they need no copy.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return torch.from_numpy(array).to(device)
+
+
+def to_pixels(images: Tensor) -> Tensor:
+    """N×H×W×C bytes as N×C×H×W floats in [0,1]. The memory stays channels-last."""
+    return images.permute(0, 3, 1, 2).float().div_(255)
+
+
+class TrainingBatches:
+    """A new order and new augmentation each epoch, both a function of the seed and the epoch."""
+
+    def __init__(
+        self, split: Labelled, batch_size: int, augment: bool | str, seed: int, device: torch.device
+    ) -> None:
+        self._images = on_device(split.images, device)
+        self._labels = on_device(split.labels, device)
+        self._batch_size, self._seed = batch_size, seed
+        self.samples, side, _, channels = split.images.shape
+        self.image_shape: tuple[int, ...] = (channels, side, side)
+        self._padding = min(4, side // 8) if augment in (True, "crop") else 0
+        self._flips = augment in (True, "flip")
+
+    def __len__(self) -> int:
+        # BatchNorm cannot train on a last batch of one image, so that image sits the epoch out.
+        full, rest = divmod(self.samples, self._batch_size)
+        return full + (rest > 1)
+
+    def of_epoch(self, epoch: int) -> Iterator[Batch]:
+        draws, device = generator(self._seed, "data", epoch), self._images.device
+        order = torch.randperm(self.samples, generator=draws).to(device)
+        offsets = torch.randint(2 * self._padding + 1, (self.samples, 2), generator=draws).to(device)
+        flipped = (torch.rand(self.samples, generator=draws) < 0.5 * self._flips).to(device)
+        for number in range(len(self)):
+            rows = slice(number * self._batch_size, (number + 1) * self._batch_size)
+            images = self._images[order[rows]]
+            if self._padding or self._flips:
+                images = crop_and_flip(images, self._padding, offsets[rows], flipped[rows])
+            yield Batch(to_pixels(images), self._labels[order[rows]], order[rows], epoch, number)
+
+
+def crop_and_flip(images: Tensor, padding: int, offsets: Tensor, flipped: Tensor) -> Tensor:
+    """Pad N×H×W×C images with zeros, crop each at its offset, and mirror those marked."""
+    count, side = images.shape[:2]
+    padded = functional.pad(images, (0, 0, padding, padding, padding, padding))
+    steps = torch.arange(side, device=images.device)
+    rows = offsets[:, :1] + steps
+    columns = offsets[:, 1:] + torch.where(flipped[:, None], side - 1 - steps, steps)
+    each = torch.arange(count, device=images.device)
+    return padded[each[:, None, None], rows[:, :, None], columns[:, None, :]]

@@ -1,0 +1,32 @@
+"""Reads the data set that a `data` block names."""
+
+from pathlib import Path
+
+from trainable.data.folders import read_folder
+from trainable.data.parquet import read_parquet
+from trainable.data.published import read_cifar, read_digits
+from trainable.data.settings import Cifar10, DataSettings, Folder, Parquet
+from trainable.data.source import Source
+from trainable.errors import InputError
+
+# These pick from a source, or augment it, so runs that differ in them alone share one.
+SPLIT_KEYS = {"train_size", "val_size", "test_size", "val_split", "augment"}
+
+
+def load_source(settings: DataSettings) -> Source:
+    side = settings.image_size
+    match settings:
+        case Cifar10(name=name, path=path):
+            return read_cifar(name, _existing(path) if path else None, side)
+        case Folder(path=path):
+            return read_folder(_existing(path), side)
+        case Parquet(path=path):
+            return read_parquet(_existing(path, may_be_file=True), side, settings.label_column)
+    return read_digits(side)
+
+
+def _existing(text: str, *, may_be_file: bool = False) -> Path:
+    path = Path(text).expanduser()
+    if not (path.is_dir() or (may_be_file and path.is_file())):
+        raise InputError(f"data.path: there is no folder {path}")
+    return path

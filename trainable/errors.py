@@ -1,0 +1,24 @@
+"""The errors that reach users as one message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+_MOST_CHOICES_LISTED = 30
+
+
+class InputError(ValueError):
+    """The settings, files or arguments are wrong. The command exits with 2."""
+
+
+class StorageError(OSError):
+    """A stored file cannot be written, or is damaged. The command exits with 1."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists the choices when they are few."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower_case, n=1):
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
+    if 0 < len(by_lower_case) <= _MOST_CHOICES_LISTED:
+        return f"Choose from: {', '.join(by_lower_case.values())}."
+    return ""

@@ -1,0 +1,123 @@
+"""What every method is built on."""
+
+from typing import Any, ClassVar, TypeAlias
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainable.data.batches import Batch
+from trainable.models.network import Network
+from trainable.settings.blocks import Named
+from trainable.training.engine import WHOLE_NETWORK, Engine
+
+__all__ = ["Batch", "Method", "MethodSettings"]
+
+
+class MethodSettings(Named):
+    """A method's own settings."""
+
+
+class Method(nn.Module):
+    """The mathematics of one way to train. Its buffers and submodules are its checkpoint.
+
+    The first line of a subclass's docstring is what `blacksmith list methods` prints.
+    """
+
+    Settings: TypeAlias = MethodSettings
+    citation: ClassVar[str] = ""
+    # Run settings that the method is meant to have, unless the user states others.
+    defaults: ClassVar[dict[str, Any]] = {}
+    # A method that does not aim for robustness has none to lose, so it cannot collapse.
+    adversarial: ClassVar[bool] = True
+
+    def __init__(self, settings: Any, engine: Engine) -> None:
+        super().__init__()
+        self.settings, self.engine = settings, engine
+        self.setup()
+
+    # What a method may define.
+
+    @classmethod
+    def check_network(cls, network: Network, name: str) -> None:
+        """Raise InputError if the method cannot train this network."""
+
+    def setup(self) -> None:
+        """Register buffers, and add groups of weights to the engine."""
+
+    def start_epoch(self, epoch: int) -> None:
+        """Called before each epoch's first batch."""
+
+    def step(self, batch: Batch) -> None:
+        """Train on one batch, by calling `update` once or more."""
+        raise NotImplementedError
+
+    def report(self) -> dict[str, float]:
+        """Further columns for the epoch that has just ended."""
+        return {}
+
+    # What a method may use.
+
+    @property
+    def epsilon(self) -> float:
+        """The training radius for this batch, scaled and ramped."""
+        return self.engine.epsilon
+
+    def forward(
+        self, x: Tensor, *, train: bool = True, depth: int | None = None, second_order: bool = False
+    ) -> Tensor:
+        """Logits. `second_order` makes a pass whose gradient can be differentiated again."""
+        return self.engine.forward(
+            x, train=train, depth=depth, second_order=second_order, features=False
+        )
+
+    def features(self, x: Tensor, *, train: bool = True) -> Tensor:
+        """The input of the network's last linear layer."""
+        return self.engine.forward(x, train=train, depth=None, second_order=False, features=True)
+
+    def loss(self, logits: Tensor, labels: Tensor, *, smoothed: bool = True) -> Tensor:
+        """The mean cross-entropy, with the run's label smoothing or without."""
+        smoothing = self.engine.settings.label_smoothing if smoothed else 0.0
+        return functional.cross_entropy(logits, labels, label_smoothing=smoothing)
+
+    def gradient(self, loss: Tensor, x: Tensor, *, keep_graph: bool = False) -> Tensor:
+        """The gradient at the input alone: no weight gradient is computed."""
+        return torch.autograd.grad(loss, x, retain_graph=keep_graph)[0]
+
+    def loss_gradient(
+        self, x: Tensor, labels: Tensor, *, smoothed: bool = True, **forward: Any
+    ) -> Tensor:
+        """One attack pass: the gradient of the cross-entropy at `x`."""
+        x = x.detach().requires_grad_()
+        return self.gradient(self.loss(self.forward(x, **forward), labels, smoothed=smoothed), x)
+
+    def update(self, loss: Tensor, *, group: str = WHOLE_NETWORK, wrt: Tensor | None = None) -> Any:
+        """One optimiser step on `loss`. Returns the same backward pass's gradient at `wrt`."""
+        return self.engine.update(loss, group, wrt)
+
+    def uniform(self, *shape: int) -> Tensor:
+        """Draws from [0,1)."""
+        return self.engine.randomness.uniform(shape)
+
+    def coin(self) -> float:
+        """One draw from [0,1), to branch on."""
+        return self.engine.randomness.coin()
+
+    def noise(self, like: Tensor, radius: float) -> Tensor:
+        """Draws from [−radius, radius), shaped and laid out as `like`."""
+        return torch.empty_like(like).copy_(self.uniform(*like.shape)).mul_(2 * radius).sub_(radius)
+
+    def random_start(self, x: Tensor, noise_ratio: float) -> Tensor:
+        """`x` with uniform noise of `noise_ratio`·ε, inside [0,1]."""
+        return (x + self.noise(x, noise_ratio * self.epsilon)).clamp_(0, 1) if noise_ratio else x
+
+    def ascend(
+        self, v: Tensor, gradient: Tensor, step_ratio: float, *, around: Tensor | None
+    ) -> Tensor:
+        """A signed step of `step_ratio`·ε from `v`, kept in [0,1] and within ε of `around`."""
+        moved = v.detach().add(gradient.sign(), alpha=step_ratio * self.epsilon)
+        return moved.clamp_(0, 1) if around is None else self.project(moved, around)
+
+    def project(self, v: Tensor, x: Tensor) -> Tensor:
+        """The nearest point to `v` that is in [0,1] and within ε of `x`."""
+        return (v - x).clamp_(-self.epsilon, self.epsilon).add_(x).clamp_(0, 1)

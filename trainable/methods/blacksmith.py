@@ -1,0 +1,75 @@
+"""Blacksmith: a mix of Hammering and Forging, for vision transformers."""
+
+from trainable.errors import InputError
+from trainable.methods.base import Batch
+from trainable.methods.forge_rate import ForgeRate
+from trainable.methods.registry import register_method
+from trainable.methods.single_step import SingleStep, StepSettings
+from trainable.models.network import Network
+from trainable.models.vit import lower_half
+from trainable.settings.blocks import NonNegative, Positive
+from trainable.training.optimizers import Group
+from trainable.training.schedules import Schedule
+
+
+@register_method("blacksmith")
+class Blacksmith(SingleStep):
+    """Each batch takes FGSM through a whole ViT, or PGD-2 through its lower half."""
+
+    citation = "Salmani et al., 2023, arXiv 2310.18975"
+    smooth_attack = False
+
+    class Settings(StepSettings):
+        noise_ratio: NonNegative = 0.0
+        step_ratio: Positive = 1.0
+        forge_rate: ForgeRate = ForgeRate()
+        # Drives Forging. By default the trapezoid under `cyclic`, and otherwise `schedule`.
+        forge_schedule: Schedule | None = None
+
+    @classmethod
+    def check_network(cls, network: Network, name: str) -> None:
+        if network.depth is None:
+            raise InputError(
+                f"model: Blacksmith cannot train {name}. It needs a ViT whose head reads a class "
+                "token, such as small_vit or timm's vit_* and deit* models"
+            )
+
+    def setup(self) -> None:
+        run, network = self.engine.settings, self.engine.network
+        self.check_network(network, run.model.name)
+        self.engine.groups["forge"] = Group(
+            lower_half(network.body), run.optimizer, self.settings.forge_schedule, run.grad_clip
+        )
+        # The head reads only the class token, and it takes one more block to carry the lower
+        # half's patch tokens into it.
+        self.attack_depth = len(network.body.blocks) // 2 + 1
+
+    def start_epoch(self, epoch: int) -> None:
+        self.forge_rate = self.settings.forge_rate.in_epoch(epoch, self.engine.settings.epochs)
+
+    def step(self, batch: Batch) -> None:
+        if self.coin() < self.forge_rate:
+            self.forge(batch)
+        else:
+            super().step(batch)  # Hammering
+
+    def forge(self, batch: Batch) -> None:
+        x, y = batch.images, batch.labels
+        around = x if self.settings.project else None
+        v = self.random_start(x, self.settings.noise_ratio)
+        for _ in range(2):
+            gradient = self.loss_gradient(v, y, smoothed=False, depth=self.attack_depth)
+            v = self.ascend(v, gradient, self.settings.step_ratio / 2, around=around)
+        self.update(self.loss(self.forward(v), y), group="forge")
+
+    def report(self) -> dict[str, float]:
+        return {"forge_rate": self.forge_rate}
+
+
+@register_method("blacksmith_rs")
+class BlacksmithRs(Blacksmith):
+    """Blacksmith with RS-FGSM's random start and step."""
+
+    class Settings(Blacksmith.Settings):
+        noise_ratio: NonNegative = 1.0
+        step_ratio: Positive = 1.25

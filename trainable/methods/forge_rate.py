@@ -1,0 +1,45 @@
+"""Schedules of Blacksmith's forge rate λ: the chance that a batch is forged, set each epoch."""
+
+from typing import Any, Literal
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
+
+from trainable.settings.blocks import Block, Share
+from trainable.training.schedules import cosine_between, has_reached
+
+_UNUSED_KEYS = {"constant": ("end", "at"), "linear": ("at",), "cosine": ("at",)}
+
+
+class ForgeRate(Block):
+    """Keys that the schedule does not read are dropped, so that a grid can vary it alone."""
+
+    schedule: Literal["constant", "step", "linear", "cosine"] = "step"
+    start: Share = 0.66
+    end: Share = 0.33
+    at: Share = 0.5  # the share of the epochs after which a step falls
+
+    def in_epoch(self, epoch: int, epochs: int) -> float:
+        progress = epoch / max(1, epochs - 1)
+        match self.schedule:
+            case "constant":
+                return self.start
+            case "step":
+                return self.end if has_reached(epoch, epochs, self.at) else self.start
+            case "linear":
+                return self.start + (self.end - self.start) * progress
+            case "cosine":
+                return cosine_between(self.start, self.end, progress)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ignore_unused(cls, given: Any) -> Any:
+        return _used(given) if isinstance(given, dict) else given
+
+    @model_serializer(mode="wrap")
+    def _omit_unused(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return _used(serialize(self))
+
+
+def _used(keys: dict[str, Any]) -> dict[str, Any]:
+    unused = _UNUSED_KEYS.get(str(keys.get("schedule")), ())
+    return {key: value for key, value in keys.items() if key not in unused}

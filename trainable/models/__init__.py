@@ -1,0 +1,1 @@
+"""Networks that take pixels in [0,1]."""

@@ -1,0 +1,75 @@
+"""Builds the network that a `model` block names, at the data's image size."""
+
+import inspect
+from collections.abc import Callable, Sequence
+
+import timm
+import torch
+from torch import nn
+
+from trainable.errors import InputError, suggest
+from trainable.models.network import Network
+from trainable.models.settings import ModelSettings, Normalization
+from trainable.models.small import small_cnn, small_vit
+from trainable.storage.record import DataShape
+
+OWN_MODELS: dict[str, Callable[..., nn.Module]] = {"small_cnn": small_cnn, "small_vit": small_vit}
+
+
+def build_network(
+    settings: ModelSettings,
+    shape: DataShape,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+) -> Network:
+    """With random weights, drawn from torch's global generator. `mean` and `std` are the data's."""
+    if isinstance(settings.normalize, Normalization):
+        mean, std = settings.normalize.mean, settings.normalize.std
+        if not len(mean) == len(std) == shape.channels:
+            raise InputError(f"model.normalize: mean and std need {shape.channels} numbers each")
+    if not settings.normalize or mean is None or std is None:
+        mean, std = [0.0] * shape.channels, [1.0] * shape.channels
+    return Network(_build_body(settings, shape), mean, std)
+
+
+def checked_network(settings: ModelSettings, shape: DataShape) -> Network:
+    """Build the network and pass images through it, to refuse bad settings before any training."""
+    if settings.patch_size and shape.side % settings.patch_size:
+        raise InputError(
+            f"model.patch_size = {settings.patch_size}: does not divide the image size {shape.side}"
+        )
+    try:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            network = build_network(settings, shape).eval()
+            network(torch.zeros(2, shape.channels, shape.side, shape.side))
+    except InputError:
+        raise
+    except Exception as error:  # timm checks its arguments with every kind of exception
+        raise InputError(
+            f"model: {settings.name} cannot be built with these settings for "
+            f"{shape.side}×{shape.side} images: {error or type(error).__name__}"
+        ) from None
+    return network
+
+
+def summary_of(name: str) -> str:
+    return (inspect.getdoc(OWN_MODELS[name]) or "").splitlines()[0]
+
+
+def _build_body(settings: ModelSettings, shape: DataShape) -> nn.Module:
+    arguments = {"num_classes": shape.classes, "in_chans": shape.channels, **settings.args}
+    if settings.patch_size:
+        arguments["patch_size"] = settings.patch_size
+    if settings.name in OWN_MODELS:
+        if settings.pretrained is True:
+            raise InputError(f"model.pretrained: {settings.name} has no published weights")
+        return OWN_MODELS[settings.name](img_size=shape.side, **arguments)
+    if not timm.is_model(settings.name):
+        hint = suggest(settings.name, [*OWN_MODELS, *timm.list_models()])
+        raise InputError(f"model: there is no '{settings.name}'. {hint}")
+    if refused := {"pretrained", "checkpoint_path", "pretrained_cfg_overlay"} & set(arguments):
+        raise InputError(f"model.args.{refused.pop()}: give weights with model.pretrained")
+    published = timm.models.get_pretrained_cfg(settings.name)
+    if published is None or published.fixed_input_size:
+        arguments["img_size"] = shape.side
+    return timm.create_model(settings.name, **arguments)

@@ -1,0 +1,50 @@
+"""A classifier with normalisation as its first layer, so that everything outside sees pixels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from trainable.models import vit
+
+
+class Network(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, body: nn.Module, mean: Sequence[float] = (0.0,), std: Sequence[float] = (1.0,)
+    ) -> None:
+        super().__init__()
+        self.body: Any = body  # with timm's forward_features and forward_head
+        dtype = next(body.parameters()).dtype
+        self.register_buffer("mean", torch.tensor(mean, dtype=dtype).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std, dtype=dtype).view(-1, 1, 1))
+        # How many blocks a ViT with a class token has; None for any other network.
+        self.depth: int | None = len(self.body.blocks) if vit.reads_class_token(body) else None
+
+    def forward(self, pixels: Tensor, depth: int | None = None) -> Tensor:
+        """Logits. `depth` ends a ViT after that many blocks."""
+        if self.depth is None:
+            return self.body(self._normalized(pixels))
+        return self.body.forward_head(self._trunk(pixels, depth))
+
+    def features(self, pixels: Tensor) -> Tensor:
+        """What the last linear layer reads."""
+        return self.body.forward_head(self._trunk(pixels), pre_logits=True)
+
+    def block_outputs(self, pixels: Tensor) -> list[Tensor]:
+        """A ViT's tokens after the embedding and after each block."""
+        outputs = [vit.embed(self.body, self._normalized(pixels))]
+        for block in self.body.blocks:
+            outputs.append(block(outputs[-1]))
+        return outputs
+
+    def _trunk(self, pixels: Tensor, depth: int | None = None) -> Tensor:
+        if self.depth is None:
+            return self.body.forward_features(self._normalized(pixels))
+        return vit.class_tokens(self.body, self._normalized(pixels), depth or self.depth)
+
+    def _normalized(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std

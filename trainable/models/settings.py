@@ -1,0 +1,36 @@
+"""The `model` block."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, field_validator
+
+from trainable.settings.blocks import Block, Count, Named, Number, Positive, as_mapping
+
+# Settings without which a model does not train. Anything that the user states outranks them.
+MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
+    "small_vit": {"optimizer": {"name": "adamw", "lr": 3e-3}, "epsilon_ramp": 0.3},
+}
+
+
+class Normalization(Block):
+    mean: tuple[Number, ...]  # one a channel
+    std: tuple[Positive, ...]
+
+
+class ModelSettings(Named):
+    pretrained: bool | str = False  # true for timm's weights of that name, or a local file
+    patch_size: Count | None = None  # pixels; by default the model's own
+    normalize: bool | Normalization = True  # true for the training images' own statistics
+    args: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults. For the constructor
+
+    @field_validator("normalize", mode="before")
+    @classmethod
+    def _one_kind_at_a_time(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return Normalization.model_validate(given)
+        if not isinstance(given, bool):
+            raise ValueError("expected true, false or {mean: [...], std: [...]}")
+        return given
+
+
+Model = Annotated[ModelSettings, BeforeValidator(as_mapping)]

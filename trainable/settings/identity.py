@@ -1,0 +1,41 @@
+"""A run's id: a hash of everything that affects its result, and of nothing else."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from trainable.settings.blocks import Block
+from trainable.settings.merging import flattened
+
+# The settings that name local files. A file counts by its content, wherever it lies.
+PATH_KEYS = ("data.path", "model.pretrained", "method.file")
+
+
+def digest(value: Any) -> str:
+    """A short, stable name for plain data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def run_id(settings: Block, contents: Mapping[str, str]) -> str:
+    """`contents` has a digest for each path key whose files can differ from machine to machine."""
+    stated = {
+        key: value
+        for key, value in flattened(_departures(settings)).items()
+        if not (key in PATH_KEYS and isinstance(value, str))
+    }
+    return digest(stated | dict(contents))
+
+
+def _departures(block: Block) -> dict[str, Any]:
+    """What differs from the defaults, so that a setting added later leaves old ids unchanged."""
+    departures = {}
+    for key, field in type(block).model_fields.items():
+        value, default = getattr(block, key), field.get_default(call_default_factory=True)
+        if key == "name" or _plain(value) != _plain(default):
+            departures[key] = _departures(value) if isinstance(value, Block) else value
+    return departures
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump() if isinstance(value, Block) else value

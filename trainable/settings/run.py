@@ -1,0 +1,80 @@
+"""The settings of one run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, model_validator
+
+from trainable.data.settings import Data
+from trainable.methods.base import MethodSettings
+from trainable.methods.registry import method_class, parse_method
+from trainable.models.settings import MODEL_DEFAULTS, Model
+from trainable.settings.blocks import (
+    BelowOne,
+    Block,
+    Count,
+    Positive,
+    Radius,
+    Seed,
+    Share,
+    Whole,
+    explained,
+)
+from trainable.settings.merging import merge
+from trainable.training.optimizers import SGD, Optimizer
+from trainable.training.schedules import Cyclic, Schedule, Trapezoid
+
+
+AnyMethod = Annotated[SerializeAsAny[MethodSettings], BeforeValidator(parse_method)]
+_METHOD_VALIDATOR: TypeAdapter[MethodSettings] = TypeAdapter(AnyMethod)
+
+
+class ProbeSettings(Block):
+    size: Count = 1000  # images; at most the validation split is used
+    steps: Count = 10  # of ε/4 each
+    judge: Literal["any", "last"] = "any"  # which iterates may break an image
+    gamma_images: Whole = 32  # for γ* of a ViT; 0 leaves it out
+
+
+class RunSettings(Block):
+    """Defaults are part of the stored format, since a run's id leaves out what equals them."""
+
+    data: Data
+    model: Model
+    method: AnyMethod
+    epsilon: Radius  # the threat model: the L∞ radius of the probe and the tests
+    seed: Seed = 0
+    epochs: Count = 30
+    batch_size: Count = 128
+    optimizer: Optimizer = SGD()
+    schedule: Schedule = Cyclic()
+    epsilon_scale: Positive = 1.0  # training uses this multiple of epsilon
+    epsilon_ramp: Share = 0.0  # the share of the steps over which that rises from 0
+    grad_clip: Positive | None = None  # the largest global L2 norm of a gradient
+    label_smoothing: BelowOne = 0.0
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    probe: ProbeSettings = ProbeSettings()
+    on_collapse: Literal["stop", "continue"] = "stop"
+    select: Literal["best", "last"] = "best"
+
+    @model_validator(mode="after")
+    def _settle_forge_schedule(self) -> Self:
+        if getattr(self.method, "forge_schedule", False) is None:
+            schedule = Trapezoid() if self.schedule.name == "cyclic" else self.schedule
+            settled = self.method.model_copy(update={"forge_schedule": schedule})
+            object.__setattr__(self, "method", settled)
+        return self
+
+
+def parse_settings(given: Mapping[str, Any]) -> RunSettings:
+    """Validate settings as a user wrote them, over the model's and the method's own defaults."""
+    layer = merge(given)
+    defaults = []
+    if isinstance(layer.get("model"), dict):
+        defaults.append(MODEL_DEFAULTS.get(str(layer["model"].get("name")), {}))
+    if "method" in layer:
+        with explained("method"):
+            method = _METHOD_VALIDATOR.validate_python(layer["method"])
+        defaults.append(method_class(method).defaults)
+    with explained():
+        return RunSettings.model_validate(merge(*defaults, layer))

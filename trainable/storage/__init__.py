@@ -1,0 +1,1 @@
+"""Run folders and the file layer under them. Nothing here imports torch."""

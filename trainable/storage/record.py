@@ -1,0 +1,71 @@
+"""The manifest of a run: all that is known of it after an epoch, and the files that go with it."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+FORMAT = 1
+
+Outcome = Literal["unfinished", "finished", "collapsed", "diverged", "pruned", "failed"]
+# A run with one of these outcomes is never trained again.
+FINAL_OUTCOMES = ("finished", "collapsed", "diverged")
+
+Row = dict[str, Any]
+
+
+class StoredFile(BaseModel):
+    name: str
+    size: int  # bytes
+    crc32: int
+
+
+class Weights(BaseModel):
+    """A set of weights, with what the probe saw of it."""
+
+    file: StoredFile
+    epoch: int  # -1 for the initial weights
+    averaged: bool
+    val_clean: float
+    val_pgd: float
+
+    @property
+    def score(self) -> tuple[float, float]:
+        return self.val_pgd, self.val_clean
+
+
+class DataShape(BaseModel):
+    """What it takes to build the network without the data."""
+
+    class_names: list[str]
+    channels: int
+    side: int  # pixels
+
+    @property
+    def classes(self) -> int:
+        return len(self.class_names)
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+    outcome: Outcome = "unfinished"
+    history: list[Row] = []  # a row per epoch
+    collapse_epoch: int | None = None
+    error: str | None = None  # the traceback of a failed run
+    resume: dict[str, StoredFile] = {}  # the trainer's state, by part
+    weights: dict[str, Weights] = {}  # "last", "best" and "best_before_collapse"
+    selected: str | None = None  # the key in `weights` that is tested and exported
+    shape: DataShape | None = None
+    precision: str | None = None  # what `precision` resolved to
+    environments: list[dict[str, Any]] = []  # versions and hardware; several if the run moved
+
+    @property
+    def is_final(self) -> bool:
+        return self.outcome in FINAL_OUTCOMES
+
+    @property
+    def selected_weights(self) -> Weights | None:
+        return self.weights[self.selected] if self.selected else None
+
+    def files(self) -> list[StoredFile]:
+        files = [*self.resume.values(), *(weights.file for weights in self.weights.values())]
+        return list({file.name: file for file in files}.values())

@@ -1,0 +1,108 @@
+"""A folder on a disk or in a bucket. All stored files pass through here."""
+
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pyarrow import fs
+
+from trainable.errors import InputError, StorageError
+from trainable.redaction import redacted
+
+PARTIAL_SUFFIX = ".partial"
+
+
+@dataclass(frozen=True)
+class Store:
+    filesystem: fs.FileSystem
+    path: str
+    scheme: str = ""  # such as "s3://"; empty on a disk
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str]) -> Self:
+        text = os.fspath(location)
+        if "://" not in text:
+            return cls(fs.LocalFileSystem(), str(Path(text).expanduser().resolve()))
+        # Otherwise the AWS SDK asks the instance metadata address, on any machine.
+        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        try:
+            filesystem, path = fs.FileSystem.from_uri(text)
+        except (OSError, ValueError) as error:
+            raise InputError(redacted(f"cannot open {text}: {error}")) from None
+        scheme = "" if filesystem.type_name == "local" else f"{text.partition('://')[0]}://"
+        return cls(filesystem, path.rstrip("/"), scheme)
+
+    def __str__(self) -> str:
+        """The location, without credentials."""
+        return self.scheme + self.path
+
+    def __truediv__(self, name: str) -> "Store":
+        return Store(self.filesystem, f"{self.path}/{name}", self.scheme)
+
+    @property
+    def is_local(self) -> bool:
+        return not self.scheme
+
+    def names(self) -> list[str]:
+        """The files and folders directly inside, sorted; none where the folder is absent."""
+        selector = fs.FileSelector(self.path, allow_not_found=True)
+        with self._explained("list", ""):
+            return sorted(info.base_name for info in self.filesystem.get_file_info(selector))
+
+    def exists(self, name: str) -> bool:
+        with self._explained("look for", name):
+            return self.filesystem.get_file_info(f"{self.path}/{name}").type != fs.FileType.NotFound
+
+    def read(self, name: str) -> bytes:
+        with (
+            self._explained("read", name),
+            self.filesystem.open_input_stream(f"{self.path}/{name}", compression=None) as file,
+        ):
+            return file.read()
+
+    def write(self, name: str, content: bytes) -> None:
+        """Readers see the old file or the new one: buckets do so themselves, disks by a rename."""
+        target = f"{self.path}/{name}"
+        with self._explained("write", name):
+            if not self.is_local:
+                with self.filesystem.open_output_stream(target, compression=None) as file:
+                    file.write(content)
+                return
+            partial = Path(f"{target}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                partial.write_bytes(content)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+
+    def delete(self, name: str) -> None:
+        with suppress(FileNotFoundError), self._explained("delete", name):
+            self.filesystem.delete_file(f"{self.path}/{name}")
+
+    def read_json(self, name: str) -> Any:
+        """The file's content, or None where there is no such file."""
+        try:
+            return json.loads(self.read(name))
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise StorageError(f"{self}/{name} is damaged: {error}") from None
+
+    def write_json(self, name: str, content: Any) -> None:
+        self.write(name, json.dumps(content, indent=1).encode())
+
+    @contextmanager
+    def _explained(self, verb: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno else redacted(str(error))
+            raise StorageError(f"cannot {verb} {self}/{name}: {cause}") from None

@@ -1,0 +1,86 @@
+"""What a method works with: the network's passes, its updates, and one random source."""
+
+from contextlib import nullcontext
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from trainable.data.batches import Batches
+from trainable.models.network import Network
+from trainable.training.hardware import Hardware, PeakMemory
+from trainable.training.optimizers import Group
+from trainable.training.randomness import Randomness
+from trainable.training.schedules import Clock
+
+if TYPE_CHECKING:
+    from trainable.settings.run import RunSettings
+
+WHOLE_NETWORK = "all"
+
+
+class Engine:
+    def __init__(
+        self,
+        settings: "RunSettings",
+        network: Network,
+        batches: Batches,
+        classes: int,
+        hardware: Hardware,
+        randomness: Randomness,
+    ) -> None:
+        self.settings, self.network, self.hardware = settings, network, hardware
+        self.samples, self.image_shape, self.classes = batches.samples, batches.image_shape, classes
+        self.randomness = randomness
+        self.memory = PeakMemory(hardware.device)
+        whole = Group(network.parameters(), settings.optimizer, settings.schedule, settings.grad_clip)
+        self.groups = {WHOLE_NETWORK: whole}
+        self.clock = Clock(0, settings.epochs, 0, len(batches))
+        self.batch_size = settings.batch_size
+        self.loss = torch.zeros(())  # of the latest update of the network
+        # In units of one batch through the whole network.
+        self.forward_passes = self.backward_passes = 0.0
+
+    @property
+    def full_epsilon(self) -> float:
+        return self.settings.epsilon * self.settings.epsilon_scale
+
+    @property
+    def epsilon(self) -> float:
+        """The training radius in force."""
+        ramp = self.settings.epsilon_ramp
+        return self.full_epsilon * (min(1.0, self.clock.progress / ramp) if ramp else 1.0)
+
+    def forward(
+        self, images: Tensor, *, train: bool, depth: int | None, second_order: bool, features: bool
+    ) -> Tensor:
+        if self.network.training != train:
+            self.network.train(train)
+        # Fused attention has no second derivative.
+        kernels = sdpa_kernel(SDPBackend.MATH) if second_order else nullcontext()
+        with self.hardware.autocast(), kernels:
+            output = self.network.features(images) if features else self.network(images, depth)
+        cost = len(images) / self.batch_size
+        if depth and self.network.depth:
+            cost *= depth / self.network.depth
+        self.forward_passes += cost
+        if output.requires_grad:
+            output.register_hook(lambda _: self._count_backward(cost))
+        return output.to(images.dtype)
+
+    def update(self, loss: Tensor, group: str, wrt: Tensor | None) -> Tensor | None:
+        self.memory.sample()
+        # Naming the inputs spares the gradients of frozen weights and of the images.
+        inputs: list[Tensor] = [*self.groups[group].weights]
+        if wrt is not None:
+            wrt.grad = None
+            inputs.append(wrt)
+        loss.backward(inputs=inputs)
+        self.groups[group].step(self.clock)
+        torch.clear_autocast_cache()
+        self.loss = loss.detach()
+        return None if wrt is None else wrt.grad
+
+    def _count_backward(self, cost: float) -> None:
+        self.backward_passes += cost

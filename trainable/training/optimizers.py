@@ -1,0 +1,98 @@
+"""Optimisers, and the groups of weights that they update."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from typing import Annotated
+
+import torch
+from pydantic import BeforeValidator, SerializeAsAny
+from torch import Tensor, nn
+
+from trainable.settings.blocks import BelowOne, Named, NonNegative, Positive, choose
+from trainable.training.schedules import Clock, Rates, ScheduleSettings
+
+
+class OptimizerSettings(Named):
+    lr: Positive  # the schedule's peak
+    weight_decay: NonNegative  # on every weight, biases and norms too
+
+    def build(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
+        raise NotImplementedError
+
+    def in_force(self, rates: Rates) -> dict[str, float]:
+        return {"lr": self.lr * rates.lr_share}
+
+
+class SGD(OptimizerSettings):
+    name: str = "sgd"
+    lr: Positive = 0.1
+    weight_decay: NonNegative = 5e-4
+    momentum: BelowOne = 0.9  # some schedules move it from here
+
+    def build(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.SGD(
+            weights, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True
+        )
+
+    def in_force(self, rates: Rates) -> dict[str, float]:
+        # No momentum stays none. Any other stays inside (0, 1), so that its buffers live on.
+        shifted = min(max(self.momentum + rates.momentum_shift, 1e-6), max(0.999, self.momentum))
+        return super().in_force(rates) | {"momentum": shifted if self.momentum else 0.0}
+
+
+class AdamW(OptimizerSettings):
+    name: str = "adamw"
+    lr: Positive = 1e-3
+    weight_decay: NonNegative = 0.01
+
+    def build(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(weights, self.lr, weight_decay=self.weight_decay, fused=True)
+
+
+Optimizer = Annotated[
+    SerializeAsAny[OptimizerSettings],
+    BeforeValidator(partial(choose, kinds={"sgd": SGD, "adamw": AdamW}, default="sgd")),
+]
+
+
+class Group:
+    """Weights that are updated together, with their own optimiser and schedule."""
+
+    def __init__(
+        self,
+        weights: Iterable[nn.Parameter],
+        optimizer: OptimizerSettings,
+        schedule: ScheduleSettings,
+        grad_clip: float | None = None,
+    ) -> None:
+        self.weights = [weight for weight in weights if weight.requires_grad]
+        self._settings, self._schedule, self._grad_clip = optimizer, schedule, grad_clip
+        self._optimizer = optimizer.build(self.weights)
+
+    def rates(self, clock: Clock) -> dict[str, float]:
+        return self._settings.in_force(self._schedule.at(clock))
+
+    def step(self, clock: Clock) -> None:
+        """Apply the gradients that the weights hold, and release them."""
+        if self._grad_clip is not None:
+            nn.utils.clip_grad_norm_(self.weights, self._grad_clip)
+        self._optimizer.param_groups[0].update(self.rates(clock))
+        self._optimizer.step()
+        self._optimizer.zero_grad()
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{position}.{name}": value
+            for position, weight in enumerate(self.weights)
+            for name, value in self._optimizer.state.get(weight, {}).items()
+            if value is not None
+        }
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self._optimizer.state.clear()
+        for key, value in state.items():
+            position, name = key.split(".")
+            weight = self.weights[int(position)]
+            # Fused kernels walk raw memory, so a buffer must be laid out as its weight is.
+            like = value.to(weight.device) if name == "step" else weight
+            self._optimizer.state[weight][name] = torch.empty_like(like).copy_(value)
