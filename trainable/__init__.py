@@ -8,6 +8,7 @@ _HOMES = {
     "Batch": "methods.base",
     "InputError": "errors",
     "Method": "methods.base",
+    "MethodSettings": "methods.base",
     "load_model": "models.saved",
     "register_method": "methods.registry",
 }

@@ -2,6 +2,7 @@
 
 import torch
 
+from trainable.attacks.autoattack import auto_attack
 from trainable.attacks.pgd import fgsm, pgd, pgd_points, uniform_draws
 from trainable.attacks.victim import under_attack
 from trainable.data.batches import on_device, to_pixels
@@ -41,6 +42,17 @@ class Probe:
                 )  # fmt: skip
                 counts += torch.stack([correct, one_step, many_steps]).sum(1)
         return Accuracies(*(count / self.size for count in counts.tolist()))
+
+    def under_apgd(self, network: Network) -> float:
+        """Accuracy under an attack that a collapsed model fools far less than PGD."""
+        size, robust = 2 * self._run.batch_size, 0
+        with under_attack(network, self._hardware) as victim:
+            for x, y in zip(self.images.split(size), self.labels.split(size), strict=True):
+                verdict = auto_attack(
+                    victim, x, y, self._run.epsilon, victim.classifies(x, y), "apgd"
+                )
+                robust += int(verdict.robust.sum())
+        return robust / self.size
 
     def gamma_star(self, network: Network) -> float | None:
         """How much a ViT's upper half amplifies the change that PGD-30 makes in its lower half."""

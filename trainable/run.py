@@ -7,10 +7,12 @@ from collections.abc import Mapping
 import safetensors.torch
 from torch import Tensor
 
+from trainable import rescue, selection
 from trainable.assets import Assets
 from trainable.data.batches import TrainingBatches
 from trainable.detector import Accuracies, has_collapsed
 from trainable.errors import StorageError
+from trainable.models.saved import load_network
 from trainable.probe import Probe
 from trainable.settings.run import RunSettings
 from trainable.storage.record import Record, Row, StoredFile, Weights
@@ -39,31 +41,42 @@ class Run:
         source = assets.source(settings.data)
         self._shape = source.shape
         train, validation, _ = source.split(settings.data, settings.seed)
-        batches = TrainingBatches(
+        self._batches = TrainingBatches(
             train, settings.batch_size, settings.data.augment, settings.seed, self._hardware.device
         )
-        network = assets.initial_network(settings)
-        self._trainer = Trainer(settings, network, batches, source.shape.classes, self._hardware)
         self._probe = Probe(settings, validation, self._hardware)
-        if self.record.resume:
-            self._restore(self.record.resume)
+        self._trainer = self._trainer_at(self.record.resume)
 
     def advance(self) -> Row:
         """Train and commit one epoch, and return its row."""
-        record = self._next_record()
-        epoch = len(record.history)
-        row: Row = {"epoch": epoch, **self._trainer.train_epoch(epoch)}
+        record, settings = self._next_record(), self._settings
+        epoch = rescue.next_schedule_epoch(record)
+        rescuing = rescue.is_rescuing(record, epoch)
+        row: Row = {"epoch": len(record.history), **self._trainer.train_epoch(epoch, rescuing)}
+        if settings.on_collapse == "rescue":
+            row |= {"schedule_epoch": epoch, "rescuing": rescuing}
+        record.history.append(row)
         if math.isfinite(row["train_loss"]) and self._trainer.is_finite():
             self._probe_and_save(record, row)
-            self._judge(record, row)
+            self._judge(record, epoch)
         else:
             self._diverge(record, row)
         row |= {"peak_memory_gb": self._trainer.engine.memory.gib(), "timestamp": time.time()}
         if record.is_final:
-            record.resume = {}
+            record.resume, record.rollback = {}, None
         self._folder.commit(record, previous=None if record.is_final else self.record)
         self.record = record
         return row
+
+    def _trainer_at(self, files: Mapping[str, StoredFile]) -> Trainer:
+        network = self._assets.initial_network(self._settings)
+        trainer = Trainer(
+            self._settings, network, self._batches, self._shape.classes, self._hardware
+        )
+        if files:
+            load = self._folder.load
+            trainer.restore({part: safetensors.torch.load(load(f)) for part, f in files.items()})
+        return trainer
 
     def _next_record(self) -> Record:
         old = self.record
@@ -74,6 +87,7 @@ class Run:
                 "error": None,
                 "history": list(old.history),
                 "weights": dict(old.weights),
+                "rescues": list(old.rescues),
                 "shape": self._shape,
                 "precision": self._hardware.precision,
                 "environments": old.environments + [self._environment] * moved,
@@ -81,33 +95,51 @@ class Run:
         )
 
     def _probe_and_save(self, record: Record, row: Row) -> None:
-        started, epoch = time.perf_counter(), row["epoch"]
-        seen = self._probe.measure(self._trainer.network)
-        row |= {"val_clean": seen.clean, "val_fgsm": seen.fgsm, "val_pgd": seen.pgd}
-        if (gamma_star := self._probe.gamma_star(self._trainer.network)) is not None:
+        started, epoch, trainer = time.perf_counter(), row["epoch"], self._trainer
+        seen = {"raw": self._probe.measure(trainer.network)}
+        row |= {f"val_{name}": value for name, value in seen["raw"]._asdict().items()}
+        if trainer.engine.average:
+            seen["averaged"] = self._probe.measure(trainer.engine.average.network)
+            row |= {f"val_avg_{name}": value for name, value in seen["averaged"]._asdict().items()}
+        if (gamma_star := self._probe.gamma_star(trainer.network)) is not None:
             row["gamma_star"] = gamma_star
         row |= {"probe_size": self._probe.size, "probe_seconds": time.perf_counter() - started}
-        record.history.append(row)
         record.resume = {
             part: self._save(f"{part}-{epoch:04d}", tensors)
-            for part, tensors in self._trainer.state().items()
+            for part, tensors in trainer.state().items()
         }
-        record.weights["last"] = _weights(record.resume["raw"], epoch, seen)
+        better = max(seen, key=lambda part: seen[part].pgd)  # the raw weights on a tie
+        record.weights["last"] = _weights(record.resume[better], epoch, seen[better], better)
 
-    def _judge(self, record: Record, row: Row) -> None:
-        settings, last = self._settings, record.weights["last"]
+    def _judge(self, record: Record, schedule_epoch: int) -> None:
+        settings = self._settings
         if record.collapse_epoch is None and self._has_collapsed(record):
-            record.collapse_epoch = row["epoch"]
-        for key in ["best"] + ["best_before_collapse"] * (record.collapse_epoch is None):
-            if key not in record.weights or last.score > record.weights[key].score:
-                record.weights[key] = last
+            if rescue.may_try(record, settings):
+                record.selected = record.selected or "last"
+                rescue.roll_back(record, settings)
+                del self._trainer  # so that two never share the device
+                self._trainer = self._trainer_at(record.resume)
+                return
+            record.collapse_epoch = len(record.history) - 1
+        selection.keep_if_best(record)
+        if settings.on_collapse == "rescue":
+            rescue.keep_rollback_point(record)
         record.selected = settings.select
         collapsed = record.collapse_epoch is not None
-        if row["epoch"] + 1 >= settings.epochs or (collapsed and settings.on_collapse == "stop"):
+        if schedule_epoch + 1 >= settings.epochs or (
+            collapsed and settings.on_collapse != "continue"
+        ):
             record.outcome = "collapsed" if collapsed else "finished"
+            if settings.confirm_after_collapse:
+                selection.confirm(record, self._under_apgd)
+
+    def _under_apgd(self, record: Record, weights: Weights) -> float:
+        network = load_network(self._folder, record, weights)
+        return self._probe.under_apgd(self._hardware.place(network))
 
     def _has_collapsed(self, record: Record) -> bool:
-        seen = [Accuracies(r["val_clean"], r["val_fgsm"], r["val_pgd"]) for r in record.history]
+        rows = rescue.lineage(record.history)
+        seen = [Accuracies(r["val_clean"], r["val_fgsm"], r["val_pgd"]) for r in rows]
         return self._trainer.method.adversarial and has_collapsed(
             seen, self._probe.size, self._shape.classes
         )
@@ -115,27 +147,21 @@ class Run:
     def _diverge(self, record: Record, row: Row) -> None:
         """The run counts at its last finite weights, which may be the initial ones."""
         row["train_loss"] = None
-        record.history.append(row)
         if "last" not in record.weights:
             initial = self._hardware.place(self._assets.initial_network(self._settings))
             file = self._save("initial", initial.state_dict())
-            weights = _weights(file, -1, self._probe.measure(initial))
-            record.weights = {"last": weights, "best": weights}
+            record.weights["last"] = _weights(file, -1, self._probe.measure(initial), "raw")
+        record.weights.setdefault("best", record.weights["last"])
         record.outcome, record.selected = "diverged", "last"
 
     def _save(self, stem: str, tensors: Mapping[str, Tensor]) -> StoredFile:
         packed = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
         return self._folder.save(stem, safetensors.torch.save(packed))
 
-    def _restore(self, files: Mapping[str, StoredFile]) -> None:
-        self._trainer.restore(
-            {part: safetensors.torch.load(self._folder.load(file)) for part, file in files.items()}
-        )
 
-
-def _weights(file: StoredFile, epoch: int, seen: Accuracies, averaged: bool = False) -> Weights:
+def _weights(file: StoredFile, epoch: int, seen: Accuracies, part: str) -> Weights:
     return Weights(
-        file=file, epoch=epoch, averaged=averaged, val_clean=seen.clean, val_pgd=seen.pgd
+        file=file, epoch=epoch, averaged=part != "raw", val_clean=seen.clean, val_pgd=seen.pgd
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trainable.attacks.victim import Objective, Victim, is_right, project, summed_cross_entropy
+from trainable.attacks.victim import Objective, Victim, project, summed_cross_entropy
 
 Draw = Callable[[Tensor], Tensor]  # uniform draws on [0,1), shaped as its argument
 
@@ -50,7 +50,7 @@ def pgd(
             if not len(rows):
                 break
             logits, gradient = victim.search(v, y, objective)
-            if judge == "any" and not (held := _held(victim, v, y, logits)).all():
+            if judge == "any" and not (held := victim.held(v, y, logits)).all():
                 robust[rows[~held]] = False
                 rows, x, y, v, gradient = rows[held], x[held], y[held], v[held], gradient[held]
             v = project(v.add_(gradient.sign_(), alpha=step), x, epsilon)
@@ -70,11 +70,3 @@ def pgd_points(
 
 def random_start(images: Tensor, epsilon: float, draw: Draw) -> Tensor:
     return images.add(2 * draw(images) - 1, alpha=epsilon).clamp_(0, 1)
-
-
-def _held(victim: Victim, points: Tensor, labels: Tensor, searched: Tensor) -> Tensor:
-    held = is_right(searched, labels)
-    if victim.hardware.precision != "fp32":
-        suspects = ~held
-        held[suspects] = victim.classifies(points[suspects], labels[suspects])
-    return held

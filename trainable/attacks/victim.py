@@ -18,6 +18,12 @@ def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return functional.cross_entropy(logits, labels, reduction="sum")
 
 
+def rescaled_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Blind to the logits' scale, so that a saturated softmax cannot hide the gradient."""
+    spread = logits.detach().std(1, keepdim=True).clamp_(min=1e-12)
+    return summed_cross_entropy(logits / spread, labels)
+
+
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
     """The true class's logit less the largest other one."""
     others = logits.scatter(1, labels[:, None], -torch.inf)
@@ -49,6 +55,18 @@ class Victim:
             low, high = float(images.min()), float(images.max())
             raise InputError(f"pixels must be in [0, 1], but these run from {low:g} to {high:g}")
         return is_right(self.logits(images), labels)
+
+    def withstands(self, points: Tensor, images: Tensor, labels: Tensor, radius: float) -> Tensor:
+        """Judge points from elsewhere. One that left the ball counts where it is projected to."""
+        return self.classifies(project(points.nan_to_num(), images, radius), labels)
+
+    def held(self, points: Tensor, labels: Tensor, searched: Tensor) -> Tensor:
+        """Judge by a search's logits, but let no image fall unless fp32 agrees."""
+        held = is_right(searched, labels)
+        if self.hardware.precision != "fp32":
+            suspects = ~held
+            held[suspects] = self.classifies(points[suspects], labels[suspects])
+        return held
 
     @torch.enable_grad()
     def search(

@@ -1,21 +1,38 @@
 """What every method is built on."""
 
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trainable.data.batches import Batch
 from trainable.models.network import Network
-from trainable.settings.blocks import Named
+from trainable.settings.blocks import Named, key_error
 from trainable.training.engine import WHOLE_NETWORK, Engine
+
+if TYPE_CHECKING:
+    from trainable.settings.run import RunSettings
 
 __all__ = ["Batch", "Method", "MethodSettings"]
 
 
 class MethodSettings(Named):
     """A method's own settings."""
+
+    # Settings that do nothing while a switch is off, each with its switch.
+    only_with: ClassVar[dict[str, str]] = {}
+
+    file: str | None = None  # the Python file of a user's own method
+
+    @model_validator(mode="after")
+    def _refuse_idle_settings(self) -> Self:
+        for key, switch in self.only_with.items():
+            changed = getattr(self, key) != type(self).model_fields[key].default
+            if changed and not getattr(self, switch):
+                raise key_error(key, f"has no effect unless method.{switch} is true")
+        return self
 
 
 class Method(nn.Module):
@@ -42,6 +59,16 @@ class Method(nn.Module):
     def check_network(cls, network: Network, name: str) -> None:
         """Raise InputError if the method cannot train this network."""
 
+    @classmethod
+    def warnings(cls, run: "RunSettings") -> list[str]:
+        """What the user should know before a run with these settings."""
+        return []
+
+    @property
+    def epoch_worth(self) -> float:
+        """How many single-step epochs one of this method's stands for, in `average_decay: auto`."""
+        return 1.0
+
     def setup(self) -> None:
         """Register buffers, and add groups of weights to the engine."""
 
@@ -51,6 +78,12 @@ class Method(nn.Module):
     def step(self, batch: Batch) -> None:
         """Train on one batch, by calling `update` once or more."""
         raise NotImplementedError
+
+    def stronger_step(self, batch: Batch) -> None:
+        """Stands in for `step` during a rescue."""
+        steps = self.engine.settings.rescue.attack_steps
+        v = self.pgd(batch, steps, step_ratio=max(0.25, 1 / steps))
+        self.update(self.loss(self.forward(v), batch.labels))
 
     def report(self) -> dict[str, float]:
         """Further columns for the epoch that has just ended."""
@@ -91,9 +124,37 @@ class Method(nn.Module):
         x = x.detach().requires_grad_()
         return self.gradient(self.loss(self.forward(x, **forward), labels, smoothed=smoothed), x)
 
-    def update(self, loss: Tensor, *, group: str = WHOLE_NETWORK, wrt: Tensor | None = None) -> Any:
+    def pgd(
+        self,
+        batch: Batch,
+        steps: int,
+        step_ratio: float,
+        noise_ratio: float = 1.0,
+        *,
+        project: bool = True,
+        **forward: Any,
+    ) -> Tensor:
+        """Signed steps up the plain cross-entropy, from a random start."""
+        v = self.random_start(batch.images, noise_ratio)
+        for _ in range(steps):
+            gradient = self.loss_gradient(v, batch.labels, smoothed=False, **forward)
+            v = self.ascend(v, gradient, step_ratio, around=batch.images if project else None)
+        return v
+
+    def update(
+        self,
+        loss: Tensor,
+        *,
+        group: str = WHOLE_NETWORK,
+        wrt: Tensor | None = None,
+        average: bool = True,
+    ) -> Any:
         """One optimiser step on `loss`. Returns the same backward pass's gradient at `wrt`."""
-        return self.engine.update(loss, group, wrt)
+        return self.engine.update(loss, group, wrt, average)
+
+    def zeros(self, *shape: int) -> Tensor:
+        """On the network's device and in its type, for a buffer."""
+        return self.engine.network.mean.new_zeros(shape)
 
     def uniform(self, *shape: int) -> Tensor:
         """Draws from [0,1)."""

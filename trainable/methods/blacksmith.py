@@ -53,14 +53,18 @@ class Blacksmith(SingleStep):
         else:
             super().step(batch)  # Hammering
 
+    def stronger_step(self, batch: Batch) -> None:
+        if batch.number == 0:
+            self.forge_rate = (1 + self.forge_rate) / 2  # half as much Hammering
+        self.step(batch)
+
     def forge(self, batch: Batch) -> None:
-        x, y = batch.images, batch.labels
-        around = x if self.settings.project else None
-        v = self.random_start(x, self.settings.noise_ratio)
-        for _ in range(2):
-            gradient = self.loss_gradient(v, y, smoothed=False, depth=self.attack_depth)
-            v = self.ascend(v, gradient, self.settings.step_ratio / 2, around=around)
-        self.update(self.loss(self.forward(v), y), group="forge")
+        own = self.settings
+        v = self.pgd(
+            batch, 2, own.step_ratio / 2, own.noise_ratio,
+            project=own.project, depth=self.attack_depth,
+        )  # fmt: skip
+        self.update(self.loss(self.forward(v), batch.labels), group="forge")
 
     def report(self) -> dict[str, float]:
         return {"forge_rate": self.forge_rate}

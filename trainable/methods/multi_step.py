@@ -18,12 +18,15 @@ class Pgd10(Method):
         noise_ratio: NonNegative = 1.0
 
     def step(self, batch: Batch) -> None:
-        x, y = batch.images, batch.labels
-        v = self.random_start(x, self.settings.noise_ratio)
-        for _ in range(self.settings.attack_steps):
-            gradient = self.loss_gradient(v, y, smoothed=False, train=self.attack_in_train_mode)
-            v = self.ascend(v, gradient, self.settings.step_ratio, around=x)
-        self.update(self.loss(self.forward(v), y))
+        self.train_on(batch, self.settings.attack_steps)
+
+    def stronger_step(self, batch: Batch) -> None:
+        self.train_on(batch, 2 * self.settings.attack_steps)
+
+    def train_on(self, batch: Batch, steps: int) -> None:
+        own = self.settings
+        v = self.pgd(batch, steps, own.step_ratio, own.noise_ratio, train=self.attack_in_train_mode)
+        self.update(self.loss(self.forward(v), batch.labels))
 
 
 @register_method("pgd2")

@@ -40,6 +40,14 @@ def nested(layer: Mapping[str, Any], parent: str = "") -> Layer:
     return unfolded
 
 
+def joined(*layers: Mapping[str, Any]) -> Layer:
+    """Layers of equal rank as one. They may not disagree."""
+    whole: Layer = {}
+    for layer in layers:
+        whole = _join(whole, nested(layer), "")
+    return whole
+
+
 def flattened(layer: Mapping[str, Any], prefix: str = "") -> Layer:
     """Each value under its dotted path."""
     flat: Layer = {}
@@ -67,7 +75,7 @@ def _join(first: Any, second: Any, path: str) -> Any:
     """Two parts of one layer, of which neither outranks the other."""
     if not (isinstance(first, dict) and isinstance(second, dict)):
         if first != second:
-            raise InputError(f"{path}: is set twice, to {first!r} and to {second!r}")
+            raise InputError(f"{path.lstrip('.')}: is set twice, to {first!r} and to {second!r}")
         return first
     shared = {key: _join(first[key], second[key], f"{path}.{key}") for key in first.keys() & second}
     return first | second | shared

@@ -19,6 +19,7 @@ from trainable.settings.blocks import (
     Share,
     Whole,
     explained,
+    to_number,
 )
 from trainable.settings.merging import merge
 from trainable.training.optimizers import SGD, Optimizer
@@ -29,11 +30,25 @@ AnyMethod = Annotated[SerializeAsAny[MethodSettings], BeforeValidator(parse_meth
 _METHOD_VALIDATOR: TypeAdapter[MethodSettings] = TypeAdapter(AnyMethod)
 
 
+def _to_decay(given: Any) -> float | str | None:
+    if given is None or given is False or given == "auto":
+        return given or None
+    if not 0 <= (decay := to_number(given)) < 1:
+        raise ValueError("expected auto, null, or a number from 0 to under 1")
+    return decay
+
+
 class ProbeSettings(Block):
     size: Count = 1000  # images; at most the validation split is used
     steps: Count = 10  # of ε/4 each
     judge: Literal["any", "last"] = "any"  # which iterates may break an image
     gamma_images: Whole = 32  # for γ* of a ViT; 0 leaves it out
+
+
+class RescueSettings(Block):
+    tries: Count = 3
+    beyond: Share = 0.2  # the stronger attack lasts this share of the epochs past the collapse
+    attack_steps: Count = 2  # of the PGD that stands in for a single-step method
 
 
 class RunSettings(Block):
@@ -52,10 +67,13 @@ class RunSettings(Block):
     epsilon_ramp: Share = 0.0  # the share of the steps over which that rises from 0
     grad_clip: Positive | None = None  # the largest global L2 norm of a gradient
     label_smoothing: BelowOne = 0.0
+    average_decay: Annotated[float | str | None, BeforeValidator(_to_decay)] = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     probe: ProbeSettings = ProbeSettings()
-    on_collapse: Literal["stop", "continue"] = "stop"
+    on_collapse: Literal["stop", "continue", "rescue"] = "stop"
+    rescue: RescueSettings = RescueSettings()
     select: Literal["best", "last"] = "best"
+    confirm_after_collapse: bool = True  # a best epoch after a collapse must also win under APGD
 
     @model_validator(mode="after")
     def _settle_forge_schedule(self) -> Self:

@@ -33,6 +33,20 @@ class Weights(BaseModel):
         return self.val_pgd, self.val_clean
 
 
+class Rollback(BaseModel):
+    """The state that a rescue goes back to."""
+
+    schedule_epoch: int
+    val_pgd: float
+    files: dict[str, StoredFile]
+
+
+class Rescue(BaseModel):
+    epoch: int  # in which the collapse was seen
+    first: int  # the first and last schedule epochs under the stronger attack
+    last: int
+
+
 class DataShape(BaseModel):
     """What it takes to build the network without the data."""
 
@@ -54,6 +68,9 @@ class Record(BaseModel):
     resume: dict[str, StoredFile] = {}  # the trainer's state, by part
     weights: dict[str, Weights] = {}  # "last", "best" and "best_before_collapse"
     selected: str | None = None  # the key in `weights` that is tested and exported
+    confirmation: dict[str, float] = {}  # APGD's validation accuracy, where it chose the weights
+    rollback: Rollback | None = None
+    rescues: list[Rescue] = []
     shape: DataShape | None = None
     precision: str | None = None  # what `precision` resolved to
     environments: list[dict[str, Any]] = []  # versions and hardware; several if the run moved
@@ -68,4 +85,5 @@ class Record(BaseModel):
 
     def files(self) -> list[StoredFile]:
         files = [*self.resume.values(), *(weights.file for weights in self.weights.values())]
+        files += self.rollback.files.values() if self.rollback else []
         return list({file.name: file for file in files}.values())

@@ -1,5 +1,6 @@
 """One run's folder. An epoch is committed by writing its manifest last, under a new name."""
 
+import json
 import secrets
 import zlib
 from collections.abc import Iterator
@@ -33,7 +34,9 @@ class RunFolder:
     def describe(self, run_id: str, settings: dict[str, Any], contents: dict[str, str]) -> None:
         """Store what the run is. Paths in the settings may change between launches."""
         description = {"format": FORMAT, "run_id": run_id, "settings": settings}
-        self.store.write_json(SETTINGS_FILE, description | {"contents": contents})
+        content = json.dumps(description | {"contents": contents}, indent=1).encode()
+        if not self.store.exists(SETTINGS_FILE) or self.store.read(SETTINGS_FILE) != content:
+            self.store.write(SETTINGS_FILE, content)
 
     def description(self) -> dict[str, Any]:
         description = self.store.read_json(SETTINGS_FILE)
@@ -59,7 +62,7 @@ class RunFolder:
 
     def save(self, stem: str, content: bytes) -> StoredFile:
         """Write tensors, which count for nothing until a manifest names them."""
-        self._check_fence()
+        self.check_fence()
         name = f"{stem}-{self._writer}.safetensors"
         self.store.write(name, content)
         return StoredFile(name=name, size=len(content), crc32=zlib.crc32(content))
@@ -78,7 +81,7 @@ class RunFolder:
 
     def commit(self, record: Record, previous: Record | None = None) -> None:
         """Make `record` the run's state. The files of `previous` stay, to fall back on."""
-        self._check_fence()
+        self.check_fence()
         names = self.store.names()
         manifests = [name for name in names if name.startswith(_MANIFEST_PREFIX)]
         number = int(manifests[-1].split("-")[1]) + 1 if manifests else 0
@@ -88,7 +91,7 @@ class RunFolder:
         kept = {file.name for file in record.files()}
         if previous is not None:
             kept |= {*manifests[-1:], *(file.name for file in previous.files())}
-        self._check_fence()
+        self.check_fence()
         for name in names:
             ours = name in manifests or name.endswith((".safetensors", PARTIAL_SUFFIX))
             if ours and name not in kept:
@@ -107,7 +110,7 @@ class RunFolder:
             target.store.write(file.name, self.load(file))
         target.commit(record)
 
-    def _check_fence(self) -> None:
+    def check_fence(self) -> None:
         if self._launch is not None:
             self._launch.check()
 

@@ -9,6 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trainable.data.batches import Batches
 from trainable.models.network import Network
+from trainable.training.average import Average
 from trainable.training.hardware import Hardware, PeakMemory
 from trainable.training.optimizers import Group
 from trainable.training.randomness import Randomness
@@ -33,12 +34,13 @@ class Engine:
         self.settings, self.network, self.hardware = settings, network, hardware
         self.samples, self.image_shape, self.classes = batches.samples, batches.image_shape, classes
         self.randomness = randomness
+        self.average: Average | None = None
         self.memory = PeakMemory(hardware.device)
         whole = Group(network.parameters(), settings.optimizer, settings.schedule, settings.grad_clip)
         self.groups = {WHOLE_NETWORK: whole}
         self.clock = Clock(0, settings.epochs, 0, len(batches))
         self.batch_size = settings.batch_size
-        self.loss = torch.zeros(())  # of the latest update of the network
+        self.loss = torch.zeros(())  # of the latest update
         # In units of one batch through the whole network.
         self.forward_passes = self.backward_passes = 0.0
 
@@ -69,7 +71,7 @@ class Engine:
             output.register_hook(lambda _: self._count_backward(cost))
         return output.to(images.dtype)
 
-    def update(self, loss: Tensor, group: str, wrt: Tensor | None) -> Tensor | None:
+    def update(self, loss: Tensor, group: str, wrt: Tensor | None, average: bool) -> Tensor | None:
         self.memory.sample()
         # Naming the inputs spares the gradients of frozen weights and of the images.
         inputs: list[Tensor] = [*self.groups[group].weights]
@@ -80,7 +82,13 @@ class Engine:
         self.groups[group].step(self.clock)
         torch.clear_autocast_cache()
         self.loss = loss.detach()
+        if average:
+            self.update_average()
         return None if wrt is None else wrt.grad
+
+    def update_average(self) -> None:
+        if self.average:
+            self.average.update()
 
     def _count_backward(self, cost: float) -> None:
         self.backward_passes += cost

@@ -36,7 +36,13 @@ class Hardware:
         return cls(chosen, precision)
 
     def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+        return torch.autocast(
+            self.device.type,
+            torch.bfloat16,
+            enabled=self.precision == "bf16",
+            # A copy cast without gradients must not serve a later pass that needs them.
+            cache_enabled=torch.is_grad_enabled(),
+        )
 
     def weights_cast_once(self) -> AbstractContextManager[Any]:
         """Autocast keeps its bf16 copies of the weights until the outermost context ends."""

@@ -11,6 +11,7 @@ from trainable.data.batches import Batches
 from trainable.methods.registry import method_class
 from trainable.models.network import Network
 from trainable.settings.run import RunSettings
+from trainable.training.average import Average, automatic_decay
 from trainable.training.engine import WHOLE_NETWORK, Engine
 from trainable.training.hardware import Hardware
 from trainable.training.randomness import Randomness, seeded_globally
@@ -35,14 +36,19 @@ class Trainer:
         self.engine = Engine(settings, self.network, batches, classes, hardware, randomness)
         with seeded_globally(settings.seed, "method", device=hardware.device):
             self.method = method_class(settings.method)(settings.method, self.engine)
+        if (decay := settings.average_decay) == "auto":
+            decay = automatic_decay(settings.epochs * self.method.epoch_worth, len(batches))
+        if decay is not None:
+            self.engine.average = Average(self.network, float(decay))
 
-    def train_epoch(self, epoch: int) -> dict[str, float]:
+    def train_epoch(self, epoch: int, rescuing: bool = False) -> dict[str, float]:
         """Train on every batch once. The rates returned are those of the last batch."""
         engine, hardware = self.engine, self.engine.hardware
         engine.forward_passes = engine.backward_passes = 0.0
         engine.clock = replace(engine.clock, epoch=epoch, batch=0)
         engine.randomness.start_epoch(epoch)
         loss_sum, images = torch.zeros((), device=hardware.device), 0
+        step = self.method.stronger_step if rescuing else self.method.step
         hardware.synchronize()
         started = time.perf_counter()
         with seeded_globally(engine.settings.seed, "dropout", epoch, device=hardware.device):
@@ -51,7 +57,7 @@ class Trainer:
                 engine.clock = replace(engine.clock, batch=batch.number)
                 engine.batch_size = len(batch.labels)
                 with hardware.weights_cast_once():
-                    self.method.step(batch)
+                    step(batch)
                 loss_sum = loss_sum + engine.loss * engine.batch_size
                 images += engine.batch_size
         train_loss = float(loss_sum) / images  # the epoch's only wait for the device
@@ -74,10 +80,16 @@ class Trainer:
         training = _prefixed("method", self.method.state_dict())
         for name, group in self.engine.groups.items():
             training |= _prefixed(f"optimizer.{name}", group.state())
-        return {"raw": self.network.state_dict(), "training": training}
+        state = {"raw": self.network.state_dict(), "training": training}
+        if self.engine.average:
+            state["averaged"] = self.engine.average.network.state_dict()
+        return state
 
     def restore(self, state: State) -> None:
         self.network.load_state_dict(state["raw"])
+        if self.engine.average:
+            self.engine.average.network.load_state_dict(state["averaged"])
+            self.engine.average.started = True
         self.method.load_state_dict(_under("method", state["training"]))
         for name, group in self.engine.groups.items():
             group.restore(_under(f"optimizer.{name}", state["training"]))

@@ -1,0 +1,58 @@
+"""Rescue: go back to the best epoch before a collapse, and pass it under a stronger attack.
+
+A run's `epoch` counts every epoch that it trained. Its `schedule_epoch` is where the schedules
+stand, and goes back at each rescue.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from trainable.storage.record import Record, Rescue, Rollback, Row
+
+if TYPE_CHECKING:
+    from trainable.settings.run import RunSettings
+
+
+def schedule_epoch(row: Row) -> int:
+    return row.get("schedule_epoch", row["epoch"])
+
+
+def lineage(history: Sequence[Row]) -> list[Row]:
+    """The epochs that led to the last one, without those that a rescue abandoned."""
+    rows: list[Row] = []
+    for row in history:
+        rows[schedule_epoch(row) :] = [row]
+    return rows
+
+
+def next_schedule_epoch(record: Record) -> int:
+    if record.rescues and record.rescues[-1].epoch == len(record.history) - 1:
+        return record.rescues[-1].first
+    return schedule_epoch(record.history[-1]) + 1 if record.history else 0
+
+
+def is_rescuing(record: Record, epoch: int) -> bool:
+    return bool(record.rescues) and epoch <= record.rescues[-1].last
+
+
+def may_try(record: Record, settings: "RunSettings") -> bool:
+    return settings.on_collapse == "rescue" and len(record.rescues) < settings.rescue.tries
+
+
+def keep_rollback_point(record: Record) -> None:
+    row = record.history[-1]
+    if record.rollback is None or row["val_pgd"] >= record.rollback.val_pgd:
+        record.rollback = Rollback(
+            schedule_epoch=schedule_epoch(row), val_pgd=row["val_pgd"], files=record.resume
+        )
+
+
+def roll_back(record: Record, settings: "RunSettings") -> None:
+    """A run that collapsed in its first epoch goes back to the start."""
+    row, point = record.history[-1], record.rollback
+    beyond = max(1, round(settings.rescue.beyond * settings.epochs))
+    first = point.schedule_epoch + 1 if point else 0
+    record.rescues.append(
+        Rescue(epoch=row["epoch"], first=first, last=schedule_epoch(row) + beyond)
+    )
+    record.resume = point.files if point else {}

@@ -1,0 +1,33 @@
+"""An exponential average of the weights and of BatchNorm's running statistics."""
+
+import copy
+
+import torch
+from torch import Tensor
+
+from trainable.models.network import Network
+
+_CIFAR_BATCHES = 383  # in an epoch of the FastAT Benchmark, whose decay is 0.9995 at 100 epochs
+
+
+def automatic_decay(epochs: float, batches: int) -> float:
+    """A horizon of about 5% of the run."""
+    return max(0.0, 1 - 0.05 / (epochs * min(1.0, batches / _CIFAR_BATCHES)))
+
+
+class Average:
+    def __init__(self, network: Network, decay: float) -> None:
+        self.network = copy.deepcopy(network).requires_grad_(False).eval()
+        self.started = False
+        self._decay = decay
+        self._raw, self._averaged = _floats(network), _floats(self.network)
+
+    @torch.no_grad()
+    def update(self) -> None:
+        # The first update copies, so the initial weights never enter.
+        torch._foreach_lerp_(self._averaged, self._raw, 1 - self._decay if self.started else 1.0)
+        self.started = True
+
+
+def _floats(network: Network) -> list[Tensor]:
+    return [value for value in network.state_dict().values() if value.is_floating_point()]
