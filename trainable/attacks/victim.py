@@ -11,6 +11,7 @@ from trainable.errors import InputError
 from trainable.training.hardware import Hardware
 
 Objective = Callable[[Tensor, Tensor], Tensor]  # logits and labels to what an attack raises
+_SATURATING_MARGIN = 16.0  # in logits: exp(−16) is about the spacing of fp32 numbers near 1
 
 
 def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -28,6 +29,11 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
     """The true class's logit less the largest other one."""
     others = logits.scatter(1, labels[:, None], -torch.inf)
     return logits.gather(1, labels[:, None])[:, 0] - others.amax(1)
+
+
+def is_saturated(logits: Tensor, labels: Tensor) -> Tensor:
+    """Whether the true class's probability rounds to 1 in fp32, which spoils the gradient."""
+    return margin(logits, labels) > _SATURATING_MARGIN
 
 
 def is_right(logits: Tensor, labels: Tensor) -> Tensor:

@@ -31,6 +31,10 @@ class RunFolder:
         self._launch = launch
         self._writer = launch.id if launch else secrets.token_hex(3)
 
+    @classmethod
+    def of_sweep(cls, sweep: Store, run_id: str, launch: Launch | None = None) -> "RunFolder":
+        return cls(sweep / "runs" / run_id, launch)
+
     def describe(self, run_id: str, settings: dict[str, Any], contents: dict[str, str]) -> None:
         """Store what the run is. Paths in the settings may change between launches."""
         description = {"format": FORMAT, "run_id": run_id, "settings": settings}

@@ -1,0 +1,83 @@
+"""What a run's results say together: its columns, its worst case, and signs of masked gradients."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trainable.evaluation.results import Result
+from trainable.evaluation.settings import Attack
+
+PGD_OVER_STRONGER = 0.10  # healthy models lose up to about 7 points from PGD to AutoAttack
+NOTABLE_SHARE = 0.01  # of the images, and at least two of them
+_STANDARD_TARGETS = 9
+
+
+def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> dict[str, Any]:
+    """`columns` names each variant. The worst case is that of the weights under `clean`."""
+    by_variant = {result.attack: result for result in results}
+    named = {name: by_variant[variant] for variant, name in columns.items() if variant in by_variant}
+    row: dict[str, Any] = {name: result.accuracy for name, result in named.items()}
+    notes: dict[str, Any] = {}
+    for name, result in named.items():
+        notes |= {f"{name}_images": result.images, f"{name}_attack": _in_words(result)}
+    if clean := named.get("clean"):
+        attacks = [
+            result
+            for result in named.values()
+            if result.attack.name != "clean"
+            and result.attack.epsilon is None
+            and result.weights.file == clean.weights.file
+        ]
+        if attacks:
+            row["worst_case"], notes["worst_case_images"] = worst_case([clean, *attacks])
+            notes["worst_case_attack"] = ", ".join(sorted({r.attack.name for r in attacks}))
+        row["masking"] = "; ".join(masking_signs(clean, attacks))
+    return row | notes
+
+
+def worst_case(results: Sequence[Result]) -> tuple[float, int]:
+    """The accuracy under all attacks at once, and the number of images that all of them saw."""
+    vectors = [
+        flags for r in results for name, flags in r.flags.items() if name != "zero_gradient"
+    ]
+    held = ["0" not in image for image in zip(*vectors, strict=False)]
+    return sum(held) / len(held), len(held)
+
+
+def masking_signs(clean: Result, attacks: Sequence[Result]) -> list[str]:
+    pgds = [result.flags["robust"] for result in attacks if result.attack.is_pgd]
+    signs = []
+    if _is_notable(clean.flags["zero_gradient"].count("1"), clean.images):
+        signs.append("zero input gradients")
+    if pgds:
+        pgd = min(pgds, key=lambda flags: flags.count("1") / len(flags))
+        signs += ["FGSM below PGD"] * _is_clearly_above(pgd, clean.flags["fgsm"], by=0.0)
+        for result in attacks:
+            if result.attack.name in ("apgd", "autoattack") and _is_clearly_above(
+                pgd, result.flags["robust"], by=PGD_OVER_STRONGER
+            ):
+                signs.append(f"PGD far above {result.attack.name}")
+    for result in attacks:
+        if "white_box" in result.flags:
+            wins = result.flags["white_box"].count("1") - result.flags["robust"].count("1")
+            signs += ["black-box beats white-box"] * _is_notable(wins, result.images)
+    return list(dict.fromkeys(signs))
+
+
+def _is_notable(count: int, images: int) -> bool:
+    return count >= 2 and count > NOTABLE_SHARE * images
+
+
+def _is_clearly_above(high: str, low: str, by: float) -> bool:
+    """Whether the paired difference on the shared images exceeds `by`, and two standard errors."""
+    differences = [int(a) - int(b) for a, b in zip(high, low, strict=False)]
+    total, changed = sum(differences), sum(map(abs, differences))
+    return total > by * len(differences) and total > 2 * math.sqrt(changed)
+
+
+def _in_words(result: Result) -> str:
+    options = result.attack.options
+    if result.details.get("targets", _STANDARD_TARGETS) < _STANDARD_TARGETS:
+        attacks, targets = " + ".join(result.details["attacks"]), result.details["targets"]
+        options.append(f"{attacks}, for {targets + 1} classes")
+    return ", ".join(options)

@@ -1,0 +1,107 @@
+"""A run as a Ray Tune Trainable: one epoch a step."""
+
+import gc
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+
+from trainable.assets import Assets
+from trainable.errors import InputError, StorageError
+from trainable.redaction import redacted
+from trainable.run import Run
+from trainable.settings.run import parse_settings
+from trainable.storage.launch import Launch, Superseded
+from trainable.storage.record import Row
+from trainable.storage.run_folder import RunFolder
+from trainable.storage.store import Store
+
+
+class AdversarialTrainable(tune.Trainable):
+    """Its config is a sweep file's `base`, and each result is a row of `epochs.parquet`.
+
+    A checkpoint is a run folder, which `load_model` and `blacksmith evaluate` read.
+    """
+
+    _assets: Assets | None = None
+    _run: Run | None = None
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self._assets = self._assets or Assets()  # a reused actor keeps the data that it has read
+        self._spec = self._assets.identify(parse_settings(config))
+        self._scratch = tempfile.TemporaryDirectory(prefix="blacksmith-")
+        self._folder = RunFolder(Store.at(self._scratch.name))
+        self._spec.describe_in(self._folder)
+
+    def step(self) -> Row:
+        assert self._assets is not None
+        self._run = self._run or Run(self._spec.settings, self._folder, self._assets)
+        return {"run_id": self._spec.id, **_advance(self._run)}
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        self._folder.copy_to(RunFolder(Store.at(checkpoint_dir)))
+
+    def load_checkpoint(self, checkpoint_dir: Any) -> None:
+        """The config in force stays, so that a scheduler such as PBT can change it."""
+        RunFolder(Store.at(Path(checkpoint_dir))).copy_to(self._folder)
+        self._spec.describe_in(self._folder)
+        self._run = None
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        self.setup(new_config)
+        return True
+
+    def cleanup(self) -> None:
+        self._run = None
+        self._scratch.cleanup()
+        _release_memory()
+
+
+class SweepTrainable(tune.Trainable):
+    """A run of a sweep. Its config is only a run's id: all else is in that run's folder."""
+
+    def setup(  # the other arguments come through the object store
+        self, config: dict[str, Any], assets: Assets, launch: Launch, device: str
+    ) -> None:
+        self._assets, self._launch, self._device = assets, launch, device
+        self._run: Run | None = None
+        assets.install_methods()
+
+    def step(self) -> Row:
+        folder = RunFolder.of_sweep(self._launch.store, self.config["run_id"], self._launch)
+        try:
+            warnings = [] if self._run else self._open(folder)
+            assert self._run is not None
+            return {**_advance(self._run), "warnings": warnings}
+        except (StorageError, Superseded) as error:
+            return {"done": True, "halt": str(error)}  # every other run would meet it too
+        except Exception as error:  # a user's method may raise anything
+            cause = str(error) if isinstance(error, InputError) else traceback.format_exc()
+            return {"done": True, "failure": redacted(cause)}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._run = None
+        _release_memory()
+        return True
+
+    def _open(self, folder: RunFolder) -> list[str]:
+        folder.check_fence()
+        settings = parse_settings(folder.description()["settings"])
+        shared = 0 < self.trial_resources.required_resources.get("GPU", 0) < 1
+        self._run = Run(settings, folder, self._assets, self._device, shared_gpu=shared)
+        return self._run.warnings
+
+
+def _advance(run: Run) -> Row:
+    row = run.record.history[-1] if run.record.is_final else run.advance()
+    # Tune's schedulers need their metric in every result, also in a diverged run's.
+    unmeasured = dict.fromkeys(("val_clean", "val_fgsm", "val_pgd"), 0.0)
+    loss = {"train_loss": float("nan")} if row["train_loss"] is None else {}
+    return {**unmeasured, **row, **loss, "outcome": run.record.outcome, "done": run.record.is_final}
+
+
+def _release_memory() -> None:
+    gc.collect()  # a method and its engine refer to each other
