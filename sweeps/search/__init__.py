@@ -1,0 +1,1 @@
+"""An Optuna search in one cell of a sweep."""
