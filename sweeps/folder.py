@@ -121,6 +121,10 @@ class SweepFolder:
     def cells(self) -> list[StoredCell]:
         return [StoredCell.model_validate(cell) for cell in self._content["plan"]]
 
+    def text(self) -> str:
+        """A sweep file that repeats this sweep."""
+        return dump_yaml({k: v for k, v in self._content.items() if k in Sweep.model_fields})
+
     def run_folder(self, run_id: str) -> RunFolder:
         return RunFolder.of_sweep(self.store, run_id)
 

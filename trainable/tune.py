@@ -75,7 +75,9 @@ class SweepTrainable(tune.Trainable):
         try:
             warnings = [] if self._run else self._open(folder)
             assert self._run is not None
-            return {**_advance(self._run), "warnings": warnings}
+            result = _advance(self._run)
+            # Apart, because Tune overwrites `timestamp`.
+            return {"done": result["done"], "row": result | {"warnings": warnings}}
         except (StorageError, Superseded) as error:
             return {"done": True, "halt": str(error)}  # every other run would meet it too
         except Exception as error:  # a user's method may raise anything

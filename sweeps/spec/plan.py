@@ -2,18 +2,19 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from sweeps.folder import RESERVED_COLUMNS
 from sweeps.spec.reading import is_variants
 from sweeps.spec.schema import MOST_RUNS, Sweep
+from sweeps.spec.words import value_text
 from trainable.assets import Assets, RunSpec
 from trainable.errors import InputError
 from trainable.evaluation.settings import column_names
 from trainable.methods.registry import method_class
-from trainable.settings.blocks import radius_text
 from trainable.settings.merging import Layer, flattened, joined, merge
 from trainable.settings.run import RunSettings, parse_settings
 
@@ -56,22 +57,11 @@ def make_plan(sweep: Sweep) -> Plan:
         if (twin := by_id.setdefault(cell.spec.id, cell)) is not cell:
             plan.warnings.append(f"'{cell.name}' has the settings of '{twin.name}', so it runs once")
         plan.warnings += method_class(cell.spec.settings.method).warnings(cell.spec.settings)
-    plan.cells = list(by_id.values())
+    plan.cells = _distinctly_named(list(by_id.values()))
     if sweep.halving and not sweep.search:
         plan.warnings.append("ASHA stops a grid's weaker seeds, so its means will be too high")
     plan.warnings = list(dict.fromkeys(plan.warnings))
     return plan
-
-
-def value_text(key: str, value: Any) -> str:
-    if isinstance(value, Mapping):
-        return ",".join(
-            str(part) if name == "name" else f"{name}={value_text(name, part)}"
-            for name, part in flattened(value).items()
-        )
-    if isinstance(value, float):
-        return radius_text(value) if key == "epsilon" else f"{value:g}"
-    return str(value).rpartition("/")[2] if str(value).startswith("/") else str(value)
 
 
 def _axes(grid: Mapping[str, Any], prefix: str = "") -> Iterator[list[Choice]]:
@@ -121,6 +111,15 @@ def _word(choice: Choice) -> str:
 def _name(settings: RunSettings, choices: tuple[Choice, ...], words: list[str]) -> str:
     says_method = any("method.name" in flattened(merge(choice.layer)) for choice in choices)
     return " ".join([settings.method.name] * (not says_method) + words)
+
+
+def _distinctly_named(cells: list[Cell]) -> list[Cell]:
+    """Names are rounded and shortened, so two cells may share one."""
+    counts = Counter(cell.name for cell in cells)
+    return [
+        replace(cell, name=f"{cell.name} {cell.spec.id[:6]}") if counts[cell.name] > 1 else cell
+        for cell in cells
+    ]
 
 
 def _check_size(sweep: Sweep, cells: int) -> None:

@@ -1,0 +1,52 @@
+"""`blacksmith evaluate`: more attacks on the runs of a folder."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from sweeps.execution.stages import Stages
+from sweeps.execution.testing import Tests
+from sweeps.folder import SingleRun, SweepFolder
+from sweeps.locking import sole_driver
+from sweeps.outcome import SweepResult, conclude
+from sweeps.progress import Progress
+from sweeps.tracking.mirror import Mirror
+from trainable.assets import Assets
+from trainable.evaluation.settings import parse_attacks
+
+
+def evaluate(
+    folder: str | os.PathLike[str],
+    attacks: Any = None,
+    *,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> SweepResult:
+    """Test a run or a sweep. `attacks` is a list as under `evaluate:`, by default the sweep's."""
+    return evaluate_and_show(folder, attacks, address, tracking_uri, lambda _: None)
+
+
+def evaluate_and_show(
+    location: str | os.PathLike[str],
+    attacks: Any,
+    address: str | None,
+    tracking_uri: str | None,
+    show: Callable[[SweepResult], None],
+) -> SweepResult:
+    folder, assets = SweepFolder.at(location), Assets()
+    chosen = folder.sweep.attacks if attacks is None else parse_attacks(attacks)
+    with ExitStack() as stack:
+        launch = stack.enter_context(sole_driver(folder.store))
+        progress, runs = stack.enter_context(Progress()), folder.runs()
+        for run in runs:
+            if run.entry.role != "search" and not run.record.is_final:
+                progress.warn(f"{run.entry.name} is {run.record.outcome}, so it is not tested")
+        if isinstance(folder, SingleRun) and address is None:
+            Tests(runs, chosen, assets, launch).run_here(progress, "auto")
+            progress.clear()
+            return conclude(folder, {}, None, show)
+        with Stages(launch, assets, folder.sweep.resources, address, progress) as stages:
+            failures = stages.test(runs, chosen)
+        mirror = None if isinstance(folder, SingleRun) else Mirror(folder, tracking_uri, progress.warn)
+        return conclude(folder, failures, mirror, show)

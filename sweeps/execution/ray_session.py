@@ -1,0 +1,83 @@
+"""Starts a private Ray on loopback, or joins a cluster."""
+
+import json
+import logging
+import os
+import secrets
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+
+import trainable
+from sweeps.interrupts import handlers_kept
+from trainable.errors import InputError
+from trainable.redaction import redacted
+
+_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+# Despite its name, this keeps Ray on loopback on Linux too. A cluster's nodes must not have it.
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def ray_session(address: str | None) -> Iterator[bool]:
+    """Yields whether Ray is our own. One that the caller has initialised is used as it is."""
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    with ExitStack() as stack:
+        is_own = address == "local"
+        stack.enter_context(mock.patch.dict(os.environ, _QUIET | (_LOOPBACK if is_own else {})))
+        import ray
+
+        if ray.is_initialized():
+            yield False
+            return
+        earlier = set(psutil.Process().children(recursive=True))
+        stack.callback(_end_processes_but, earlier)
+        stack.callback(ray.shutdown)
+        # Workers get the driver's folder on their path, where a user's `trainable.py` may lie.
+        empty = stack.enter_context(tempfile.TemporaryDirectory(prefix="blacksmith-"))
+        options = _embedded(stack) if is_own else {"runtime_env": _runtime_env()}
+        with chdir(empty), handlers_kept(), warnings.catch_warnings(action="ignore"):
+            try:
+                ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+            except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+                cause = str(error).strip().partition("\n")[0]
+                raise InputError(redacted(f"cannot join Ray at {address}: {cause}")) from None
+        yield is_own
+
+
+def _embedded(stack: ExitStack) -> dict[str, Any]:
+    from ray._private import node, ray_constants
+
+    token_file = os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token"
+    if not Path(token_file).exists():  # or Ray would write one into the home folder
+        os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)
+    stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    # The dashboard's process asks cloud metadata addresses, and has no switch for that.
+    stack.enter_context(mock.patch.object(node.Node, "start_api_server", lambda *a, **k: None))
+    return {"include_dashboard": False}
+
+
+# Ray remembers the first token that a process has used.
+_TOKEN = secrets.token_hex(32)
+
+
+def _runtime_env() -> dict[str, Any]:
+    """Ships `trainable`, which is all that workers run, unless a submitted job ships modules."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    if "py_modules" in (job.get("runtime_env") or {}):
+        return {}
+    return {"py_modules": [str(Path(trainable.__file__).parent)]}
+
+
+def _end_processes_but(earlier: set[psutil.Process]) -> None:
+    """Ray's shutdown misses what it was starting when it was interrupted."""
+    for process in set(psutil.Process().children(recursive=True)) - earlier:
+        with suppress(psutil.Error):
+            if any("ray::" in word or "/ray/" in word for word in process.cmdline()):
+                process.kill()

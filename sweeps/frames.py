@@ -1,0 +1,156 @@
+"""runs.parquet and epochs.parquet, rebuilt from the run folders."""
+
+import io
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from sweeps.folder import StoredRun, SweepFolder
+from sweeps.search.stored import Standing, Verdict
+from trainable.evaluation.results import with_clean
+from trainable.evaluation.settings import Attack, column_names
+from trainable.evaluation.summary import result_columns
+from trainable.settings.merging import flattened
+from trainable.storage.record import Record, Row
+from trainable.storage.store import Store
+
+RUNS_FILE, EPOCHS_FILE = "runs.parquet", "epochs.parquet"
+_LEADING = ("run_id", "dataset", "model", "method", "epsilon", "seed")
+_EPOCH_LEADING = ("run_id", "epoch", "val_clean", "val_fgsm", "val_pgd", "train_loss", "train_seconds")
+_WHOLE_NUMBERS = ("candidate", "collapse_epoch", "selected_epoch", "classes")
+
+
+class Frames(NamedTuple):
+    runs: pd.DataFrame
+    epochs: pd.DataFrame
+
+    def write(self, store: Store) -> None:
+        for name, frame in ((RUNS_FILE, self.runs), (EPOCHS_FILE, self.epochs)):
+            content = io.BytesIO()
+            frame.to_parquet(content, index=False)
+            store.write(name, content.getvalue())
+
+
+def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
+    table = _frame(run_rows(folder, runs), _LEADING)
+    for column in _WHOLE_NUMBERS:
+        if column in table:
+            table[column] = table[column].astype("Int64")
+    sweep = folder.sweep
+    table.attrs = {
+        "name": sweep.name,
+        "axes": list(dict.fromkeys(axis for cell in folder.cells for axis in cell.labels)),
+        "searched": list(_searched_columns(folder)),
+        "objectives": sweep.search.objectives if sweep.search else [],
+        "seeds": len(sweep.seeds),
+        "sweep_file": folder.text(),
+        "environments": list(
+            {json.dumps(e): e for run in runs for e in run.record.environments}.values()
+        ),
+    }
+    epochs = [{"run_id": run.entry.run_id, **row} for run in runs for row in run.record.history]
+    return Frames(table, _frame(epochs, _EPOCH_LEADING))
+
+
+def run_rows(folder: SweepFolder, runs: Sequence[StoredRun]) -> list[Row]:
+    stored = [result.attack for run in runs for result in run.results]
+    columns = column_names([attack.variant for attack in with_clean(folder.sweep.attacks)] + stored)
+    verdicts = candidate_verdicts(folder, runs)
+    rows = [run_row(run, columns) for run in runs]
+    for run, row in zip(runs, rows, strict=True):
+        if run.entry.role == "search":
+            verdict = verdicts[run.entry.cell.name][run.entry.candidate or 0]
+            objective = folder.sweep.search.objectives[0]  # type: ignore[union-attr]
+            row |= {"candidate_state": verdict.state, "candidate_score": verdict.scores.get(objective)}
+    return rows
+
+
+def candidate_verdicts(
+    folder: SweepFolder, runs: Iterable[StoredRun]
+) -> dict[str, dict[int, Verdict]]:
+    """By the name of the cell, then by the candidate's number."""
+    standings = {run.entry.run_id: Standing.of(run.record) for run in runs}
+    return {
+        cell.name: {c.number: c.verdict(standings) for c in folder.search_folder(cell).candidates()}
+        for cell in folder.cells
+        if cell.search
+    }
+
+
+def run_row(run: StoredRun, columns: Mapping[Attack, str]) -> Row:
+    entry, settings = run.entry, setting_columns(run)
+    # An axis of variants that is named as a setting takes its column.
+    displaced = {f"{axis}.name": settings[axis] for axis in entry.cell.labels if axis in settings}
+    place = {"cell": entry.cell.name, "role": entry.role, "candidate": entry.candidate}
+    return {
+        "run_id": entry.run_id,
+        **settings,
+        **entry.cell.labels,
+        **displaced,
+        **place,
+        **({"tuning": entry.tuning} if entry.cell.search else {}),
+        **_record_columns(run.record),
+        **result_columns(run.results, columns),
+    }
+
+
+def setting_columns(run: StoredRun) -> Row:
+    columns = {_column(key): value for key, value in flattened(run.settings).items()}
+    return columns | {f"{key}_digest": value for key, value in run.description["contents"].items()}
+
+
+def _column(key: str) -> str:
+    if key.startswith("model.args."):
+        return key
+    return "dataset" if key in ("data", "data.name") else key.removesuffix(".name")
+
+
+def _searched_columns(folder: SweepFolder) -> Iterable[str]:
+    candidates = [c for cell in folder.cells if cell.search for c in folder.search_folder(cell).candidates()]
+    return dict.fromkeys(_column(key) for c in candidates for key in flattened(c.values))
+
+
+def _record_columns(record: Record) -> Row:
+    history, weights = record.history, record.selected_weights
+
+    def total(key: str) -> float | None:
+        return sum(row.get(key, 0) for row in history) if history else None
+
+    return {
+        "outcome": record.outcome,
+        "epochs_done": len(history),
+        "collapse_epoch": record.collapse_epoch,
+        "rescues": len(record.rescues),
+        "rescue_passes": sum(r["forward_passes"] + r["backward_passes"] for r in history if r.get("rescuing")),
+        "train_seconds": total("train_seconds"),
+        "probe_seconds": total("probe_seconds"),
+        "forward_passes": total("forward_passes"),
+        "backward_passes": total("backward_passes"),
+        "peak_memory_gb": max((row["peak_memory_gb"] for row in history), default=None),
+        "device": " + ".join(dict.fromkeys(e["device"] for e in record.environments)) or None,
+        "shared_gpu": any(environment["shared_gpu"] for environment in record.environments),
+        "precision_used": record.precision,
+        "classes": record.shape.classes if record.shape else None,
+        "selected_epoch": weights.epoch if weights else None,
+        "selected_averaged": weights.averaged if weights else None,
+        "error": record.error.strip().rpartition("\n")[2] if record.error else None,
+        "val_clean": weights.val_clean if weights else None,
+        "val_pgd": weights.val_pgd if weights else None,
+    }
+
+
+def _frame(rows: list[Row], leading: Sequence[str]) -> pd.DataFrame:
+    names = dict.fromkeys([*leading, *(name for row in rows for name in row)])
+    return pd.DataFrame({name: _of_one_type([row.get(name) for row in rows]) for name in names})
+
+
+def _of_one_type(values: list[Any]) -> Any:
+    """Parquet has one type a column, and a setting such as `augment` may be true or a word."""
+    kinds = {type(value) for value in values if value is not None}
+    if kinds == {int} and None in values:
+        return pd.array(values, "Int64")
+    if kinds <= {int, float} or kinds in ({str}, {bool}):
+        return values
+    return [v if v is None or isinstance(v, str) else json.dumps(v) for v in values]

@@ -1,0 +1,136 @@
+"""`blacksmith run`: plan a sweep, train and test what is missing, and report it."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sweeps.folder import StoredCell, SweepFolder
+from sweeps.locking import local_home, sole_driver
+from sweeps.outcome import SweepResult, conclude
+from sweeps.progress import Progress
+from sweeps.spec.reading import Overrides, read_sweep
+from sweeps.spec.schema import Sweep
+from sweeps.tracking.mirror import Mirror
+from trainable.errors import InputError
+from trainable.settings.identity import digest
+from trainable.storage.launch import Launch
+from trainable.storage.run_folder import SETTINGS_FILE, RunFolder
+from trainable.storage.store import Store
+
+if TYPE_CHECKING:
+    from sweeps.execution.agenda import Agenda
+    from sweeps.spec.plan import Plan
+
+Location = str | os.PathLike[str]
+
+
+def run(
+    sweep: Location | Mapping[str, Any],
+    overrides: Overrides = (),
+    *,
+    out: Location | None = None,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> SweepResult:
+    """Run a sweep file, a preset or a mapping of the same keys. The same call again resumes."""
+    return launch(read_sweep(sweep, overrides), out, address, tracking_uri, lambda _: None)
+
+
+def launch(
+    sweep: Sweep,
+    out: Location | None,
+    address: str | None,
+    tracking_uri: str | None,
+    show: Callable[[SweepResult], None],
+) -> SweepResult:
+    """`show` gets the result as soon as there is one, which is before MLflow has caught up."""
+    from sweeps.execution.stages import Stages  # these import torch, which takes seconds
+
+    store = output_store(sweep, out)
+    plan = checked_plan(sweep, fetch=True)
+    with ExitStack() as stack:
+        current = stack.enter_context(sole_driver(store))
+        folder, progress = _store_plan(plan, current), stack.enter_context(Progress())
+        progress.say(f"{sweep.name}: {size_text(plan)}, in {store}")
+        for warning in plan.warnings:
+            progress.warn(warning)
+        agenda = _agenda(plan, folder, current, stack)
+        mirror = Mirror(folder, tracking_uri, progress.warn)
+        stack.callback(mirror.abandon)
+        agenda.board.watchers.append(mirror)
+        with Stages(current, plan.assets, sweep.resources, address, progress) as stages:
+            stages.train(agenda)
+            failures = stages.test(folder.runs(), sweep.attacks)
+        return conclude(folder, failures, mirror, show)
+
+
+def output_store(sweep: Sweep, out: Location | None) -> Store:
+    store = Store.at(out or Path("results") / re.sub(r"[^\w.-]+|^\.", "-", sweep.name))
+    if store.exists(SETTINGS_FILE):
+        raise InputError(f"{store} holds a single run. Give the sweep another folder with --out")
+    if store.exists("sweep.yaml"):
+        SweepFolder(store).id  # noqa: B018 - refuses a user's own file, and a later format
+    return store
+
+
+def checked_plan(sweep: Sweep, fetch: bool) -> "Plan":
+    from sweeps.spec.plan import make_plan
+
+    plan = make_plan(sweep)
+    settings = [cell.spec.settings for cell in plan.cells]
+    if sweep.search:
+        from sweeps.search.space import check_spaces
+
+        settings += check_spaces(plan)
+    for one in settings if fetch else ():
+        plan.assets.fetch(one)
+    return plan
+
+
+def size_text(plan: "Plan") -> str:
+    sweep, cells = plan.sweep, len(plan.cells)
+    runs = cells * len(sweep.seeds)
+    if sweep.search is None:
+        return f"{_counted(runs, 'run')} ({_counted(cells, 'cell')} × {_counted(len(sweep.seeds), 'seed')})"
+    most = runs * sweep.search.candidates + 2 * cells * len(sweep.confirm_seeds)
+    return (
+        f"at most {most} runs ({_counted(cells, 'cell')} × "
+        f"{_counted(sweep.search.candidates, 'candidate')} × {_counted(len(sweep.seeds), 'seed')}, "
+        f"then each winner and its default on {_counted(len(sweep.confirm_seeds), 'fresh seed')})"
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _store_plan(plan: "Plan", current: Launch) -> SweepFolder:
+    sweep, cells = plan.sweep, []
+    for cell in plan.cells:
+        stored = StoredCell(name=cell.name, labels=cell.labels)
+        if sweep.search:
+            stored.search = digest([cell.spec.id, sweep.search.space])
+        else:
+            specs = [cell.spec.with_seed(seed) for seed in sweep.seeds]
+            for spec in specs:
+                spec.describe_in(RunFolder.of_sweep(current.store, spec.id))
+            stored.runs = " ".join(spec.id for spec in specs)
+        cells.append(stored)
+    return SweepFolder.write(current.store, sweep, cells)
+
+
+def _agenda(plan: "Plan", folder: SweepFolder, current: Launch, stack: ExitStack) -> "Agenda":
+    from sweeps.execution.agenda import Agenda, GridCell
+    from sweeps.execution.board import Board
+
+    board, cells = Board(current), list(zip(plan.cells, folder.cells, strict=True))
+    if plan.sweep.search is None:
+        return Agenda(board, [GridCell(board, plan.sweep, *cell) for cell in cells])
+    from sweeps.search.cell import SearchCell
+    from sweeps.search.study import fresh_storage
+
+    storage = stack.enter_context(fresh_storage(local_home(current.store)))
+    return Agenda(board, [SearchCell(board, plan, *cell, folder, storage) for cell in cells])

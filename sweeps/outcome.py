@@ -1,0 +1,49 @@
+"""How a launch ends: its Parquet files, its report, and what it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+
+import analysis
+from sweeps.folder import SWEEP_FILE, SweepFolder
+from sweeps.frames import frames_of
+from sweeps.search.summary import search_summary
+from sweeps.tracking.mirror import Mirror
+
+REPORT_FILE = "report.html"
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    folder: str
+    runs: pd.DataFrame  # as runs.parquet
+    epochs: pd.DataFrame
+    failures: dict[str, str]  # the cause, by the name of each run that failed
+    summary: str  # what the command prints
+
+
+def conclude(
+    folder: SweepFolder,
+    failed_tests: Mapping[str, str],
+    mirror: Mirror | None,
+    show: Callable[[SweepResult], None],
+) -> SweepResult:
+    runs = folder.runs()
+    frames = frames_of(folder, runs)
+    frames.write(folder.store)
+    results = analysis.Results(*frames)
+    failures = {
+        run.entry.name: (run.record.error or "").strip().rpartition("\n")[2]
+        for run in runs
+        if run.record.outcome == "failed"
+    } | {f"{name} (its test)": cause for name, cause in failed_tests.items()}
+    summary = "\n".join(filter(None, [search_summary(folder, runs), analysis.report(results)]))
+    result = SweepResult(str(folder.store), *frames, failures, summary)
+    show(result)
+    if mirror is not None:
+        files = {REPORT_FILE: analysis.report(results, format="html").encode()}
+        folder.store.write(REPORT_FILE, files[REPORT_FILE])
+        files[SWEEP_FILE] = folder.text().encode()
+        mirror.finish("FAILED" if failures else "FINISHED", runs, files)
+    return result

@@ -1,0 +1,95 @@
+"""One cell's Optuna study. It is rebuilt from the stored candidates at every launch."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.trial import Trial, TrialState
+
+from sweeps.search.space import Dimension, Space
+from sweeps.search.stored import Verdict
+from sweeps.spec.schema import Search
+from sweeps.tracking.store import sqlite_uri
+from trainable.settings.identity import digest
+from trainable.settings.merging import Layer
+
+STUDY_FILE = "optuna.db"
+_WORST = {"robust": 0.0, "clean": 0.0, "seconds": 1e9}
+
+
+@contextmanager
+def fresh_storage(home: Path) -> Iterator[optuna.storages.BaseStorage]:
+    """An empty database for the launch's studies, which optuna-dashboard can open."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    for suffix in ("", "-journal"):
+        (home / f"{STUDY_FILE}{suffix}").unlink(missing_ok=True)
+    storage = optuna.storages.RDBStorage(sqlite_uri(home / STUDY_FILE))
+    try:
+        yield storage
+    finally:
+        storage.remove_session()
+        storage.engine.dispose()
+
+
+class Study:
+    def __init__(
+        self, storage: optuna.storages.BaseStorage, name: str, search: Search, space: Space
+    ) -> None:
+        self._search, self._space = search, space
+        self._open: dict[int, Trial] = {}
+        directions = ["minimize" if o == "seconds" else "maximize" for o in search.objectives]
+        self._study = optuna.create_study(storage=storage, study_name=name, directions=directions)
+        with warnings.catch_warnings(action="ignore"):  # Optuna calls it experimental
+            self._study.set_metric_names(list(search.objectives))
+
+    def ask(self, number: int, known: Mapping[str, Any] | None = None) -> Layer:
+        """The next candidate's values. Where `known` is given, the cell's own fill its gaps."""
+        # A reloaded sampler would repeat its first draws, so each candidate seeds its own.
+        seed = int(digest([number, [d.key for d in self._space.dimensions]])[:8], 16)
+        samplers = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
+        self._study.sampler = samplers[self._search.sampler](seed=seed)
+        if known is not None:
+            self._study.enqueue_trial(self._fixed_params(known))
+        trial = self._open[number] = self._study.ask()
+        with warnings.catch_warnings(action="ignore"):  # of ranges that a step does not divide
+            return self._space.draw(lambda dimension, among, _: _suggest(trial, dimension, among))
+
+    def tell(self, number: int, verdict: Verdict, curve: Sequence[float]) -> None:
+        """`curve` is the first seed's first objective, by which TPE ranks pruned candidates."""
+        trial, objectives = self._open.pop(number), self._search.objectives
+        trial.set_user_attr("state", verdict.state)
+        if verdict.state == "failed":
+            self._study.tell(trial, state=TrialState.FAIL)
+            return
+        # TPE ranks a broken constraint below a pruned trial, and no such trial is ever the best.
+        trial.set_constraint("lost", float(verdict.state in ("collapsed", "diverged")))
+        if verdict.state == "pruned":
+            if len(objectives) == 1 and curve:  # Optuna takes no curve for several objectives
+                trial.report(curve[-1], len(curve) - 1)
+            self._study.tell(trial, state=TrialState.PRUNED)
+        else:
+            self._study.tell(trial, [(verdict.scores or _WORST)[name] for name in objectives])
+
+    def _fixed_params(self, known: Mapping[str, Any]) -> dict[str, Any]:
+        params = {}
+
+        def pick(dimension: Dimension, among: BaseDistribution, own: Any) -> Any:
+            param = dimension.param_of(known.get(dimension.key, own))
+            if param is None:  # the sampler will draw it
+                return among.choices[0] if isinstance(among, CategoricalDistribution) else among.low  # type: ignore[attr-defined]
+            params[dimension.key] = param
+            return param
+
+        self._space.draw(pick)
+        return params
+
+
+def _suggest(trial: Trial, dimension: Dimension, among: Any) -> Any:
+    if isinstance(among, CategoricalDistribution):
+        return trial.suggest_categorical(dimension.key, among.choices)
+    suggest = trial.suggest_int if isinstance(among, IntDistribution) else trial.suggest_float
+    return suggest(dimension.key, among.low, among.high, step=among.step, log=among.log)

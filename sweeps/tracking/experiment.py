@@ -1,0 +1,180 @@
+"""Brings MLflow's copy of a sweep up to date. Every step can be repeated without a duplicate."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from mlflow.entities import Metric, Param, RunTag
+
+from sweeps.folder import StoredRun, SweepFolder
+from sweeps.frames import setting_columns
+from trainable.settings.identity import PATH_KEYS, digest
+from trainable.storage.record import Row
+from trainable.storage.run_folder import SETTINGS_FILE
+
+SWEEP_TAG, RUN_TAG, PARENT_TAG = "blacksmith.sweep", "blacksmith.run_id", "mlflow.parentRunId"
+# What has been logged: epochs, the last one's timestamp, and a digest of all the rest.
+_LOGGED_TAG = "blacksmith.logged"
+_STATUSES = {"failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
+_TAG_COLUMNS = ("outcome", "role", "candidate", "candidate_state", "tuning", "device", "masking", "error")
+_SUMMARY_COLUMNS = ("candidate_score", "collapse_epoch", "selected_epoch", "rescues")
+
+
+@dataclass
+class _Copy:
+    id: str
+    status: str
+    epochs: int = 0
+    timestamp: float = 0.0
+    fingerprint: str = ""
+
+
+class Experiment:
+    def __init__(self, client: Any, folder: SweepFolder, artifacts: str | None) -> None:
+        self._client, self._folder = client, folder
+        self._id = self._experiment_id(folder.sweep.name, artifacts)
+        self._copies: dict[str, _Copy] = {}  # by our run id; the parent's is ""
+        for run in self._stored_runs():
+            key = run.data.tags.get(RUN_TAG, "")
+            logged = json.loads(run.data.tags.get(_LOGGED_TAG, "[]"))
+            if key in self._copies:  # a request that timed out had gone through after all
+                client.delete_run(run.info.run_id)
+            else:
+                self._copies[key] = _Copy(run.info.run_id, run.info.status, *logged)
+        for copy in self._copies.values():
+            if copy.status == "RUNNING":
+                self._set_status(copy, "KILLED")  # until this launch takes it up
+        if "" not in self._copies:
+            self._create("", folder.sweep.name, {}, None)
+        self._set_status(self._copies[""], "RUNNING")
+
+    def update(self, run: StoredRun, row: Row, is_training: bool) -> None:
+        record, key = run.record, run.entry.run_id
+        if not (record.history or record.error):
+            return
+        copy = self._copy_of(run)
+        tags = {column: row.get(column) for column in _TAG_COLUMNS} | run.entry.cell.labels
+        tags |= {PARENT_TAG: self._copies[""].id, "mlflow.runName": run.entry.name}
+        summary = _summary(row)
+        fingerprint = digest([tags, summary, len(record.history)])
+        if fingerprint != copy.fingerprint:
+            self._log(copy, run, summary)
+            if record.outcome != "unfinished":
+                self._attach_files(copy, run)
+            last = record.history[-1]["timestamp"] if record.history else 0.0
+            logged = len(record.history), last, fingerprint
+            tags[_LOGGED_TAG] = json.dumps(logged)  # last, so that it vouches for the rest
+            texts = [RunTag(_name(k), str(v)[:5000]) for k, v in tags.items() if v not in (None, "")]
+            self._client.log_batch(copy.id, tags=texts)
+            if copy.fingerprint and record.outcome != "failed":
+                self._forget_error(copy)
+            self._copies[key] = copy = _Copy(copy.id, copy.status, *logged)
+        is_training = is_training and record.outcome == "unfinished"
+        self._set_status(copy, "RUNNING" if is_training else _STATUSES.get(record.outcome, "FINISHED"))
+
+    def close(self, status: str, files: Mapping[str, bytes]) -> None:
+        self._attach(self._copies[""], files)
+        for key, copy in self._copies.items():
+            if copy.status == "RUNNING":
+                self._set_status(copy, "KILLED" if key else status)
+
+    def _experiment_id(self, name: str, artifacts: str | None) -> str:
+        found = self._client.get_experiment_by_name(name)
+        if found is None:
+            return self._client.create_experiment(name, artifacts)
+        if found.lifecycle_stage == "deleted":  # its name cannot be used again
+            self._client.restore_experiment(found.experiment_id)
+        return found.experiment_id
+
+    def _stored_runs(self) -> Iterator[Any]:
+        query, token = f"tags.`{SWEEP_TAG}` = '{self._folder.id}'", None
+        while True:
+            page = self._client.search_runs([self._id], query, max_results=200, page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _copy_of(self, run: StoredRun) -> _Copy:
+        key, history = run.entry.run_id, run.record.history
+        copy = self._copies.get(key)
+        if copy and copy.epochs:
+            timestamps = [row["timestamp"] for row in history[copy.epochs - 1 : copy.epochs]]
+            if timestamps != [copy.timestamp]:  # epochs were trained again, after damage
+                self._client.delete_run(copy.id)
+                copy = None
+        began = history[0]["timestamp"] - history[0]["train_seconds"] if history else None
+        tags = {RUN_TAG: key, PARENT_TAG: self._copies[""].id}
+        return copy or self._create(key, run.entry.name, tags, began)
+
+    def _create(self, key: str, name: str, tags: dict[str, str], began: float | None) -> _Copy:
+        tags = {SWEEP_TAG: self._folder.id, **tags}
+        run = self._client.create_run(self._id, began and int(1000 * began), tags, name)
+        self._copies[key] = _Copy(run.info.run_id, "RUNNING")
+        return self._copies[key]
+
+    def _log(self, copy: _Copy, run: StoredRun, summary: Mapping[str, float]) -> None:
+        history = run.record.history
+        metrics = [
+            Metric(_name(key), float(value), int(1000 * row["timestamp"]), row["epoch"])
+            for row in history[copy.epochs :]
+            for key, value in row.items()
+            if isinstance(value, int | float) and key not in ("epoch", "timestamp")
+        ]
+        if history and run.record.outcome != "unfinished":
+            at = int(1000 * history[-1]["timestamp"]), history[-1]["epoch"]
+            metrics += [Metric(_name(key), value, *at) for key, value in summary.items()]
+        params = [
+            Param(_name(key), str(value)[:5000])
+            for key, value in setting_columns(run).items()
+            # MLflow refuses to change a parameter, and a file may move.
+            if not copy.fingerprint and not (key in PATH_KEYS and isinstance(value, str))
+        ]
+        self._client.log_batch(copy.id, metrics, params)
+
+    def _forget_error(self, copy: _Copy) -> None:
+        if "error" in self._client.get_run(copy.id).data.tags:
+            self._client.delete_tag(copy.id, "error")
+
+    def _attach_files(self, copy: _Copy, run: StoredRun) -> None:
+        record = run.record
+        files = {
+            SETTINGS_FILE: run.folder.store.read(SETTINGS_FILE),
+            "curves.csv": pd.DataFrame(record.history).to_csv(index=False).encode(),
+        }
+        if record.error:
+            files["error.txt"] = record.error.encode()
+        is_new = copy.epochs < len(record.history) or copy.status != "FINISHED"
+        if record.is_final and record.selected_weights and is_new:
+            files["weights.safetensors"] = run.folder.store.read(record.selected_weights.file.name)
+        self._attach(copy, files)
+
+    def _attach(self, copy: _Copy, files: Mapping[str, bytes]) -> None:
+        with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:
+            for name, content in files.items():
+                (Path(scratch) / name).write_bytes(content)
+            self._client.log_artifacts(copy.id, scratch)
+
+    def _set_status(self, copy: _Copy, status: str) -> None:
+        if status == copy.status:
+            return
+        if status == "RUNNING":
+            self._client.update_run(copy.id, status=status)
+        else:
+            self._client.set_terminated(copy.id, status, int(1000 * copy.timestamp) or None)
+        copy.status = status
+
+
+def _summary(row: Row) -> dict[str, float]:
+    tests = {f"test_{column}": row[column] for column in row if f"{column}_images" in row}
+    others = {column: row.get(column) for column in _SUMMARY_COLUMNS}
+    return {key: float(value) for key, value in (tests | others).items() if value is not None}
+
+
+def _name(text: str) -> str:
+    """MLflow refuses most punctuation in a key."""
+    return re.sub(r"[^\w.-]+", "_", text.replace("@", "_at_")).strip("_.") or "_"

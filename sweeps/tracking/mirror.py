@@ -1,0 +1,104 @@
+"""Feeds MLflow from a thread of its own, so that a slow or dead server never holds up training."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from sweeps.folder import Entry, StoredRun, SweepFolder
+from sweeps.frames import run_row, run_rows
+from sweeps.locking import local_home
+from sweeps.tracking.store import ARTIFACTS_FOLDER, configure_mlflow, local_uri, open_client
+from trainable.redaction import redacted
+
+_ROUND_SECONDS = 5  # between looks at the runs that have changed
+_RETRY_SECONDS = 30
+_STALL_SECONDS = 30  # without a run logged, after which a launch ends without MLflow
+
+
+class Mirror:
+    def __init__(self, folder: SweepFolder, uri: str | None, warn: Callable[[str], None]) -> None:
+        configure_mlflow()
+        self._folder, self._warn = folder, warn
+        self._uri = uri or os.environ.get("MLFLOW_TRACKING_URI")
+        self._experiment: Any = None
+        self._changed: dict[str, Entry] = {}
+        self._closing = threading.Event()
+        self._ending: tuple[str, Sequence[StoredRun], Mapping[str, bytes]] = ("KILLED", (), {})
+        self._last_progress = time.monotonic()
+        self._has_warned = False
+        self._thread = threading.Thread(target=self._work, daemon=True)
+        self._thread.start()
+
+    def changed(self, entry: Entry) -> None:
+        self._changed[entry.run_id] = entry
+
+    ended = changed
+
+    def finish(self, status: str, runs: Sequence[StoredRun], files: Mapping[str, bytes]) -> None:
+        """Fill in all that is missing, from this launch or from earlier ones."""
+        self._ending, self._last_progress = (status, runs, files), time.monotonic()
+        self._closing.set()
+        while self._thread.is_alive():
+            self._thread.join(0.2)
+            if self._uri and time.monotonic() - self._last_progress > _STALL_SECONDS:
+                self._complain("it is too slow")
+                return
+
+    def abandon(self) -> None:
+        """After an interrupt: a moment to mark the open runs as killed, and no more."""
+        if not self._closing.is_set():
+            self._closing.set()
+            self._thread.join(2 if self._experiment else 0)
+
+    def _work(self) -> None:
+        pause = 0
+        while not self._closing.wait(pause):
+            pause = _ROUND_SECONDS if self._attempt(self._log_changes) else _RETRY_SECONDS
+        if self._ending[1]:
+            self._experiment = None  # users may have deleted runs since they were listed
+        self._attempt(self._log_all)
+
+    def _attempt(self, step: Callable[[], None]) -> bool:
+        was_open = self._experiment is not None
+        try:
+            self._experiment = self._experiment or self._open()
+            step()
+        except Exception as error:  # MLflow is only a mirror: nothing in it may end a sweep
+            self._experiment = None  # what it holds is unknown now, so it is listed again
+            if self._closing.is_set() or not was_open:
+                self._complain(str(error).strip().partition("\n")[0][:200])
+            return False
+        return True
+
+    def _open(self) -> Any:
+        from sweeps.tracking.experiment import Experiment
+
+        if self._uri:
+            return Experiment(open_client(self._uri), self._folder, None)
+        home = local_home(self._folder.store)
+        artifacts = (home / ARTIFACTS_FOLDER).as_uri()
+        return Experiment(open_client(local_uri(home)), self._folder, artifacts)
+
+    def _log_changes(self) -> None:
+        for run_id in list(self._changed):
+            if self._closing.is_set():
+                return
+            run = StoredRun.read(self._changed.pop(run_id), self._folder.run_folder(run_id))
+            self._experiment.update(run, run_row(run, {}), is_training=True)
+
+    def _log_all(self) -> None:
+        status, runs, files = self._ending
+        for run, row in zip(runs, run_rows(self._folder, runs), strict=True):
+            self._experiment.update(run, row, is_training=False)
+            self._last_progress = time.monotonic()
+        self._experiment.close(status, files)
+
+    def _complain(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._warn(
+                redacted(f"MLflow at {self._uri or self._folder.store} is behind: {cause}. ")
+                + "No result is lost, and the same command fills it in later"
+            )
