@@ -11,9 +11,11 @@ from sweeps.folder import SingleRun, SweepFolder
 from sweeps.locking import sole_driver
 from sweeps.outcome import SweepResult, conclude
 from sweeps.progress import Progress
+from sweeps.spec.yaml_text import load_yaml
 from sweeps.tracking.mirror import Mirror
 from trainable.assets import Assets
 from trainable.evaluation.settings import parse_attacks
+from trainable.settings.blocks import as_mapping
 
 
 def evaluate(
@@ -25,6 +27,23 @@ def evaluate(
 ) -> SweepResult:
     """Test a run or a sweep. `attacks` is a list as under `evaluate:`, by default the sweep's."""
     return evaluate_and_show(folder, attacks, address, tracking_uri, lambda _: None)
+
+
+def attacks_from_flags(location: str, names: str | None, flags: dict[str, Any]) -> list[Any]:
+    """The command's options apply to each attack that has them."""
+    options = {key: value for key, value in flags.items() if value is not None}
+    if "epsilon" in options:
+        options["epsilon"] = options["epsilon"].split(",")
+    if names is None:
+        given = SweepFolder.at(location).sweep.evaluate
+    else:
+        given = load_yaml(names if names.startswith("[") else f"[{names}]", "--attacks")
+    pgd_only = {key: options.pop(key) for key in ("step", "judge") if key in options}
+    is_pgd = [parse_attacks([attack])[0].is_pgd for attack in given]
+    return [
+        as_mapping(attack) | options | (pgd_only if own or not any(is_pgd) else {})
+        for attack, own in zip(given, is_pgd, strict=True)
+    ]
 
 
 def evaluate_and_show(
@@ -48,5 +67,7 @@ def evaluate_and_show(
             return conclude(folder, {}, None, show)
         with Stages(launch, assets, folder.sweep.resources, address, progress) as stages:
             failures = stages.test(runs, chosen)
-        mirror = None if isinstance(folder, SingleRun) else Mirror(folder, tracking_uri, progress.warn)
+        mirror = (
+            None if isinstance(folder, SingleRun) else Mirror(folder, tracking_uri, progress.warn)
+        )
         return conclude(folder, failures, mirror, show)

@@ -3,22 +3,35 @@
 import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from sweeps.folder import StoredRun, SweepFolder
+from analysis.loading import Results
+from sweeps.folder import SWEEP_FILE, StoredRun, SweepFolder
 from sweeps.search.stored import Standing, Verdict
+from trainable.errors import StorageError
 from trainable.evaluation.results import with_clean
 from trainable.evaluation.settings import Attack, column_names
 from trainable.evaluation.summary import result_columns
 from trainable.settings.merging import flattened
 from trainable.storage.record import Record, Row
+from trainable.storage.run_folder import SETTINGS_FILE
 from trainable.storage.store import Store
 
 RUNS_FILE, EPOCHS_FILE = "runs.parquet", "epochs.parquet"
 _LEADING = ("run_id", "dataset", "model", "method", "epsilon", "seed")
-_EPOCH_LEADING = ("run_id", "epoch", "val_clean", "val_fgsm", "val_pgd", "train_loss", "train_seconds")
+_EPOCH_LEADING = (
+    "run_id",
+    "epoch",
+    "val_clean",
+    "val_fgsm",
+    "val_pgd",
+    "train_loss",
+    "train_seconds",
+)
 _WHOLE_NUMBERS = ("candidate", "collapse_epoch", "selected_epoch", "classes")
 
 
@@ -31,6 +44,20 @@ class Frames(NamedTuple):
             content = io.BytesIO()
             frame.to_parquet(content, index=False)
             store.write(name, content.getvalue())
+
+
+def refreshed(source: str) -> str | Results:
+    """A sweep's or a run's folder as it is now, with its Parquet files brought up to date."""
+    store = Store.at(source)
+    if store.is_local and not Path(store.path).is_dir():
+        return store.path
+    if not (store.exists(SWEEP_FILE) or store.exists(SETTINGS_FILE)):
+        return source
+    folder = SweepFolder.at(source)
+    frames = frames_of(folder, folder.runs())
+    with suppress(StorageError):  # someone else's folder can still be reported on
+        frames.write(store)
+    return Results(*frames)
 
 
 def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
@@ -63,7 +90,10 @@ def run_rows(folder: SweepFolder, runs: Sequence[StoredRun]) -> list[Row]:
         if run.entry.role == "search":
             verdict = verdicts[run.entry.cell.name][run.entry.candidate or 0]
             objective = folder.sweep.search.objectives[0]  # type: ignore[union-attr]
-            row |= {"candidate_state": verdict.state, "candidate_score": verdict.scores.get(objective)}
+            row |= {
+                "candidate_state": verdict.state,
+                "candidate_score": verdict.scores.get(objective),
+            }
     return rows
 
 
@@ -108,7 +138,9 @@ def _column(key: str) -> str:
 
 
 def _searched_columns(folder: SweepFolder) -> Iterable[str]:
-    candidates = [c for cell in folder.cells if cell.search for c in folder.search_folder(cell).candidates()]
+    candidates = [
+        c for cell in folder.cells if cell.search for c in folder.search_folder(cell).candidates()
+    ]
     return dict.fromkeys(_column(key) for c in candidates for key in flattened(c.values))
 
 
@@ -123,7 +155,9 @@ def _record_columns(record: Record) -> Row:
         "epochs_done": len(history),
         "collapse_epoch": record.collapse_epoch,
         "rescues": len(record.rescues),
-        "rescue_passes": sum(r["forward_passes"] + r["backward_passes"] for r in history if r.get("rescuing")),
+        "rescue_passes": sum(
+            r["forward_passes"] + r["backward_passes"] for r in history if r.get("rescuing")
+        ),
         "train_seconds": total("train_seconds"),
         "probe_seconds": total("probe_seconds"),
         "forward_passes": total("forward_passes"),

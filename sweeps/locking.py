@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from trainable.errors import InputError, StorageError
 from trainable.settings.identity import digest
 from trainable.storage.cache import cache_folder
-from trainable.storage.launch import LAUNCH_FILE, Launch, Superseded
+from trainable.storage.launch import LAUNCH_FILE, Launch
 from trainable.storage.store import Store
 
 _BEAT_SECONDS = 15
@@ -78,7 +78,7 @@ def _beating(launch: Launch) -> Iterator[None]:
     has_ended = threading.Event()
 
     def announce() -> None:
-        with suppress(Superseded, StorageError):  # the runs meet the same fault, and report it
+        with suppress(StorageError):  # the runs meet the same fault, and report it
             launch.check()
             launch.announce(ended=has_ended.is_set())
 

@@ -20,7 +20,7 @@ class SweepResult:
     runs: pd.DataFrame  # as runs.parquet
     epochs: pd.DataFrame
     failures: dict[str, str]  # the cause, by the name of each run that failed
-    summary: str  # what the command prints
+    searches: str  # each search in words: its winner, and what it saved
 
 
 def conclude(
@@ -38,8 +38,7 @@ def conclude(
         for run in runs
         if run.record.outcome == "failed"
     } | {f"{name} (its test)": cause for name, cause in failed_tests.items()}
-    summary = "\n".join(filter(None, [search_summary(folder, runs), analysis.report(results)]))
-    result = SweepResult(str(folder.store), *frames, failures, summary)
+    result = SweepResult(str(folder.store), *frames, failures, search_summary(folder, runs))
     show(result)
     if mirror is not None:
         files = {REPORT_FILE: analysis.report(results, format="html").encode()}

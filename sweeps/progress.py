@@ -34,7 +34,9 @@ def probe_text(row: Row) -> str:
 class Progress:
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-        self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
+        self._live = Live(
+            console=self._console, transient=True, auto_refresh=False, redirect_stdout=False
+        )
         self._started = self._shown = time.monotonic()
         self._agenda: Agenda | None = None
         self._outcomes: Counter[str] = Counter()
@@ -120,7 +122,9 @@ class Progress:
             table.add_column(title, justify="right", min_width=5)
         for running in list(self._agenda.board.running.values())[:_MOST_ROWS]:
             row = running.history[-1] if running.history else {}
-            probe = [f"{row[key]:.1%}" for key in ("val_clean", "val_fgsm", "val_pgd") if key in row]
+            probe = [
+                f"{row[key]:.1%}" for key in ("val_clean", "val_fgsm", "val_pgd") if key in row
+            ]
             epochs = f"{len(running.history)}/{running.job.spec.settings.epochs}"
             table.add_row(Text(running.job.entry.name), epochs, *probe)
         return table

@@ -15,7 +15,13 @@ def status(location: str | os.PathLike[str]) -> str:
     runs, is_live = folder.runs(), has_driver(folder.store)
     outcomes = Counter(run.record.outcome for run in runs)
     counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
-    state = "running" if is_live else "stopped; run it again to go on" if _has_work(folder, runs) else "done"
+    state = (
+        "running"
+        if is_live
+        else "stopped; run it again to go on"
+        if _has_work(folder, runs)
+        else "done"
+    )
     lines = [f"{folder.sweep.name}: {state}. {len(runs)} runs: {counts or 'none yet'}", ""]
     width = max((len(run.entry.name) for run in runs), default=0)
     lines += [f"{run.entry.run_id}  {run.entry.name:{width}}  {_state(run)}" for run in runs]
@@ -28,7 +34,9 @@ def status(location: str | os.PathLike[str]) -> str:
 
 
 def _has_work(folder: SweepFolder, runs: list[StoredRun]) -> bool:
-    searching = any(cell.search and not folder.search_folder(cell).confirmation() for cell in folder.cells)
+    searching = any(
+        cell.search and not folder.search_folder(cell).confirmation() for cell in folder.cells
+    )
     return searching or any(
         run.record.outcome in ("unfinished", "failed")
         or (run.record.is_final and run.entry.role != "search" and not run.results)

@@ -66,4 +66,6 @@ def _refuse_other_contents(store: Store, spec: RunSpec) -> None:
         # A run folder's commits delete the weights that no manifest names.
         for name in store.names():
             if name.endswith(".safetensors"):
-                raise InputError(f"{store} holds {name}. Give the run a folder of its own with --out")
+                raise InputError(
+                    f"{store} holds {name}. Give the run a folder of its own with --out"
+                )

@@ -14,6 +14,10 @@ class StorageError(OSError):
     """A stored file cannot be written, or is damaged. The command exits with 1."""
 
 
+class Superseded(StorageError):
+    """A later launch has taken the folder."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else lists the choices when they are few."""
     by_lower_case = {choice.lower(): choice for choice in choices}

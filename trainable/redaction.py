@@ -3,7 +3,9 @@
 import re
 
 _USER_INFO = re.compile(r"(?<=://)[^\s/@:]*(:\S*)?@")
-_SECRET_PARAMETER = re.compile(r"(?i)([?&;][\w-]*(?:secret|password|pwd|token|key|sig)[\w-]*=)[^&\s]+")
+_SECRET_PARAMETER = re.compile(
+    r"(?i)([?&;][\w-]*(?:secret|password|pwd|token|key|sig)[\w-]*=)[^&\s]+"
+)
 
 
 def redacted(text: str) -> str:

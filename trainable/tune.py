@@ -13,7 +13,7 @@ from trainable.errors import InputError, StorageError
 from trainable.redaction import redacted
 from trainable.run import Run
 from trainable.settings.run import parse_settings
-from trainable.storage.launch import Launch, Superseded
+from trainable.storage.launch import Launch
 from trainable.storage.record import Row
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
@@ -78,7 +78,7 @@ class SweepTrainable(tune.Trainable):
             result = _advance(self._run)
             # Apart, because Tune overwrites `timestamp`.
             return {"done": result["done"], "row": result | {"warnings": warnings}}
-        except (StorageError, Superseded) as error:
+        except StorageError as error:
             return {"done": True, "halt": str(error)}  # every other run would meet it too
         except Exception as error:  # a user's method may raise anything
             cause = str(error) if isinstance(error, InputError) else traceback.format_exc()

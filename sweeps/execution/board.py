@@ -70,7 +70,9 @@ class Board:
                 record.outcome = "unfinished"
             self.standings[job.entry.run_id] = Standing.of(record)
             if job.rungs is not None:
-                arrivals += [(row["timestamp"], row["epoch"], job, record) for row in record.history]
+                arrivals += [
+                    (row["timestamp"], row["epoch"], job, record) for row in record.history
+                ]
         for _, epoch, job, record in sorted(arrivals, key=lambda arrival: arrival[:2]):
             is_last = epoch + 1 == len(record.history)
             if is_last and record.is_final:

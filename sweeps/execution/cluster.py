@@ -32,21 +32,24 @@ def allocate(resources: Resources) -> Allocation:
         gpu = float(any(offer.get("GPU") for offer, _ in offers))
     slots = sum(count * _fitting(offer, resources.cpu, gpu) for offer, count in offers)
     if not slots:
-        kinds = sorted({f"{o.get('CPU', 0):g} CPUs with {o.get('GPU', 0):g} GPUs" for o, _ in offers})
+        kinds = sorted(
+            {f"{o.get('CPU', 0):g} CPUs with {o.get('GPU', 0):g} GPUs" for o, _ in offers}
+        )
         raise InputError(
             f"resources: no node could ever hold a run of cpu {resources.cpu:g} and gpu {gpu:g}. "
             f"The nodes have {', or '.join(kinds)}"
         )
     # Ray does not count Apple's GPU, so only a stated 0 keeps a run off it.
-    return Allocation(resources.cpu, gpu, "cpu" if resources.gpu == 0 else "auto", min(slots, _MOST_SLOTS))
+    return Allocation(
+        resources.cpu, gpu, "cpu" if resources.gpu == 0 else "auto", min(slots, _MOST_SLOTS)
+    )
 
 
 def check_workers(launch: Launch, allocation: Allocation) -> None:
     """Each node that could train must import the trainer and see this launch's own file."""
     look = ray.remote(num_cpus=0, max_retries=0)(Launch.check)
     checks = {
-        node["NodeManagerAddress"]
-        + f" ({node['NodeID'][:8]})": look.options(
+        node["NodeManagerAddress"] + f" ({node['NodeID'][:8]})": look.options(
             scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
         ).remote(launch)
         for node in ray.nodes()

@@ -138,7 +138,9 @@ class SearchCell:
 
         values = None if best is None else self._candidates[best].values
         tuned = {} if values is None else on_fresh_seeds(self._spec(values))
-        confirmation = Confirmation(winner=best, tuned=tuned, default=on_fresh_seeds(self._cell.spec))
+        confirmation = Confirmation(
+            winner=best, tuned=tuned, default=on_fresh_seeds(self._cell.spec)
+        )
         self._confirming = [
             Job(Entry(run_id, self._stored, seed, "confirm", candidate, tuning), specs[run_id])
             for run_id, seed, candidate, tuning in confirmation.listed()

@@ -113,7 +113,9 @@ class Space:
         for dimension in sorted(self.dimensions, key=lambda d: -d.key.count(".")):
             if (value := _pop(rest, dimension.key)) is not _ABSENT:
                 if dimension.param_of(value) is None:
-                    raise InputError(f"search.first: {dimension.key} = {value!r} is outside the space")
+                    raise InputError(
+                        f"search.first: {dimension.key} = {value!r} is outside the space"
+                    )
                 values[dimension.key] = value
         for key in flattened(rest):
             raise InputError(f"search.first: {key} is not in search.space")

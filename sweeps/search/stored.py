@@ -104,7 +104,9 @@ class SearchFolder:
 
     def candidates(self) -> list[Candidate]:
         """Those within the budget. Any others stay stored, in case it is raised again."""
-        names = [n for n in self.store.names() if n.startswith("candidate-") and n.endswith(".json")]
+        names = [
+            n for n in self.store.names() if n.startswith("candidate-") and n.endswith(".json")
+        ]
         return [Candidate.model_validate(self.store.read_json(n)) for n in names[: self._budget]]
 
     def save(self, candidate: Candidate) -> None:

@@ -24,7 +24,9 @@ def _of_cell(
     verdicts = {candidate.number: candidate.verdict(standings) for candidate in candidates}
     states = Counter(verdict.state for verdict in verdicts.values())
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
-    lines = [f"Search in {cell.name}: {len(candidates)} of {search.candidates} candidates. {counts}"]
+    lines = [
+        f"Search in {cell.name}: {len(candidates)} of {search.candidates} candidates. {counts}"
+    ]
     lines += _cost(candidates, runs)
     front = pareto_set(verdicts, search.objectives) if len(search.objectives) > 1 else []
     best = confirmation.winner if confirmation else None
@@ -43,14 +45,20 @@ def _cost(candidates: Sequence[Candidate], runs: Mapping[str, StoredRun]) -> lis
     planned = {}
     for candidate in candidates:
         begun = [runs[run_id] for run_id in candidate.runs.values() if run_id in runs]
-        planned |= dict.fromkeys(candidate.runs.values(), begun[0].settings["epochs"]) if begun else {}
+        planned |= (
+            dict.fromkeys(candidate.runs.values(), begun[0].settings["epochs"]) if begun else {}
+        )
     spent = sum(len(runs[run_id].record.history) for run_id in planned if run_id in runs)
     if not (in_full := sum(planned.values())):
         return []
-    return [f"  Epochs spent: {spent}, against {in_full} for every candidate in full ({spent / in_full:.0%})"]
+    return [
+        f"  Epochs spent: {spent}, against {in_full} for every candidate in full ({spent / in_full:.0%})"
+    ]
 
 
-def _line(candidate: Candidate, verdict: Verdict, marks: list[str], objectives: Sequence[str]) -> str:
+def _line(
+    candidate: Candidate, verdict: Verdict, marks: list[str], objectives: Sequence[str]
+) -> str:
     words = {"robust": "validation PGD {:.2%}", "clean": "clean {:.2%}", "seconds": "{:.1f} s"}
     scores = [words[name].format(verdict.scores[name]) for name in objectives if verdict.scores]
     values = " ".join(f"{key}={value_text(key, value)}" for key, value in candidate.values.items())

@@ -55,7 +55,9 @@ def make_plan(sweep: Sweep) -> Plan:
     for choices in itertools.product(*axes):
         cell = _cell(plan, choices)
         if (twin := by_id.setdefault(cell.spec.id, cell)) is not cell:
-            plan.warnings.append(f"'{cell.name}' has the settings of '{twin.name}', so it runs once")
+            plan.warnings.append(
+                f"'{cell.name}' has the settings of '{twin.name}', so it runs once"
+            )
         plan.warnings += method_class(cell.spec.settings.method).warnings(cell.spec.settings)
     plan.cells = _distinctly_named(list(by_id.values()))
     if sweep.halving and not sweep.search:

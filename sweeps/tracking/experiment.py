@@ -21,7 +21,16 @@ SWEEP_TAG, RUN_TAG, PARENT_TAG = "blacksmith.sweep", "blacksmith.run_id", "mlflo
 # What has been logged: epochs, the last one's timestamp, and a digest of all the rest.
 _LOGGED_TAG = "blacksmith.logged"
 _STATUSES = {"failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
-_TAG_COLUMNS = ("outcome", "role", "candidate", "candidate_state", "tuning", "device", "masking", "error")
+_TAG_COLUMNS = (
+    "outcome",
+    "role",
+    "candidate",
+    "candidate_state",
+    "tuning",
+    "device",
+    "masking",
+    "error",
+)
 _SUMMARY_COLUMNS = ("candidate_score", "collapse_epoch", "selected_epoch", "rescues")
 
 
@@ -69,13 +78,17 @@ class Experiment:
             last = record.history[-1]["timestamp"] if record.history else 0.0
             logged = len(record.history), last, fingerprint
             tags[_LOGGED_TAG] = json.dumps(logged)  # last, so that it vouches for the rest
-            texts = [RunTag(_name(k), str(v)[:5000]) for k, v in tags.items() if v not in (None, "")]
+            texts = [
+                RunTag(_name(k), str(v)[:5000]) for k, v in tags.items() if v not in (None, "")
+            ]
             self._client.log_batch(copy.id, tags=texts)
             if copy.fingerprint and record.outcome != "failed":
                 self._forget_error(copy)
             self._copies[key] = copy = _Copy(copy.id, copy.status, *logged)
         is_training = is_training and record.outcome == "unfinished"
-        self._set_status(copy, "RUNNING" if is_training else _STATUSES.get(record.outcome, "FINISHED"))
+        self._set_status(
+            copy, "RUNNING" if is_training else _STATUSES.get(record.outcome, "FINISHED")
+        )
 
     def close(self, status: str, files: Mapping[str, bytes]) -> None:
         self._attach(self._copies[""], files)

@@ -25,14 +25,18 @@ def serve(location: str, port: int) -> int:
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
-        raise InputError(f"--port {port}: {os.strerror(error.errno or 0)}. Choose another") from None
+        raise InputError(
+            f"--port {port}: {os.strerror(error.errno or 0)}. Choose another"
+        ) from None
     configure_mlflow()
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     if not has_driver(folder.store):  # the store may be behind, or the sweep logged to a server
         with sole_driver(folder.store):
             runs = folder.runs()
             is_done = all(run.record.outcome != "unfinished" for run in runs)
-            Mirror(folder, None, progress.warn).finish("FINISHED" if is_done else "KILLED", runs, {})
+            Mirror(folder, None, progress.warn).finish(
+                "FINISHED" if is_done else "KILLED", runs, {}
+            )
     uri = local_uri(local_home(folder.store))
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]

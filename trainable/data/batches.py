@@ -68,7 +68,9 @@ class TrainingBatches:
     def of_epoch(self, epoch: int) -> Iterator[Batch]:
         draws, device = generator(self._seed, "data", epoch), self._images.device
         order = torch.randperm(self.samples, generator=draws).to(device)
-        offsets = torch.randint(2 * self._padding + 1, (self.samples, 2), generator=draws).to(device)
+        offsets = torch.randint(2 * self._padding + 1, (self.samples, 2), generator=draws).to(
+            device
+        )
         flipped = (torch.rand(self.samples, generator=draws) < 0.5 * self._flips).to(device)
         for number in range(len(self)):
             rows = slice(number * self._batch_size, (number + 1) * self._batch_size)

@@ -72,5 +72,7 @@ def _opened(file: Encoded) -> Iterator[Image.Image]:
         with Image.open(io.BytesIO(file.read())) as image:
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        cause = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = (
+            "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
+        )
         raise InputError(f"data: {file.name} is not a readable image: {cause}") from None

@@ -60,7 +60,9 @@ class Source:
             # RandomState's stream is frozen, so the split is the same under every NumPy.
             pool = pool.take(np.random.RandomState(seed).permutation(len(pool.labels)))
         return Splits(
-            pool.take(slice(train)), pool.take(slice(-validation, None)), self.test.take(slice(test))
+            pool.take(slice(train)),
+            pool.take(slice(-validation, None)),
+            self.test.take(slice(test)),
         )
 
 

@@ -15,7 +15,9 @@ _STANDARD_TARGETS = 9
 def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> dict[str, Any]:
     """`columns` names each variant. The worst case is that of the weights under `clean`."""
     by_variant = {result.attack: result for result in results}
-    named = {name: by_variant[variant] for variant, name in columns.items() if variant in by_variant}
+    named = {
+        name: by_variant[variant] for variant, name in columns.items() if variant in by_variant
+    }
     row: dict[str, Any] = {name: result.accuracy for name, result in named.items()}
     notes: dict[str, Any] = {}
     for name, result in named.items():
@@ -37,9 +39,7 @@ def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> 
 
 def worst_case(results: Sequence[Result]) -> tuple[float, int]:
     """The accuracy under all attacks at once, and the number of images that all of them saw."""
-    vectors = [
-        flags for r in results for name, flags in r.flags.items() if name != "zero_gradient"
-    ]
+    vectors = [flags for r in results for name, flags in r.flags.items() if name != "zero_gradient"]
     held = ["0" not in image for image in zip(*vectors, strict=False)]
     return sum(held) / len(held), len(held)
 

@@ -28,7 +28,9 @@ class SingleStep(Method):
     def attack(self, batch: Batch) -> Attack:
         start = self.random_start(batch.images, self.settings.noise_ratio).detach().requires_grad_()
         logits = self.forward(start)
-        gradient = self.gradient(self.loss(logits, batch.labels, smoothed=self.smooth_attack), start)
+        gradient = self.gradient(
+            self.loss(logits, batch.labels, smoothed=self.smooth_attack), start
+        )
         around = batch.images if self.settings.project else None
         end = self.ascend(start, self.direction(gradient), self.settings.step_ratio, around=around)
         return Attack(start.detach(), logits.detach(), gradient, end)

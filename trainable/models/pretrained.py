@@ -64,7 +64,9 @@ def adapted(published: State, body: nn.Module) -> State:
         if key.startswith(heads) or key.endswith("num_batches_tracked"):
             continue
         if key not in published:
-            raise InputError(f"model.pretrained: the weights lack '{key}'. Are they another model's?")
+            raise InputError(
+                f"model.pretrained: the weights lack '{key}'. Are they another model's?"
+            )
         state[key] = _fitted(key, published[key].float(), target.shape, body)
         if state[key].shape != target.shape:
             raise InputError(

@@ -47,7 +47,9 @@ def _leading_outputs(block: Block, tokens: Tensor, count: int) -> Tensor:
     has_bias = attention.qkv.bias is not None
     biases = attention.qkv.bias.split([width, 2 * width]) if has_bias else (None, None)
     query = functional.linear(normed[:, :count], weights[0], biases[0]).unflatten(2, heads)
-    keys, values = functional.linear(normed, weights[1], biases[1]).unflatten(2, (2, *heads)).unbind(2)
+    keys, values = (
+        functional.linear(normed, weights[1], biases[1]).unflatten(2, (2, *heads)).unbind(2)
+    )
     mixed = functional.scaled_dot_product_attention(
         attention.q_norm(query.transpose(1, 2)),
         attention.k_norm(keys.transpose(1, 2)),

@@ -37,7 +37,9 @@ def radius_text(radius: float) -> str:
 def _to_radius(value: Any) -> float:
     radius = to_number(value)
     if radius >= 1:
-        raise ValueError(f"pixels are in [0, 1], so this is too large. Did you mean {radius:g}/255?")
+        raise ValueError(
+            f"pixels are in [0, 1], so this is too large. Did you mean {radius:g}/255?"
+        )
     return radius
 
 

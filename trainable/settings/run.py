@@ -25,7 +25,6 @@ from trainable.settings.merging import merge
 from trainable.training.optimizers import SGD, Optimizer
 from trainable.training.schedules import Cyclic, Schedule, Trapezoid
 
-
 AnyMethod = Annotated[SerializeAsAny[MethodSettings], BeforeValidator(parse_method)]
 _METHOD_VALIDATOR: TypeAdapter[MethodSettings] = TypeAdapter(AnyMethod)
 

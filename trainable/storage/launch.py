@@ -6,13 +6,10 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
+from trainable.errors import Superseded
 from trainable.storage.store import Store
 
 LAUNCH_FILE = "launch.json"
-
-
-class Superseded(RuntimeError):
-    """A later launch has taken the folder."""
 
 
 @dataclass(frozen=True)

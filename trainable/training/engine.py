@@ -36,7 +36,9 @@ class Engine:
         self.randomness = randomness
         self.average: Average | None = None
         self.memory = PeakMemory(hardware.device)
-        whole = Group(network.parameters(), settings.optimizer, settings.schedule, settings.grad_clip)
+        whole = Group(
+            network.parameters(), settings.optimizer, settings.schedule, settings.grad_clip
+        )
         self.groups = {WHOLE_NETWORK: whole}
         self.clock = Clock(0, settings.epochs, 0, len(batches))
         self.batch_size = settings.batch_size

@@ -1,0 +1,101 @@
+"""The figures that a paper printed, matched to our groups."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from analysis.errors import InputError
+from analysis.spreadsheets import read_table
+from analysis.summary import Summary
+
+PAPERS = {
+    "blacksmith": "Salmani et al., 2023, arXiv 2310.18975, with population standard deviations",
+    "fastat": "Pan and Yao, 2026, arXiv 2604.22853, with sample standard deviations",
+}
+_FOLDER = Path(__file__).parent / "papers"
+_SPELLINGS = {"fgsm": "fgsmat", "rsfgsm": "fgsmrs"}
+_SMALL_VIT_DEPTH = 8
+
+Figures = dict[str, tuple[float, float]]  # mean and standard deviation, by metric
+
+
+def published_figures(summary: Summary, source: str) -> list[Figures]:
+    """For each group, the figures of the same data set, method, ε and variant."""
+    by_method: dict[str, list[dict[str, Any]]] = {}
+    for row in _read(source).to_dict("records"):
+        by_method.setdefault(_plain(row["method"]), []).append(row)
+    matched = []
+    for run in summary.first_runs.to_dict("records"):
+        ours, figures = _facts(run), Figures()
+        for row in by_method.get(_plain(run.get("method.name", run.get("method"))), ()):
+            if all(_agree(ours.get(key), value) for key, value in _conditions(row).items()):
+                figures.setdefault(row["metric"], (row["mean"], row.get("std", math.nan)))
+        matched.append(figures)
+    return matched
+
+
+def source_note(source: str, has_any: bool) -> str:
+    origin = PAPERS.get(source, Path(source).name)
+    if has_any:
+        return f"Published figures are not measured here. They are from {origin}."
+    return f"No published figure is of these data sets, methods and radii ({origin})."
+
+
+def _read(source: str) -> pd.DataFrame:
+    if source in PAPERS:
+        wide = pd.read_csv(_FOLDER / f"{source}.csv", comment="#", dtype="str")
+        facts = [c for c in wide if c in ("dataset", "model", "method", "epsilon_255", "variant")]
+        long = wide.melt(facts, var_name="metric").dropna(subset="value")
+        parts = long.pop("value").str.partition("±")
+        return long.assign(mean=parts[0].astype(float), std=pd.to_numeric(parts[2]))
+    if not Path(source).expanduser().is_file():
+        raise InputError(f"compare = '{source}': expected {', '.join(PAPERS)}, or a file")
+    table = read_table(Path(source).expanduser())
+    for column in {"method", "metric", "mean"}.difference(table.columns):
+        raise InputError(f"{source}: has no column '{column}'. It needs method, metric and mean")
+    if not pd.api.types.is_numeric_dtype(table["mean"]):
+        raise InputError(f"{source}: the column 'mean' must hold numbers, accuracies in percent")
+    return table
+
+
+def _conditions(row: dict[str, Any]) -> dict[str, Any]:
+    conditions = {key: row.get(key) for key in ("dataset", "epsilon")}
+    if pd.notna(row.get("epsilon_255")):
+        conditions["epsilon"] = float(row["epsilon_255"]) / 255
+    if row.get("model") in ("vit_b", "vit_s"):  # the Blacksmith paper, and its unstated defaults
+        conditions |= {"size": row["model"], "forge_rate": "0.66 then 0.33"}
+        conditions |= {"step_ratio": 0.5} if row["method"] == "pgd2" else {}
+    if isinstance(row.get("variant"), str):
+        key, _, value = row["variant"].partition("=")
+        conditions[key] = value
+    return conditions
+
+
+def _facts(run: dict[str, Any]) -> dict[str, Any]:
+    facts = run | {"step_ratio": run.get("method.step_ratio")}
+    is_small = _agree(run.get("model.args.depth"), _SMALL_VIT_DEPTH) and pd.notna(
+        run.get("model.args.depth")
+    )
+    facts["size"] = "vit_s" if is_small or run.get("model") == "vit_s" else "vit_b"
+    kind, start, end = (run.get(f"method.forge_rate.{key}") for key in ("schedule", "start", "end"))
+    if isinstance(kind, str):
+        facts["forge_rate"] = {"constant": start, "step": f"{start} then {end}"}.get(kind, kind)
+    return facts
+
+
+def _agree(ours: Any, theirs: Any) -> bool:
+    """What one side does not state is no disagreement."""
+    if pd.isna(ours) or pd.isna(theirs):
+        return True
+    try:
+        return math.isclose(float(ours), float(theirs), rel_tol=1e-3)
+    except ValueError:
+        return _plain(ours) == _plain(theirs)
+
+
+def _plain(name: Any) -> str:
+    bare = re.sub(r"[\s_()-]", "", str(name).lower())
+    return _SPELLINGS.get(bare, bare)

@@ -1,0 +1,93 @@
+"""The numbers of a table, a row per group and metric. Every format prints these."""
+
+import numpy as np
+import pandas as pd
+
+from analysis.columns import EXAM
+from analysis.errors import InputError, unknown
+from analysis.published import published_figures
+from analysis.statistics import deviation, student_margin, welch_margin
+from analysis.summary import IDENTITY, Summary
+from analysis.tables.options import Options
+
+
+def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
+    """For each metric, a row per group."""
+    baselines = _baselines(summary, options.baseline) if options.baseline else None
+    published = published_figures(summary, options.compare) if options.compare else None
+    outcome = summary.fact("outcome")
+    collapsed = pd.Series(summary.count(outcome == "collapsed"), dtype="Int64")
+    figures = {}
+    for metric in summary.metrics:
+        sample = summary.sample(metric)
+        columns = {
+            "mean": sample.mean,
+            "std": deviation(sample, options.ddof),
+            "n": sample.n,
+            "collapsed": collapsed.where(summary.count(outcome.notna()) > 0),
+        }
+        if options.ci:
+            margin = student_margin(sample, options.confidence)
+            columns |= {"ci_low": sample.mean - margin, "ci_high": sample.mean + margin}
+        if baselines is not None:
+            base = sample.take(baselines)
+            is_other = (baselines >= 0) & (baselines != np.arange(len(summary)))
+            gap = np.where(is_other, sample.mean - base.mean, np.nan)
+            margin = welch_margin(sample, base, options.confidence)
+            columns |= {
+                "difference": gap,
+                "difference_low": gap - margin,
+                "difference_high": gap + margin,
+            }
+        if published is not None:
+            pairs = [found.get(summary.stem(metric), (np.nan, np.nan)) for found in published]
+            columns |= dict(
+                zip(("published_mean", "published_std"), np.array(pairs).T, strict=True)
+            )
+        figures[metric] = pd.DataFrame(columns)
+    return figures
+
+
+def long_form(summary: Summary, figures: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    keys = [key for key in IDENTITY if key in summary.settings and summary.runs[key].notna().any()]
+    groups = summary.first_runs[list(dict.fromkeys(keys + summary.keys))].reset_index(drop=True)
+    if not (figures and len(summary)):
+        return groups.reindex(columns=[*groups.columns, "metric", "mean", "std", "n", "collapsed"])
+    parts = [
+        pd.concat([groups.assign(metric=name), part], axis=1) for name, part in figures.items()
+    ]
+    return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
+
+
+def _baselines(summary: Summary, wanted: str) -> np.ndarray:
+    """For each group, the baseline group that is most like it, or −1."""
+    labels = {key: summary.labels(key) for key in summary.keys}
+    named = {
+        text.casefold(): (key, value)
+        for key in reversed(labels)
+        for value in dict.fromkeys(labels[key])
+        for text in (value, f"{key}={value}", f"{key.removeprefix('method.')}={value}")
+    }
+    if wanted.casefold() not in named:
+        raise unknown("baseline", wanted, [value for key in labels for value in labels[key]])
+    key, value = named[wanted.casefold()]
+    exam = [labels[other] for other in labels if other in EXAM and other != key]
+    others = [labels[other] for other in labels if other != key]
+    by_exam: dict[tuple[str, ...], list[int]] = {}
+    twins = {}
+    for group in (group for group, own in enumerate(labels[key]) if own == value):
+        by_exam.setdefault(tuple(column[group] for column in exam), []).append(group)
+        twins[tuple(column[group] for column in others)] = group
+
+    def baseline_of(group: int) -> int:
+        if (twin := twins.get(tuple(column[group] for column in others))) is not None:
+            return twin
+        rivals = by_exam.get(tuple(column[group] for column in exam), [-1])
+        likeness = [sum(column[group] == column[rival] for column in others) for rival in rivals]
+        if likeness.count(max(likeness)) > 1:
+            raise InputError(
+                f"baseline '{wanted}' fits several rows, such as {summary.names()[rivals[0]]}"
+            )
+        return rivals[int(np.argmax(likeness))]
+
+    return np.array([baseline_of(group) for group in range(len(summary))])

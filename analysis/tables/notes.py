@@ -1,0 +1,173 @@
+"""What a reader must know beside the numbers."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from analysis.columns import is_accuracy, label
+from analysis.summary import IDENTITY, Summary, how_tested
+from analysis.tables.options import Options
+
+MARKS = {
+    "S": "stopped at a collapse; they count at their selected weights, but not in the time",
+    "D": "that diverged; they count at their last finite weights, but not in the time",
+    "R": "rescued from a collapse",
+    "P": "pruned; they do not count",
+    "F": "that failed; they do not count",
+    "M": "missing: not finished, or not tested",
+    "G": "with signs of masked gradients",
+}
+_MOST_NAMED = 6
+
+
+def has_results(summary: Summary) -> pd.Series:
+    accuracies = [m for m in summary.metrics if is_accuracy(summary.stem(m))] or summary.metrics
+    return summary.is_counted & summary.runs[accuracies].notna().any(axis=1)
+
+
+def marks_of(summary: Summary) -> list[str]:
+    """For each group, such as `2S 1F`: two runs were stopped and one failed."""
+    outcome = summary.fact("outcome")
+    masks = {
+        "S": summary.is_cut_short & (outcome == "collapsed"),
+        "D": outcome == "diverged",
+        "R": summary.fact("rescues").astype(float) > 0,
+        "P": outcome == "pruned",
+        "F": outcome == "failed",
+        "M": ~has_results(summary) & ~outcome.isin(["pruned", "failed"]),
+        "G": summary.fact("masking").fillna("") != "",
+    }
+    counts = np.stack([summary.count(mask) for mask in masks.values()], axis=1).tolist()
+    return [" ".join(f"{n}{m}" for m, n in zip(masks, row, strict=True) if n) for row in counts]
+
+
+def caption(summary: Summary, options: Options) -> str:
+    fixed = [
+        f"{'ε = ' * (key == 'epsilon')}{label(key, summary.runs[key].iloc[0])}"
+        for key in IDENTITY
+        if key in summary.settings and key not in summary.keys
+    ]
+    kind = "sample" if options.ddof else "population"
+    sentences = [
+        summary.results.name + (f" ({', '.join(filter(None, fixed))})" if any(fixed) else ""),
+        f"Accuracy in %, as mean ± {kind} standard deviation (ddof {options.ddof}) over seeds",
+        "n is the runs counted, of those asked for",
+    ]
+    level = f"{100 * options.confidence:g}%"
+    if options.ci:
+        sentences.append(f"Brackets give the mean's {level} interval (Student's t)")
+    if options.baseline:
+        sentences.append(
+            f"Δ is the difference from {options.baseline} with its {level} interval (Welch); "
+            "† marks one that excludes 0"
+        )
+    return ". ".join(sentences) + "."
+
+
+def notes_on(summary: Summary, marks: list[str]) -> list[str]:
+    used = set("".join(marks))
+    notes = [f"{mark}: runs {text}." for mark, text in MARKS.items() if mark in used]
+    if summary.pooled:
+        notes.append(f"Runs that differ in {', '.join(summary.pooled)} are pooled, as asked.")
+    for part in (_masking, _tests, _protocol, _hardware, _pareto):
+        notes += part(summary)
+    return notes
+
+
+def _masking(summary: Summary) -> Iterator[str]:
+    signs = summary.fact("masking").fillna("").astype(str)
+    names, flagged = summary.names(), defaultdict(list)
+    for group, found in zip(summary.group[signs != ""], signs[signs != ""], strict=True):
+        for sign in found.split("; "):
+            flagged[sign].append(names[group])
+    for sign, groups in flagged.items():
+        yield f"Masking check, {sign}: {_some(groups)}."
+
+
+def _tests(summary: Summary) -> Iterator[str]:
+    by_ways = defaultdict(list)
+    for metric in summary.metrics:
+        if f"{metric}_images" in summary.runs:
+            facts = pd.DataFrame({k: summary.fact(f"{metric}_{k}") for k in ("images", "attack")})
+            ways = facts[facts["images"].notna()].drop_duplicates().itertuples(index=False)
+            by_ways[" or ".join(how_tested(*way) for way in ways)].append(metric)
+    if by_ways:
+        yield (
+            "Tested: " + "; ".join(f"{', '.join(ms)} on {way}" for way, ms in by_ways.items()) + "."
+        )
+
+
+def _protocol(summary: Summary) -> Iterator[str]:
+    """Settings other than their own in which the methods of one exam differ."""
+    if "method" not in summary.keys:
+        return
+    groups, searched = summary.first_runs, summary.results.listed("searched")
+    skipped = {"tuning", *summary.results.listed("axes"), *searched}
+    columns = [
+        column
+        for column in summary.settings
+        if not column.startswith("method")
+        and column not in skipped
+        and groups[column].nunique(dropna=False) > 1
+    ]
+    methods, found = summary.labels("method"), {}
+    for column in columns:
+        values: dict[int, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        exams = np.zeros(len(summary), int) if column in summary.exam_keys else summary.exam
+        for exam, method, text in zip(exams, methods, summary.labels(column), strict=True):
+            values[exam][method].add(text or "none")
+        for by_method in values.values():
+            sets = list(by_method.values())
+            is_fair = (
+                set.intersection(*sets)
+                if column in summary.keys
+                else all(s == sets[0] for s in sets)
+            )
+            if not is_fair:
+                found.setdefault(column, _by_value(by_method))
+    # The keys of an optimiser or a model differ as a matter of course where its name does.
+    parts = [f"{c} ({text})" for c, text in found.items() if c.rpartition(".")[0] not in found]
+    if parts:
+        yield f"Not one protocol. The methods differ in {'; '.join(parts)}."
+
+
+def _by_value(by_method: dict[str, set[str]]) -> str:
+    holders = defaultdict(list)
+    for method, values in by_method.items():
+        holders["/".join(sorted(values))].append(method)
+    ordered = sorted(holders.items(), key=lambda item: len(item[1]))[-_MOST_NAMED:]
+    return ", ".join(
+        f"{value} for {'the others' if len(names) > 3 and names is ordered[-1][1] else _some(names, ' + ')}"
+        for value, names in ordered
+    )
+
+
+def _hardware(summary: Summary) -> Iterator[str]:
+    counted = summary.is_counted
+    if len(precisions := summary.fact("precision_used")[counted].dropna().unique()) > 1:
+        yield f"These columns mix precisions: {', '.join(precisions)}."
+    if "train_seconds" in summary.metrics:
+        devices = summary.fact("device")[counted].dropna().unique()
+        if len(devices) > 1 or any(" + " in str(device) for device in devices):
+            yield f"The times mix devices: {_some(list(map(str, devices)))}."
+        if summary.fact("shared_gpu")[counted].isin([True, "True", "true", "TRUE"]).any():
+            yield "Some times come from a GPU that runs shared, so they are too long."
+
+
+def _pareto(summary: Summary) -> Iterator[str]:
+    if "train_seconds" not in summary.metrics:
+        return
+    names, exams = summary.names(without=summary.exam_keys), summary.exam_names()
+    for front in summary.pareto_sets()[:10]:
+        if len(front):
+            where = f", {exams[front[0]]}" if exams[front[0]] else ""
+            members = _some([names[group] for group in front], most=20)
+            yield f"Pareto set of time and {summary.robust_metric}{where}: {members}."
+
+
+def _some(names: list[str], between: str = ", ", most: int = _MOST_NAMED) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
+    return between.join(distinct[:most]) + more
