@@ -76,8 +76,8 @@ class SweepTrainable(tune.Trainable):
             warnings = [] if self._run else self._open(folder)
             assert self._run is not None
             result = _advance(self._run)
-            # Apart, because Tune overwrites `timestamp`.
-            return {"done": result["done"], "row": result | {"warnings": warnings}}
+            # As pairs, because Tune flattens mappings and overwrites `timestamp`.
+            return {"done": result["done"], "row": list(result.items()), "warnings": warnings}
         except StorageError as error:
             return {"done": True, "halt": str(error)}  # every other run would meet it too
         except Exception as error:  # a user's method may raise anything

@@ -106,12 +106,13 @@ def as_latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def as_csv(frame: pd.DataFrame) -> str:
-    def inert(value: object) -> object:
-        """A spreadsheet would run a cell that begins as a formula does."""
-        is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
-        return f"'{value}" if is_formula else value
+def inert(value: object) -> object:
+    """A spreadsheet would run a cell that begins as a formula does."""
+    is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+    return f"'{value}" if is_formula else value
 
+
+def as_csv(frame: pd.DataFrame) -> str:
     safe = frame.rename(columns=inert)
     figures = list(safe.columns).index("metric") + 1
     for column in safe.columns[:figures]:

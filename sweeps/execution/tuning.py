@@ -59,9 +59,9 @@ class _Scheduler(FIFOScheduler):
         self._board, self._warn = agenda.board, warn
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        for warning in result["row"]["warnings"]:
+        for warning in result["warnings"]:
             self._warn(warning)
-        is_stopped = self._board.stops_after(trial.config["run_id"], result["row"])
+        is_stopped = self._board.stops_after(trial.config["run_id"], dict(result["row"]))
         return self.STOP if is_stopped else self.CONTINUE
 
 

@@ -1,0 +1,79 @@
+"""The report as one HTML page that needs no other file."""
+
+import base64
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from analysis.plots import all_plots
+from analysis.summary import Summary
+from analysis.tables.layout import Table
+
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def as_page(summary: Summary, table: Table | None) -> str:
+    results = summary.results
+    plots = [
+        (plot.caption, base64.b64encode(plot.rendered("png")).decode())
+        for plot in all_plots(summary)
+    ]
+    return _ENVIRONMENT.get_template("page.html.jinja").render(
+        name=results.name,
+        table=table,
+        plots=plots,
+        compute=compute_spent(results.runs),
+        failures=_failures(results.runs),
+        sweep_file=results.runs.attrs.get("sweep_file"),
+        environments=results.listed("environments"),
+    )
+
+
+def compute_spent(runs: pd.DataFrame) -> dict[str, str]:
+    """Saved time is an estimate: the epochs not run, at each stopped run's own pace."""
+    lines = {"Runs": f"{len(runs)}"}
+    if "outcome" in runs:
+        counts = runs["outcome"].value_counts()
+        lines["Runs"] += f" ({', '.join(f'{n} {outcome}' for outcome, n in counts.items())})"
+    for column, name in (("train_seconds", "Training"), ("probe_seconds", "Probing")):
+        if column in runs:
+            lines[name] = _duration(runs[column].sum())
+    if {"epochs", "epochs_done", "outcome", "train_seconds"} <= set(runs.columns):
+        lines["Epochs trained"] = f"{runs['epochs_done'].sum():.0f}"
+        left = (runs["epochs"] - runs["epochs_done"]).clip(lower=0)
+        seconds = left * runs["train_seconds"] / runs["epochs_done"]
+        for name, outcomes in (
+            ("stopping lost runs", ["collapsed", "diverged"]),
+            ("ASHA", ["pruned"]),
+        ):
+            stopped = runs["outcome"].isin(outcomes)
+            lines[f"Saved by {name}"] = (
+                f"{left[stopped].sum():.0f} epochs, about {_duration(seconds[stopped].sum())}"
+            )
+    if "candidate_state" in runs and "seeds" in runs.attrs:
+        lost = runs[runs["candidate_state"].isin(["pruned", "collapsed", "diverged"])]
+        each = lost.groupby(["cell", "candidate"])["epochs"].agg(["first", "size"])
+        spared = (each["first"] * (runs.attrs["seeds"] - each["size"])).sum()
+        lines["Saved on lost candidates' other seeds"] = f"{spared:.0f} epochs"
+    return lines
+
+
+def _failures(runs: pd.DataFrame) -> list[str]:
+    if not {"error", "cell", "seed"} <= set(runs.columns):
+        return []
+    return [
+        f"{run.cell} seed={run.seed}: {run.error}"
+        for run in runs[runs["error"].notna()].itertuples()
+    ]
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 60:.1f} min" if seconds >= 120 else f"{seconds:.0f} s"

@@ -1,0 +1,127 @@
+"""What the plots share: their style, panels, and a chart of several named lines."""
+
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+MOST_PANELS = 48
+# Okabe and Ito's colours, which people with any common colour blindness can tell apart.
+BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+)
+GREY = "#777777"
+_COLOURS = (BLUE, VERMILION, GREEN, "black", PURPLE, ORANGE, SKY)
+_MARKERS = "os^Dv<P"
+_DASHES = ("-", "--", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (2, 3)))
+STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "figure.labelsize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "legend.handlelength": 3,
+    "text.parse_math": False,  # a $ in a user's name is a dollar sign
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str  # of its files
+    caption: str
+    figure: Figure
+
+    def rendered(self, kind: str) -> bytes:
+        content = io.BytesIO()
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of missing glyphs
+            self.figure.savefig(content, format=kind, dpi=130)
+        return content.getvalue()
+
+
+class Series(NamedTuple):
+    x: Sequence[float]
+    y: Sequence[float]
+    spread: Sequence[float] | None = None
+
+
+def single(width: float = 7.5, height: float = 3.8) -> tuple[Figure, Axes]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.add_subplot()
+
+
+def panels(titles: Sequence[str], polar: bool = False) -> tuple[Figure, list[Axes]]:
+    """One panel a title, on shared scales."""
+    across = len(titles) if len(titles) <= 4 else 3 if len(titles) in (5, 6, 9) else 4
+    down = math.ceil(len(titles) / across)
+    height = (2.6 if polar else 1.7 if down > 1 else 2.4) * down + 0.7
+    figure = Figure((max(6.5, 2.6 * across), height), layout="constrained")
+    axes: list[Axes] = []
+    for place, name in enumerate(titles, 1):
+        shared: dict[str, Any] = (
+            {"sharex": axes[0], "sharey": axes[0]} if axes and not polar else {}
+        )
+        axes.append(figure.add_subplot(down, across, place, polar=polar, **shared))
+        axes[-1].set_title(wrapped(name, 32), fontweight="bold")
+    return figure, axes
+
+
+def wrapped(name: str, width: int) -> str:
+    return textwrap.fill(name, width, max_lines=3, placeholder="…")
+
+
+def whole_numbers(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+
+def named_lines(
+    lines: Mapping[str, Series], x: str, y: str, ticks: Mapping[float, str] | None = None
+) -> Figure:
+    """In one chart while each can have a style of its own, and otherwise in a panel each."""
+    shown = dict(list(lines.items())[:MOST_PANELS])
+    is_single = len(shown) <= len(_COLOURS)
+    if is_single:
+        figure, only = single()
+        axes = [only] * len(shown)
+    else:
+        figure, axes = panels(list(shown))
+    handles = []
+    for number, (panel, line) in enumerate(zip(axes, shown.values(), strict=True)):
+        style = number * is_single
+        handles.append(
+            panel.errorbar(
+                line.x, line.y, line.spread, color=_COLOURS[style], marker=_MARKERS[style],
+                linestyle=_DASHES[style], markersize=4, markevery=max(1, len(line.x) // 15), capsize=2,
+            )
+        )  # fmt: skip
+        if ticks:
+            panel.set_xticks(list(ticks), list(ticks.values()), rotation=0 if is_single else 45)
+        else:
+            whole_numbers(panel)
+    if is_single:
+        figure.legend(handles, [wrapped(name, 30) for name in shown], loc="outside right upper")
+        axes[0].set(xlabel=x, ylabel=y)
+    else:
+        figure.supxlabel(x)
+        figure.supylabel(y)
+    return figure
+
+
+def cut_note(count: int) -> str:
+    return f" The first {MOST_PANELS} of {count} are shown." if count > MOST_PANELS else ""

@@ -1,0 +1,131 @@
+"""What happened epoch by epoch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from analysis.plots.canvas import (
+    BLUE,
+    GREY,
+    MOST_PANELS,
+    VERMILION,
+    Plot,
+    Series,
+    cut_note,
+    named_lines,
+    panels,
+    whole_numbers,
+)
+from analysis.summary import Summary
+
+PROBES: dict[str, dict[str, Any]] = {
+    "val_clean": {"label": "clean", "color": GREY, "linestyle": ":", "linewidth": 1.1},
+    "val_fgsm": {"label": "FGSM", "color": VERMILION, "linestyle": "--", "linewidth": 1.0},
+    "val_pgd": {"label": "PGD", "color": BLUE, "linestyle": "-", "linewidth": 1.4},
+}
+_HOLLOW = {"markerfacecolor": "none", "markersize": 9}
+EVENTS: dict[str, dict[str, Any]] = {
+    "collapse": {"marker": "x", "markersize": 6},
+    "stopped": {"marker": "s", **_HOLLOW},
+    "rescue": {"marker": "^", **_HOLLOW},
+}
+_MOST_SEEDS = 10
+_RATES = {
+    "lr": "learning rate",
+    "forge_lr": "Forging's learning rate",
+    "forge_rate": "forge rate λ",
+}
+
+
+def probe_curves(summary: Summary) -> Iterator[Plot]:
+    if (epochs := _epochs(summary, "val_pgd")) is None:
+        return
+    figure, axes = panels(summary.names()[:MOST_PANELS])
+    runs = summary.runs.assign(cut=summary.is_cut_short).set_index("run_id")
+    for group, curves in epochs[epochs["group"] < MOST_PANELS].groupby("group"):
+        for run_id, curve in list(curves.groupby("run_id"))[:_MOST_SEEDS]:
+            for column, style in PROBES.items():
+                axes[group].plot(curve["epoch"], 100 * curve[column], **style)
+            run = runs.loc[run_id]
+            mark_events(axes[group], curve, run, run["cut"] or run["outcome"] == "pruned")
+    finish_curves(figure, axes, list(PROBES))
+    caption = "The probe after each epoch, a line for each seed." + cut_note(len(summary))
+    yield Plot("probe-curves", caption, figure)
+
+
+def mark_events(axes: Axes, curve: pd.DataFrame, run: pd.Series, was_stopped: bool) -> None:
+    places = {"collapse": curve[curve["epoch"].isin([run["collapse_epoch"]])]}
+    places["stopped"] = curve.tail(int(was_stopped))
+    if "schedule_epoch" in curve:
+        places["rescue"] = curve[curve["schedule_epoch"].diff(-1) >= 0]
+    for event, rows in places.items():
+        axes.plot(
+            rows["epoch"],
+            100 * rows["val_pgd"],
+            ls="",
+            color="black",
+            clip_on=False,
+            **EVENTS[event],
+        )
+
+
+def finish_curves(figure: Figure, axes: list[Axes], probes: list[str]) -> None:
+    whole_numbers(axes[0])
+    axes[0].set_ylim(bottom=0)
+    figure.supxlabel("epoch")
+    figure.supylabel("validation accuracy (%)")
+    handles = [Line2D([], [], **PROBES[probe]) for probe in probes]
+    handles += [Line2D([], [], ls="", color="black", label=name, **s) for name, s in EVENTS.items()]
+    figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
+
+
+def gamma_star(summary: Summary) -> Iterator[Plot]:
+    if lines := _mean_lines(summary, "gamma_star"):
+        caption = "γ*: how much the ViT's upper half amplifies an attack. The mean over seeds."
+        yield Plot("gamma-star", caption + cut_note(len(lines)), named_lines(lines, "epoch", "γ*"))
+
+
+def schedules(summary: Summary) -> Iterator[Plot]:
+    for column, title in _RATES.items():
+        alike: dict[tuple[float, ...], list[str]] = {}
+        lines = _mean_lines(summary, column)
+        for name, line in sorted(lines.items(), key=lambda item: -len(item[1].y)):
+            rates = tuple(round(rate, 10) for rate in line.y)
+            # A run that was stopped shows the start of the same schedule.
+            whole = next((known for known in alike if known[: len(rates)] == rates), rates)
+            alike.setdefault(whole, []).append(name)
+        if alike:
+            distinct = {_joined(names): lines[names[0]] for names in alike.values()}
+            caption = f"The {title} at the end of each epoch." + cut_note(len(distinct))
+            yield Plot(
+                f"schedule-{column.replace('_', '-')}",
+                caption,
+                named_lines(distinct, "epoch", title),
+            )
+
+
+def _joined(names: list[str]) -> str:
+    return ", ".join(names) if len(names) < 3 else f"{names[0]} and {len(names) - 1} more"
+
+
+def _epochs(summary: Summary, column: str) -> pd.DataFrame | None:
+    epochs = summary.results.epochs
+    if column not in epochs or "run_id" not in summary.runs:
+        return None
+    group_of = dict(zip(summary.runs["run_id"], summary.group, strict=True))
+    known = epochs[epochs["run_id"].isin(group_of) & epochs[column].notna()]
+    return known.assign(group=known["run_id"].map(group_of)) if len(known) else None
+
+
+def _mean_lines(summary: Summary, column: str) -> dict[str, Series]:
+    if (epochs := _epochs(summary, column)) is None:
+        return {}
+    names, means = summary.names(), epochs.groupby(["group", "epoch"])[column].mean()
+    return {
+        names[group]: Series(line.index.get_level_values("epoch").tolist(), line.tolist())
+        for group, line in means.groupby(level="group")
+    }

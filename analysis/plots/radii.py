@@ -1,0 +1,111 @@
+"""Robustness against ε."""
+
+import re
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+
+from analysis.columns import label
+from analysis.plots.canvas import (
+    BLUE,
+    MOST_PANELS,
+    Plot,
+    Series,
+    cut_note,
+    named_lines,
+    single,
+    wrapped,
+)
+from analysis.statistics import deviation
+from analysis.summary import Summary
+
+
+def accuracy_against_epsilon(summary: Summary) -> Iterator[Plot]:
+    """Where each ε has runs of its own."""
+    if (groups := _by_radius(summary)) is None:
+        return
+    for metric in dict.fromkeys([summary.robust_metric, "clean"]):
+        if metric in summary.metrics:
+            sample = summary.sample(str(metric))
+            points = groups.assign(mean=sample.mean, std=deviation(sample, 1))
+            caption = f"Accuracy ({metric}) of runs that were trained and tested at each ε."
+            name = "clean" if metric == "clean" else "accuracy"
+            yield _against_radius(f"{name}-against-epsilon", caption, points, str(metric))
+
+
+def attack_radius_curve(summary: Summary) -> Iterator[Plot]:
+    """Where the same weights were attacked at several ε."""
+    curves: dict[str, list[pd.DataFrame]] = {}
+    for metric in summary.metrics:
+        attack, _, radius = metric.partition("@")
+        if re.fullmatch(r"[\d.e-]+(/255)?", radius):
+            top, _, bottom = radius.partition("/")
+            curves.setdefault(attack, []).append(
+                _points(summary, metric, float(Fraction(top) / int(bottom or 1)))
+            )
+    for attack, parts in curves.items():
+        if attack in summary.metrics and "epsilon" in summary.runs:
+            parts.append(_points(summary, attack, summary.first_runs["epsilon"].to_numpy()))
+        caption = f"Accuracy of the same weights under {attack} at each ε."
+        yield _against_radius(f"{attack}-against-epsilon", caption, pd.concat(parts), attack)
+
+
+def largest_safe_epsilon(summary: Summary) -> Iterator[Plot]:
+    groups, outcome = _by_radius(summary), summary.fact("outcome")
+    if groups is None or outcome.isna().all():
+        return
+    is_lost = outcome.isin(["collapsed", "diverged"]) | (summary.fact("rescues").astype(float) > 0)
+    is_safe = (summary.count(is_lost) == 0) & (summary.count(outcome == "finished") > 0)
+    ordered = groups.assign(safe=is_safe).sort_values("epsilon")
+    safe = ordered["epsilon"].where(ordered.groupby("name")["safe"].cummin())
+    largest = safe.groupby(ordered["name"], sort=False).max().fillna(0).head(MOST_PANELS)
+    figure, axes = single(height=1.0 + 0.3 * len(largest))
+    bars = axes.barh(range(len(largest)), largest, color=BLUE, height=0.6)
+    axes.bar_label(bars, [label("epsilon", r) if r else "none" for r in largest], padding=3)
+    axes.set_yticks(range(len(largest)), [wrapped(name, 45) for name in largest.index])
+    ticks = _ticks(groups)
+    axes.set_xticks(list(ticks), list(ticks.values()))
+    axes.set(xlabel="largest ε with no collapse", xlim=(0, 1.12 * max(ticks)))
+    axes.invert_yaxis()
+    caption = "The largest ε tried up to which no seed collapsed, diverged or needed a rescue."
+    yield Plot("largest-epsilon", caption + cut_note(groups["name"].nunique()), figure)
+
+
+def _by_radius(summary: Summary) -> pd.DataFrame | None:
+    if "epsilon" not in summary.keys or summary.runs["epsilon"].nunique() < 2:
+        return None
+    radii = summary.first_runs["epsilon"].to_numpy()
+    return pd.DataFrame({"name": summary.names(without=["epsilon"]), "epsilon": radii})
+
+
+def _points(summary: Summary, metric: str, radius: float | np.ndarray) -> pd.DataFrame:
+    sample = summary.sample(metric)
+    return pd.DataFrame(
+        {
+            "name": summary.names(),
+            "epsilon": radius,
+            "mean": sample.mean,
+            "std": deviation(sample, 1),
+        }
+    )
+
+
+def _ticks(points: pd.DataFrame) -> dict[float, str]:
+    return {
+        radius: label("epsilon", radius)
+        for radius in sorted(points["epsilon"].dropna().unique().tolist())
+    }
+
+
+def _against_radius(name: str, caption: str, points: pd.DataFrame, metric: str) -> Plot:
+    ordered = points.dropna(subset="mean").sort_values("epsilon", kind="stable")
+    lines = {
+        group: Series(line["epsilon"].tolist(), line["mean"].tolist(), line["std"].tolist())
+        for group, line in ordered.groupby("name", sort=False)
+    }
+    figure = named_lines(lines, "ε", f"{metric} accuracy (%)", _ticks(points))
+    return Plot(
+        name, f"{caption} Bars are sample standard deviations.{cut_note(len(lines))}", figure
+    )

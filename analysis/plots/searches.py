@@ -1,0 +1,144 @@
+"""How a search went. All figures here are from validation images."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from analysis.loading import Results
+from analysis.plots.canvas import BLUE, GREY, VERMILION, Plot, panels, single, whole_numbers
+from analysis.plots.curves import PROBES, finish_curves, mark_events
+
+_MOST_CELLS = 8
+_FEWEST_FOR_IMPORTANCE = 6  # candidates
+_STATES: dict[str, dict[str, Any]] = {
+    "complete": {"marker": "o", "color": BLUE},
+    "pruned": {"marker": "v", "color": GREY, "mfc": "white"},
+    "collapsed": {"marker": "x", "color": VERMILION},
+    "diverged": {"marker": "+", "color": "black"},
+}
+_SCORES = {
+    "robust": ("val_pgd", "validation PGD accuracy (%)"),
+    "clean": ("val_clean", "validation clean accuracy (%)"),
+    "seconds": ("train_seconds", "training time (s)"),
+}
+
+
+def search_plots(results: Results) -> Iterator[Plot]:
+    if "candidate_state" not in results.runs:
+        return
+    runs = results.runs[(results.runs["role"] == "search") & (results.runs["epochs_done"] > 0)]
+    runs.attrs = {}
+    cells = list(runs.groupby("cell", sort=False))[:_MOST_CELLS]
+    for number, (cell, own) in enumerate(cells, 1):
+        candidates = _candidates(own, results.epochs)
+        objective = next(iter(results.listed("objectives")), "robust")
+        plots = [
+            *_progress(candidates, objective),
+            *_curves(own, results.epochs),
+            *_importance(candidates, results.listed("searched")),
+            *_trade_off(candidates),
+        ]
+        suffix = f"-{number}" * (len(cells) > 1)
+        yield from (
+            Plot(p.name + suffix, f"Search in {cell}. {p.caption}", p.figure) for p in plots
+        )
+
+
+def _candidates(runs: pd.DataFrame, epochs: pd.DataFrame) -> pd.DataFrame:
+    """A row each, with means over its seeds. One that was lost has a score of 0."""
+    runs = runs.assign(val_pgd=100 * runs["val_pgd"], val_clean=100 * runs["val_clean"])
+    measures = ["val_pgd", "val_clean", "train_seconds"]
+    if "forge_rate" in epochs:
+        runs["mean_forge_rate"] = runs["run_id"].map(epochs.groupby("run_id")["forge_rate"].mean())
+        measures.append("mean_forge_rate")
+    candidates = runs.drop_duplicates("candidate").set_index("candidate").sort_index()
+    candidates[measures] = runs.groupby("candidate")[measures].mean()
+    candidates.loc[candidates["candidate_state"].isin(["collapsed", "diverged"]), measures[:2]] = (
+        0.0
+    )
+    return candidates[candidates["candidate_state"].isin(_STATES)]
+
+
+def _progress(candidates: pd.DataFrame, objective: str) -> Iterator[Plot]:
+    column, title = _SCORES[objective]
+    figure, axes = single()
+    for state, rows in candidates.groupby("candidate_state"):
+        axes.plot(rows.index.tolist(), rows[column], ls="", label=state, **_STATES[state])
+    complete = candidates[column].where(candidates["candidate_state"] == "complete")
+    best = (complete.cummin() if objective == "seconds" else complete.cummax()).ffill()
+    axes.step(
+        best.index.tolist(), best, where="post", color="black", linewidth=1, label="best so far"
+    )
+    axes.set(xlabel="candidate", ylabel=title)
+    whole_numbers(axes)
+    figure.legend(loc="outside right upper")
+    caption = "A complete candidate is at its mean over seeds, a pruned one at its best until then, and a lost one at 0."
+    yield Plot("search-progress", caption, figure)
+
+
+def _curves(runs: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[Plot]:
+    figure, axes = panels([""])
+    first_seeds = runs.drop_duplicates("candidate").set_index("run_id")
+    for run_id, curve in epochs[epochs["run_id"].isin(first_seeds.index)].groupby("run_id"):
+        run = first_seeds.loc[run_id]
+        axes[0].plot(
+            curve["epoch"], 100 * curve["val_pgd"], **PROBES["val_pgd"] | {"linewidth": 0.7}
+        )
+        mark_events(
+            axes[0],
+            curve,
+            run,
+            run["outcome"] != "unfinished" and run["epochs_done"] < run["epochs"],
+        )
+    figure.set_size_inches(7.5, 3.8)
+    finish_curves(figure, axes, ["val_pgd"])
+    yield Plot("search-curves", "Each candidate's first seed, and where it was stopped.", figure)
+
+
+def _importance(candidates: pd.DataFrame, searched: list[str]) -> Iterator[Plot]:
+    varied = [c for c in searched if c in candidates and candidates[c].nunique(dropna=False) > 1]
+    if (
+        len(candidates) < _FEWEST_FOR_IMPORTANCE
+        or not varied
+        or candidates["val_pgd"].nunique() < 2
+    ):
+        return
+    from sklearn.ensemble import RandomForestRegressor  # a second to import
+    from sklearn.inspection import permutation_importance
+
+    ranks = pd.DataFrame({c: pd.factorize(candidates[c], sort=True)[0] for c in varied})
+    forest = RandomForestRegressor(50, random_state=0).fit(ranks, candidates["val_pgd"])
+    drops = permutation_importance(
+        forest, ranks, candidates["val_pgd"], random_state=0
+    ).importances_mean
+    shares = pd.Series(drops.clip(0) / max(drops.clip(0).sum(), 1e-12), varied).sort_values()
+    figure, axes = single(height=1.0 + 0.35 * len(shares))
+    axes.bar_label(axes.barh(shares.index, shares, color=BLUE, height=0.6), fmt="%.2f", padding=3)
+    axes.set(xlabel="share of the importance for validation PGD accuracy", xlim=(0, 1.08))
+    caption = f"Permutation importance in a random forest fitted to {len(candidates)} candidates. With few, it is only a hint."
+    yield Plot("search-importance", caption, figure)
+
+
+def _trade_off(candidates: pd.DataFrame) -> Iterator[Plot]:
+    complete = candidates[candidates["candidate_state"] == "complete"]
+    if "mean_forge_rate" not in complete or complete["mean_forge_rate"].nunique() < 2:
+        return
+    figure, axes = single()
+    axes.plot(
+        complete["mean_forge_rate"],
+        complete["val_clean"],
+        "s",
+        color=GREY,
+        mfc="white",
+        label="clean",
+    )
+    axes.plot(complete["mean_forge_rate"], complete["val_pgd"], "o", color=BLUE, label="PGD")
+    axes.set(
+        xlabel="forge rate λ, averaged over the epochs",
+        ylabel="validation accuracy (%)",
+        xlim=(0, 1),
+    )
+    figure.legend(loc="outside right upper")
+    caption = "Clean and robust accuracy of the complete candidates against λ. Their other settings differ too."
+    yield Plot("search-trade-off", caption, figure)

@@ -1,0 +1,126 @@
+"""Recorded probe curves, from a sweep's folder or from a file with a row per run and epoch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from analysis.columns import EXAM, label, settings_among
+from analysis.spreadsheets import read_table
+from sweeps.folder import SweepFolder
+from trainable.detector import Accuracies
+from trainable.errors import InputError
+from trainable.rescue import lineage
+from trainable.storage.store import Store
+
+_PROBES = Accuracies._fields
+_PER_EPOCH = ("epoch", "probe_size", "classes")
+
+
+@dataclass(frozen=True)
+class Curve:
+    identity: dict[str, Any]
+    cell: str  # the runs of one cell are rivals under ASHA
+    epochs: list[int]  # as recorded
+    probes: list[Accuracies]
+    probe_size: int
+    classes: int
+    planned_epochs: int
+    adversarial: bool
+    ending: str = "finished"  # the outcome if no rule stops it
+
+
+def read_curves(
+    source: str, probe_size: int | None, classes: int | None, unit: str | None
+) -> list[Curve]:
+    store = Store.at(source)
+    if store.is_local and not Path(store.path).is_dir():
+        curves = list(
+            _of_file(Path(store.path), {"probe_size": probe_size, "classes": classes}, unit)
+        )
+    else:
+        curves = list(_of_sweep(SweepFolder.at(source)))
+    if not curves:
+        raise InputError(f"{store} holds no epochs to replay")
+    return curves
+
+
+def _of_sweep(folder: SweepFolder) -> Iterator[Curve]:
+    for run in folder.runs():
+        record, entry = run.record, run.entry
+        # A rescued run is replayed as it went before its first rescue.
+        history = (
+            record.history[: record.rescues[0].epoch + 1] if record.rescues else record.history
+        )
+        if rows := [row for row in lineage(history) if "val_pgd" in row]:
+            assert record.shape is not None
+            method = run.settings["method"]["name"]
+            yield Curve(
+                {"run_id": entry.run_id, "name": entry.name, "method": method, "seed": entry.seed},
+                entry.cell.name + " (confirmation)" * (entry.role == "confirm"),
+                [row["epoch"] for row in rows],
+                [Accuracies(*(row[f"val_{probe}"] for probe in _PROBES)) for row in rows],
+                rows[0]["probe_size"],
+                record.shape.classes,
+                run.settings["epochs"],
+                method != "natural",
+                record.outcome if record.outcome in ("finished", "diverged") else "unfinished",
+            )
+
+
+def _of_file(file: Path, given: dict[str, int | None], unit: str | None) -> Iterator[Curve]:
+    table = read_table(file, unit)
+    table = table.rename(columns={f"val_{p}": p for p in _PROBES if p not in table})
+    table = table.assign(**{name: value for name, value in given.items() if value is not None})
+    _check(table, file)
+    keys = _run_keys(table)
+    for _, rows in table.groupby(keys, sort=False, dropna=False) if keys else [((), table)]:
+        rows = rows.drop_duplicates(["epoch", *_PROBES]).sort_values("epoch")
+        if (twice := rows["epoch"].duplicated()).any():
+            raise InputError(
+                f"{file}, line {rows.index[twice][0]}: epoch {rows['epoch'][twice].iloc[0]:g} is "
+                "there twice. Add a column that tells the runs apart, such as seed or run_id"
+            )
+        first = rows.iloc[:1].to_dict("records")[0]
+        yield Curve(
+            {key: label(key, first[key]) for key in keys},
+            " ".join(label(key, first[key]) for key in EXAM if key in first),
+            rows["epoch"].astype(int).tolist(),
+            [Accuracies(*probe) for probe in rows[list(_PROBES)].to_numpy().tolist()],
+            int(first["probe_size"]),
+            int(first["classes"]),
+            len(rows),
+            str(first.get("method")).lower() != "natural",
+        )
+
+
+def _check(table: pd.DataFrame, file: Path) -> None:
+    for column in (*_PROBES, *_PER_EPOCH):
+        if column not in table:
+            flag = f" Add it, or give --{column.replace('_', '-')}" * (column in _PER_EPOCH[1:])
+            raise InputError(f"{file}: has no column '{column}'.{flag}")
+        least = {"probe_size": 1, "classes": 2}.get(column, 0)
+        if (bad := ~(pd.to_numeric(table[column], errors="coerce") >= least)).any():
+            raise InputError(
+                f"{file}, line {table.index[bad][0]}: {column} must be a number, {least} or more"
+            )
+
+
+def _run_keys(table: pd.DataFrame) -> list[str]:
+    """The columns that name a run, and then any setting that is needed to tell two apart."""
+    keys = [
+        c
+        for c in table
+        if c in ("run_id", "run", "name", "dataset", "model", "method", "epsilon", "seed")
+    ]
+    distinct = len(table.drop_duplicates([*keys, "epoch"]))
+    for column in settings_among(table):
+        if column not in (*keys, *_PER_EPOCH):
+            with_it = len(table.drop_duplicates([*keys, column, "epoch"]))
+            if with_it > distinct and table[column].nunique() * table["epoch"].nunique() <= 2 * len(
+                table
+            ):
+                keys, distinct = [*keys, column], with_it
+    return keys
