@@ -38,7 +38,8 @@ def welch_margin(first: Sample, second: Sample, confidence: float) -> np.ndarray
 
 def pareto_front(costs: ArrayLike, gains: ArrayLike) -> np.ndarray:
     """The positions of the points that no other beats on both counts, cheapest first."""
-    costs, gains = np.asarray(costs, float), np.asarray(gains, float)
+    # Rounded, because equal means of different runs differ in their last bits.
+    costs, gains = (np.asarray(values, float).round(9) for values in (costs, gains))
     front: list[int] = []
     for point in np.lexsort((-gains, costs)):
         if np.isnan(costs[point]) or np.isnan(gains[point]):

@@ -78,6 +78,10 @@ class Summary:
         """Each group in a few words."""
         keys = [key for key in self.keys if key not in without]
         keys = [key for key in keys if self.runs[key].nunique(dropna=False) > 1] or keys
+        if set(keys) & set(axes := self.results.listed("axes")):
+            # A variant's label stands for the model and the method that it sets.
+            short = [key for key in keys if key in axes or key not in ("model", "method")]
+            keys = short if self.codes(short).max() == self.codes(keys).max() else keys
         plain = {*IDENTITY, "tuning", *self.results.listed("axes")} - {"epsilon"}
         words = [
             [

@@ -1,8 +1,9 @@
 """Images held as bytes on the training device, and augmented a batch at a time."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -21,6 +22,8 @@ class Batch:
     indices: Tensor  # each sample's position in the training split
     epoch: int  # from 0
     number: int  # from 0 in each epoch
+    # Gives, B×H×W, where each pixel was before augmentation: its number from 1, or 0 for padding.
+    origins: Callable[[], Tensor] | None = None
 
 
 class Batches(Protocol):
@@ -74,10 +77,18 @@ class TrainingBatches:
         flipped = (torch.rand(self.samples, generator=draws) < 0.5 * self._flips).to(device)
         for number in range(len(self)):
             rows = slice(number * self._batch_size, (number + 1) * self._batch_size)
-            images = self._images[order[rows]]
+            indices, origins = order[rows], None
+            images = self._images[indices]
             if self._padding or self._flips:
                 images = crop_and_flip(images, self._padding, offsets[rows], flipped[rows])
-            yield Batch(to_pixels(images), self._labels[order[rows]], order[rows], epoch, number)
+                origins = partial(self._origins, offsets[rows], flipped[rows])
+            yield Batch(to_pixels(images), self._labels[indices], indices, epoch, number, origins)
+
+    def _origins(self, offsets: Tensor, flipped: Tensor) -> Tensor:
+        side = self.image_shape[1]
+        numbers = torch.arange(1, side * side + 1, device=offsets.device).view(1, side, side, 1)
+        whole = numbers.expand(len(offsets), -1, -1, -1)
+        return crop_and_flip(whole, self._padding, offsets, flipped)[..., 0]
 
 
 def crop_and_flip(images: Tensor, padding: int, offsets: Tensor, flipped: Tensor) -> Tensor:

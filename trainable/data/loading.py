@@ -5,8 +5,9 @@ from pathlib import Path
 from trainable.data.folders import read_folder
 from trainable.data.parquet import read_parquet
 from trainable.data.published import read_cifar, read_digits
-from trainable.data.settings import Cifar10, DataSettings, Folder, Parquet
+from trainable.data.settings import Cifar, DataSettings, Folder, Parquet, TinyImagenet
 from trainable.data.source import Source
+from trainable.data.tiny_imagenet import read_tiny_imagenet
 from trainable.errors import InputError
 
 # These pick from a source, or augment it, so runs that differ in them alone share one.
@@ -16,8 +17,10 @@ SPLIT_KEYS = {"train_size", "val_size", "test_size", "val_split", "augment"}
 def load_source(settings: DataSettings) -> Source:
     side = settings.image_size
     match settings:
-        case Cifar10(name=name, path=path):
+        case Cifar(name=name, path=path):
             return read_cifar(name, _existing(path) if path else None, side)
+        case TinyImagenet(path=path):
+            return read_tiny_imagenet(_existing(path) if path else None, side)
         case Folder(path=path):
             return read_folder(_existing(path), side)
         case Parquet(path=path):

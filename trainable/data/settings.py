@@ -1,7 +1,7 @@
 """The `data` block."""
 
 from functools import partial
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, SerializeAsAny
 
@@ -9,15 +9,17 @@ from trainable.settings.blocks import Count, Named, choose
 
 
 class DataSettings(Named):
-    # Classes, channels and side of a data set that must be downloaded, for checks that fetch nothing.
-    published_shape: ClassVar[tuple[int, int, int] | None] = None
-
     train_size: Count | None = None  # the first n of what validation leaves
     val_size: Count | None = None  # by default a tenth of the training split, at most 1,000
     test_size: Count | None = None  # the first n
     val_split: Literal["last", "seeded"] = "last"  # "seeded" draws it by the run's seed
     image_size: Count | None = None  # pixels a side; by default the images' own
     augment: Literal[True, False, "crop", "flip"] = True
+
+    @property
+    def published_shape(self) -> tuple[int, int, int] | None:
+        """Classes, channels and side of a download, for the checks that fetch nothing."""
+        return None
 
 
 class Digits(DataSettings):
@@ -26,14 +28,20 @@ class Digits(DataSettings):
     augment: Literal[True, False, "crop", "flip"] = False
 
 
-class Cifar10(DataSettings):
-    published_shape = (10, 3, 32)
-
+class Cifar(DataSettings):
     path: str | None = None  # torchvision's root folder; by default a cache
 
+    @property
+    def published_shape(self) -> tuple[int, int, int] | None:
+        return (10 if self.name == "cifar10" else 100, 3, 32)
 
-class Cifar100(Cifar10):
-    published_shape = (100, 3, 32)
+
+class TinyImagenet(DataSettings):
+    path: str | None = None  # the standard folder; by default it is downloaded into a cache
+
+    @property
+    def published_shape(self) -> tuple[int, int, int] | None:
+        return None if self.path else (200, 3, 64)
 
 
 class Folder(DataSettings):
@@ -47,8 +55,9 @@ class Parquet(DataSettings):
 
 DATA_SETS: dict[str, type[DataSettings]] = {
     "digits": Digits,
-    "cifar10": Cifar10,
-    "cifar100": Cifar100,
+    "cifar10": Cifar,
+    "cifar100": Cifar,
+    "tiny-imagenet": TinyImagenet,
     "folder": Folder,
     "parquet": Parquet,
 }

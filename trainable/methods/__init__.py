@@ -1,5 +1,15 @@
 """Training methods. Importing a module here registers the methods in it."""
 
-from trainable.methods import blacksmith, multi_step, single_step
-
-__all__ = ["blacksmith", "multi_step", "single_step"]
+from trainable.methods import (  # noqa: F401
+    abnormal,
+    blacksmith,
+    drift,
+    guided,
+    liet,
+    linearity,
+    multi_step,
+    remembered_start,
+    shaped_step,
+    single_step,
+    universal_start,
+)

@@ -96,6 +96,11 @@ class Method(nn.Module):
         """The training radius for this batch, scaled and ramped."""
         return self.engine.epsilon
 
+    @property
+    def epochs(self) -> int:
+        """As planned for the run."""
+        return self.engine.settings.epochs
+
     def forward(
         self, x: Tensor, *, train: bool = True, depth: int | None = None, second_order: bool = False
     ) -> Tensor:

@@ -45,7 +45,7 @@ class Blacksmith(SingleStep):
         self.attack_depth = len(network.body.blocks) // 2 + 1
 
     def start_epoch(self, epoch: int) -> None:
-        self.forge_rate = self.settings.forge_rate.in_epoch(epoch, self.engine.settings.epochs)
+        self.forge_rate = self.settings.forge_rate.in_epoch(epoch, self.epochs)
 
     def step(self, batch: Batch) -> None:
         if self.coin() < self.forge_rate:

@@ -1,5 +1,9 @@
 """Training on several attack steps: the costly baselines."""
 
+from typing import ClassVar
+
+from torch import Tensor
+
 from trainable.methods.base import Batch, Method, MethodSettings
 from trainable.methods.registry import register_method
 from trainable.settings.blocks import Count, NonNegative, Positive
@@ -36,3 +40,48 @@ class Pgd2(Pgd10):
     class Settings(Pgd10.Settings):
         attack_steps: Count = 2
         step_ratio: Positive = 0.5
+
+
+@register_method("pgd_at")
+class PgdAt(Pgd10):
+    """PGD-10 as the FastAT Benchmark runs it, with attack passes in eval mode."""
+
+    attack_in_train_mode = False
+
+
+@register_method("pgd_at_wa")
+class PgdAtWa(PgdAt):
+    """pgd_at with weight averaging: the FastAT Benchmark's strongest baseline."""
+
+    citation = "Madry et al., 2018; averaging after Izmailov et al., 2018, arXiv 1803.05407"
+    defaults: ClassVar = {"average_decay": "auto"}
+
+
+@register_method("free_at")
+class FreeAt(Method):
+    """Free training: replay each batch, with one backward pass for weights and perturbation."""
+
+    citation = "Shafahi et al., NeurIPS 2019"
+    carried: Tensor
+
+    class Settings(MethodSettings):
+        replays: Count = 4
+        step_ratio: Positive = 1.0
+        carry: bool = False  # the paper carries the perturbation to the next batch; FastAT not
+
+    @property
+    def epoch_worth(self) -> float:
+        return self.settings.replays / 2
+
+    def setup(self) -> None:
+        rows = self.engine.settings.batch_size if self.settings.carry else 0
+        self.register_buffer("carried", self.zeros(rows, *self.engine.image_shape))
+
+    def step(self, batch: Batch) -> None:
+        x, own = batch.images, self.settings
+        v = self.project(x + self.carried[: len(x)], x) if own.carry else x.detach()
+        for _ in range(own.replays):
+            gradient = self.update(self.loss(self.forward(v.requires_grad_()), batch.labels), wrt=v)
+            v = self.ascend(v, gradient, own.step_ratio, around=x)
+        if own.carry:
+            self.carried[: len(x)] = v - x

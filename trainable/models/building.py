@@ -9,11 +9,14 @@ from torch import nn
 
 from trainable.errors import InputError, suggest
 from trainable.models.network import Network
+from trainable.models.resnets import preact_resnet18, resnet18_cifar
 from trainable.models.settings import ModelSettings, Normalization
 from trainable.models.small import small_cnn, small_vit
 from trainable.storage.record import DataShape
 
-OWN_MODELS: dict[str, Callable[..., nn.Module]] = {"small_cnn": small_cnn, "small_vit": small_vit}
+OWN_MODELS: dict[str, Callable[..., nn.Module]] = {
+    build.__name__: build for build in (small_cnn, small_vit, resnet18_cifar, preact_resnet18)
+}
 
 
 def build_network(

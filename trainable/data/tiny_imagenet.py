@@ -1,0 +1,48 @@
+"""Tiny-ImageNet, from Stanford's CS231n course. Its labelled `val` images are the test split."""
+
+import shutil
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from torchvision.datasets.utils import download_and_extract_archive
+
+from trainable.data.folders import ByClass, files_by_class, source_from_files
+from trainable.data.published import downloading
+from trainable.data.source import Source
+from trainable.errors import InputError
+
+URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
+MD5 = "90528d7ca1a48142e341f4ef8d21d0de"
+_FOLDER = "tiny-imagenet-200"
+
+
+def read_tiny_imagenet(path: Path | None, side: int | None) -> Source:
+    root = path or _downloaded()
+    root = root / _FOLDER if (root / _FOLDER).is_dir() else root
+    if not ((root / "train").is_dir() and (root / "val").is_dir()):
+        raise InputError(f"data.path: {root} is not Tiny-ImageNet: it needs train/ and val/")
+    source = source_from_files(files_by_class(root / "train"), _test_files(root / "val"), side)
+    return source if path else replace(source, content=None)
+
+
+def _test_files(folder: Path) -> ByClass:
+    if not (folder / "images").is_dir():  # many people sort these into class folders
+        return files_by_class(folder)
+    labels, by_class = folder / "val_annotations.txt", defaultdict(list)
+    if not labels.is_file():
+        raise InputError(f"data.path: {labels} is missing")
+    for line in labels.read_text("utf-8-sig").splitlines():
+        if len(words := line.split()) > 1:
+            by_class[words[1]].append(folder / "images" / words[0])
+    return {name: sorted(files) for name, files in by_class.items()}
+
+
+def _downloaded() -> Path:
+    with downloading("tiny-imagenet") as cache:
+        if not (cache / _FOLDER).is_dir():
+            partial = cache / f"{_FOLDER}.partial"  # so that a broken extraction is never read
+            download_and_extract_archive(URL, cache, partial, md5=MD5, remove_finished=True)
+            (partial / _FOLDER).rename(cache / _FOLDER)
+            shutil.rmtree(partial)
+    return cache / _FOLDER

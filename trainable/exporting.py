@@ -1,0 +1,55 @@
+"""Writes a run's model so that PyTorch alone can load and attack it."""
+
+import json
+import os
+import warnings
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from trainable.errors import InputError, suggest
+from trainable.models.saved import load_network
+from trainable.storage.run_folder import RunFolder
+from trainable.storage.store import Store
+
+_WEIGHTS = ("selected", "best", "last")
+
+
+def export(
+    run_folder: str | os.PathLike[str], out: str | os.PathLike[str], *, weights: str = "selected"
+) -> list[Path]:
+    """`torch.jit.load` opens model.pt. It takes N×C×H×W pixels in [0,1], and returns logits."""
+    folder, target = RunFolder(Store.at(run_folder)), Path(out).expanduser()
+    description, record = folder.description(), folder.record()
+    if weights not in _WEIGHTS:
+        raise InputError(
+            f"weights = '{weights}': is not one of the choices. {suggest(weights, _WEIGHTS)}"
+        )
+    chosen = record.selected_weights if weights == "selected" else record.weights.get(weights)
+    if chosen is None or record.shape is None:
+        raise InputError(f"{folder.store} has no weights yet: the run is {record.outcome}")
+    files = [target / name for name in ("model.pt", "weights.safetensors", "settings.json")]
+    for file in files:
+        if file.exists():
+            raise InputError(f"{file} exists. Export into a new or empty folder")
+
+    network = load_network(folder, record, chosen)
+    shape = [record.shape.channels, record.shape.side, record.shape.side]
+    # A trace, because torch.export's modules refuse .eval(), which attack libraries call.
+    with warnings.catch_warnings(action="ignore"):
+        traced = torch.jit.trace(network, torch.full([2, *shape], 0.5), check_trace=False)
+        other_batch = torch.linspace(0, 1, 3 * torch.Size(shape).numel()).view(3, *shape)
+        if not torch.allclose(traced(other_batch), network(other_batch), atol=1e-4):
+            raise InputError(f"{folder.store}: this model cannot be traced for other batch sizes")
+        target.mkdir(parents=True, exist_ok=True)
+        files[0].write_bytes(traced.save_to_buffer())
+    safetensors.torch.save_file(network.state_dict(), files[1])
+    facts = {
+        "outcome": record.outcome,
+        "input_shape": shape,
+        "class_names": record.shape.class_names,
+    }
+    facts["weights"] = chosen.model_dump(exclude={"file"})
+    files[2].write_text(json.dumps(description | facts, indent=1))
+    return files

@@ -1,0 +1,64 @@
+"""LIET: perturbations that do not give the label away."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainable.methods.base import Batch, Method, MethodSettings
+from trainable.methods.losses import jensen_shannon
+from trainable.methods.registry import register_method
+from trainable.settings.blocks import Count, NonNegative, Positive, Share
+
+_WIDE_ABOVE = 8 / 255 + 1e-6
+
+
+@register_method("liet")
+class Liet(Method):
+    """LIET: add or subtract a pattern for each class, read off a grey image."""
+
+    citation = "Pan, Tang, Li and Yao, ICCV 2025"
+
+    class Settings(MethodSettings):
+        step_ratio: Positive = 1.0
+        noise_ratio: NonNegative | None = None  # by default 1, and 2 above ε = 8/255
+        project: bool | None = None  # by default true, and false above ε = 8/255
+        js_weight: NonNegative = 100.0  # reached in the last epoch
+        swap_min: Share = 0.1  # the share of pixels that get noise instead of the pattern
+        swap_max: Share = 0.5
+        refresh_period: Count = 20  # batches
+
+    def setup(self) -> None:
+        own, is_wide = self.settings, self.engine.full_epsilon > _WIDE_ABOVE
+        self.noise_ratio = 1 + is_wide if own.noise_ratio is None else own.noise_ratio
+        self.projects = not is_wide if own.project is None else own.project
+
+    def step(self, batch: Batch) -> None:
+        x, y, own = batch.images, batch.labels, self.settings
+        if batch.number % own.refresh_period == 0:
+            self.patterns = self.class_patterns()
+        lots, noise = self.uniform(*x.shape), self.noise(x, self.noise_ratio * self.epsilon)
+        swapped = lots < own.swap_min + (own.swap_max - own.swap_min) * self.coin()
+        delta = torch.where(swapped, noise, self.epsilon * self.patterns[y])
+        start = (x - delta if self.coin() < 0.5 else x + delta).clamp_(0, 1).requires_grad_()
+        before = self.forward(start)
+        gradient = self.gradient(self.randomly_smoothed(before, y), start, keep_graph=True)
+        after = self.forward(
+            self.ascend(start, gradient, own.step_ratio, around=x if self.projects else None)
+        )
+        weight = own.js_weight * (batch.epoch + 1) / self.epochs
+        self.update(self.randomly_smoothed(after, y) + weight * jensen_shannon(before, after))
+
+    def class_patterns(self) -> Tensor:
+        grey = (self.zeros(self.engine.classes, *self.engine.image_shape) + 0.5).requires_grad_()
+        labels = torch.arange(len(grey), device=grey.device)
+        return self.gradient(
+            self.randomly_smoothed(self.forward(grey, train=False), labels), grey
+        ).sign()
+
+    def randomly_smoothed(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The smoothing's mass goes to the wrong classes in random shares."""
+        if not (smoothing := self.engine.settings.label_smoothing):
+            return functional.cross_entropy(logits, labels)
+        shares = self.uniform(*logits.shape).scatter(1, labels[:, None], 0.0)
+        targets = smoothing * functional.normalize(shares, p=1)
+        return functional.cross_entropy(logits, targets.scatter(1, labels[:, None], 1 - smoothing))
