@@ -94,7 +94,8 @@ def size_text(plan: "Plan") -> str:
     sweep, cells = plan.sweep, len(plan.cells)
     runs = cells * len(sweep.seeds)
     if sweep.search is None:
-        return f"{_counted(runs, 'run')} ({_counted(cells, 'cell')} × {_counted(len(sweep.seeds), 'seed')})"
+        factors = f"{_counted(cells, 'cell')} × {_counted(len(sweep.seeds), 'seed')}"
+        return f"{_counted(runs, 'run')} ({factors})"
     most = runs * sweep.search.candidates + 2 * cells * len(sweep.confirm_seeds)
     return (
         f"at most {most} runs ({_counted(cells, 'cell')} × "

@@ -45,7 +45,7 @@ def export(
         target.mkdir(parents=True, exist_ok=True)
         files[0].write_bytes(traced.save_to_buffer())
     safetensors.torch.save_file(network.state_dict(), files[1])
-    facts = {
+    facts: dict[str, object] = {
         "outcome": record.outcome,
         "input_shape": shape,
         "class_names": record.shape.class_names,

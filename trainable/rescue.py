@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def schedule_epoch(row: Row) -> int:
-    return row.get("schedule_epoch", row["epoch"])
+    return row["schedule_epoch" if "schedule_epoch" in row else "epoch"]
 
 
 def lineage(history: Sequence[Row]) -> list[Row]:

@@ -101,13 +101,14 @@ def named_lines(
         axes = [only] * len(shown)
     else:
         figure, axes = panels(list(shown))
-    handles = []
+    handles: list[Any] = []
     for number, (panel, line) in enumerate(zip(axes, shown.values(), strict=True)):
         style = number * is_single
         handles.append(
             panel.errorbar(
                 line.x, line.y, line.spread, color=_COLOURS[style], marker=_MARKERS[style],
-                linestyle=_DASHES[style], markersize=4, markevery=max(1, len(line.x) // 15), capsize=2,
+                linestyle=_DASHES[style], markersize=4, capsize=2,
+                markevery=max(1, len(line.x) // 15),
             )
         )  # fmt: skip
         if ticks:

@@ -53,7 +53,10 @@ def pareto_fronts(summary: Summary) -> Iterator[Plot]:
         handles = [Line2D([], [], ls="", markersize=5, **style) for style in styles]  # type: ignore[arg-type]
         figure.legend(handles, labels, loc="outside right upper", handlelength=1)
         axes.set_title(summary.exam_names()[front[0]])
-        caption = "Time against robustness. Filled diamonds are the Pareto set. Runs that were cut short have no time."
+        caption = (
+            "Time against robustness. Filled diamonds are the Pareto set. Runs that were "
+            "cut short have no time."
+        )
         yield Plot(_numbered("pareto", number, len(fronts)), caption + cut_note(len(peers)), figure)
 
 
@@ -85,7 +88,10 @@ def radar_charts(summary: Summary) -> Iterator[Plot]:
                 theta_direction=-1,
             )
         figure.suptitle(summary.exam_names()[rows.index[0]])
-        caption = "Each axis runs from 0 to the best row's value. For speed and memory, it is the lowest cost over this one."
+        caption = (
+            "Each axis runs from 0 to the best row's value. For speed and memory, it is "
+            "the lowest cost over this one."
+        )
         yield Plot(_numbered("radar", number, len(exams)), caption + cut_note(len(rows)), figure)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from analysis.loading import Results
 from analysis.plots.canvas import BLUE, GREY, VERMILION, Plot, panels, single, whole_numbers
-from analysis.plots.curves import PROBES, finish_curves, mark_events
+from analysis.plots.curves import finish_curves, mark_events
 
 _MOST_CELLS = 8
 _FEWEST_FOR_IMPORTANCE = 6  # candidates
@@ -73,7 +73,10 @@ def _progress(candidates: pd.DataFrame, objective: str) -> Iterator[Plot]:
     axes.set(xlabel="candidate", ylabel=title)
     whole_numbers(axes)
     figure.legend(loc="outside right upper")
-    caption = "A complete candidate is at its mean over seeds, a pruned one at its best until then, and a lost one at 0."
+    caption = (
+        "A complete candidate is at its mean over seeds, a pruned one at its best "
+        "until then, and a lost one at 0."
+    )
     yield Plot("search-progress", caption, figure)
 
 
@@ -82,9 +85,7 @@ def _curves(runs: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[Plot]:
     first_seeds = runs.drop_duplicates("candidate").set_index("run_id")
     for run_id, curve in epochs[epochs["run_id"].isin(first_seeds.index)].groupby("run_id"):
         run = first_seeds.loc[run_id]
-        axes[0].plot(
-            curve["epoch"], 100 * curve["val_pgd"], **PROBES["val_pgd"] | {"linewidth": 0.7}
-        )
+        axes[0].plot(curve["epoch"], 100 * curve["val_pgd"], color=BLUE, linewidth=0.7)
         mark_events(
             axes[0],
             curve,
@@ -116,7 +117,10 @@ def _importance(candidates: pd.DataFrame, searched: list[str]) -> Iterator[Plot]
     figure, axes = single(height=1.0 + 0.35 * len(shares))
     axes.bar_label(axes.barh(shares.index, shares, color=BLUE, height=0.6), fmt="%.2f", padding=3)
     axes.set(xlabel="share of the importance for validation PGD accuracy", xlim=(0, 1.08))
-    caption = f"Permutation importance in a random forest fitted to {len(candidates)} candidates. With few, it is only a hint."
+    caption = (
+        f"Permutation importance in a random forest fitted to {len(candidates)} "
+        "candidates. With few, it is only a hint."
+    )
     yield Plot("search-importance", caption, figure)
 
 
@@ -140,5 +144,8 @@ def _trade_off(candidates: pd.DataFrame) -> Iterator[Plot]:
         xlim=(0, 1),
     )
     figure.legend(loc="outside right upper")
-    caption = "Clean and robust accuracy of the complete candidates against λ. Their other settings differ too."
+    caption = (
+        "Clean and robust accuracy of the complete candidates against λ. Their other "
+        "settings differ too."
+    )
     yield Plot("search-trade-off", caption, figure)

@@ -148,7 +148,7 @@ def _latex(text: str) -> str:
 
 def _typeset(character: str) -> str:
     """pdfLaTeX's default fonts have Latin letters with the common accents, and stop at others."""
-    base, *accents = unicodedata.normalize("NFD", character)
+    base, *accents = list(unicodedata.normalize("NFD", character))
     is_known = (
         set(accents) <= set("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327")
         and character < "\u0180"

@@ -112,7 +112,7 @@ def _protocol(summary: Summary) -> Iterator[str]:
         and column not in skipped
         and groups[column].nunique(dropna=False) > 1
     ]
-    methods, found = summary.labels("method"), {}
+    methods, found = summary.labels("method"), dict[str, str]()
     for column in columns:
         values: dict[int, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         exams = np.zeros(len(summary), int) if column in summary.exam_keys else summary.exam
@@ -138,10 +138,10 @@ def _by_value(by_method: dict[str, set[str]]) -> str:
     for method, values in by_method.items():
         holders["/".join(sorted(values))].append(method)
     ordered = sorted(holders.items(), key=lambda item: len(item[1]))[-_MOST_NAMED:]
-    return ", ".join(
-        f"{value} for {'the others' if len(names) > 3 and names is ordered[-1][1] else _some(names, ' + ')}"
-        for value, names in ordered
-    )
+    names = [_some(holder, " + ") for _, holder in ordered]
+    if len(ordered[-1][1]) > 3:
+        names[-1] = "the others"
+    return ", ".join(f"{value} for {who}" for (value, _), who in zip(ordered, names, strict=True))
 
 
 def _hardware(summary: Summary) -> Iterator[str]:

@@ -59,7 +59,7 @@ def _embedded(stack: ExitStack) -> dict[str, Any]:
         os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)
     stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
     # The dashboard's process asks cloud metadata addresses, and has no switch for that.
-    stack.enter_context(mock.patch.object(node.Node, "start_api_server", lambda *a, **k: None))
+    stack.enter_context(mock.patch.object(node.Node, "start_api_server", return_value=None))
     return {"include_dashboard": False}
 
 

@@ -41,7 +41,9 @@ class Study:
     ) -> None:
         self._search, self._space = search, space
         self._open: dict[int, Trial] = {}
-        directions = ["minimize" if o == "seconds" else "maximize" for o in search.objectives]
+        directions: list[Any] = [
+            "minimize" if o == "seconds" else "maximize" for o in search.objectives
+        ]
         self._study = optuna.create_study(storage=storage, study_name=name, directions=directions)
         with warnings.catch_warnings(action="ignore"):  # Optuna calls it experimental
             self._study.set_metric_names(list(search.objectives))

@@ -42,7 +42,7 @@ def _of_cell(
 
 
 def _cost(candidates: Sequence[Candidate], runs: Mapping[str, StoredRun]) -> list[str]:
-    planned = {}
+    planned: dict[str, int] = {}
     for candidate in candidates:
         begun = [runs[run_id] for run_id in candidate.runs.values() if run_id in runs]
         planned |= (
@@ -51,9 +51,8 @@ def _cost(candidates: Sequence[Candidate], runs: Mapping[str, StoredRun]) -> lis
     spent = sum(len(runs[run_id].record.history) for run_id in planned if run_id in runs)
     if not (in_full := sum(planned.values())):
         return []
-    return [
-        f"  Epochs spent: {spent}, against {in_full} for every candidate in full ({spent / in_full:.0%})"
-    ]
+    share = f"{spent / in_full:.0%}"
+    return [f"  Epochs spent: {spent}, against {in_full} for every candidate in full ({share})"]
 
 
 def _line(

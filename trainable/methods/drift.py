@@ -62,7 +62,7 @@ class DriftPenalty(nn.Module):
 class RsCs(SingleStep):
     """FGSM-RS-CS: a random start, with a penalty on the drift of the loss between epochs."""
 
-    citation, warnings = CITATION, staticmethod(DriftPenalty.warnings)  # type: ignore[assignment]
+    citation, warnings = CITATION, staticmethod(DriftPenalty.warnings)
 
     class Settings(StepSettings, DriftSettings):
         step_ratio: Positive = 1.0
@@ -85,7 +85,7 @@ class RsCs(SingleStep):
 class MepCs(Pgi):
     """FGSM-MEP-CS: FGSM-PGI's memory, with a penalty on the drift of the loss between epochs."""
 
-    citation, warnings = CITATION, staticmethod(DriftPenalty.warnings)  # type: ignore[assignment]
+    citation, warnings = CITATION, staticmethod(DriftPenalty.warnings)
 
     class Settings(Pgi.Settings, DriftSettings):
         consistency_weight: NonNegative = 0.0

@@ -21,8 +21,9 @@ class Network(nn.Module):
         dtype = next(body.parameters()).dtype
         self.register_buffer("mean", torch.tensor(mean, dtype=dtype).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=dtype).view(-1, 1, 1))
+        blocks = getattr(body, "blocks", ())
         # How many blocks a ViT with a class token has; None for any other network.
-        self.depth: int | None = len(self.body.blocks) if vit.reads_class_token(body) else None
+        self.depth: int | None = len(blocks) if vit.reads_class_token(body) else None
 
     def forward(self, pixels: Tensor, depth: int | None = None) -> Tensor:
         """Logits. `depth` ends a ViT after that many blocks."""

@@ -1,5 +1,7 @@
 """Runs part of a vision transformer whose head reads a class token."""
 
+from typing import Any
+
 from timm.layers import Attention
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
@@ -61,5 +63,5 @@ def _leading_outputs(block: Block, tokens: Tensor, count: int) -> Tensor:
     return leading + block.drop_path2(block.ls2(block.mlp(block.norm2(leading))))
 
 
-def _is_standard(block: nn.Module) -> bool:
+def _is_standard(block: Any) -> bool:
     return type(block) is Block and type(block.attn) is Attention and block.attn.gate is None
