@@ -1,0 +1,163 @@
+"""The trainer against weights recorded, step by step, from both papers' own code."""
+
+import json
+
+import pytest
+import safetensors.torch
+import torch
+from safetensors import safe_open
+from timm.models.vision_transformer import VisionTransformer
+
+from tests.trainable.traces import (
+    EXACT,
+    RecordedBatches,
+    RecordedDraws,
+    TraceNetwork,
+    assert_matches,
+    under,
+)
+from trainable.attacks.cr import ConstraintRelaxation, lead_over
+from trainable.attacks.victim import Victim, margin
+from trainable.data.batches import Batch
+from trainable.methods.registry import METHODS
+from trainable.models.network import Network
+from trainable.settings.run import parse_settings
+from trainable.training.trainer import Trainer
+
+FASTAT = (
+    "fgsm_at fgsm_rs n_fgsm zero_grad pgd_at pgd_at_wa free_at grad_align gat nu_at elle ssat "
+    "n_aaer rs_aaer fgsm_pgi fgsm_pco fgsm_mep_cs fgsm_rs_cs fgsm_uap fgsm_cuap fgsm_fuap liet"
+).split()
+VARIANTS = ["gat-boost", "fgsm_mep_cs-reset", "liet-wide", "elle-adaptive"]
+UNREAD = {"data": "digits", "model": "small_cnn"}
+
+
+def read(file):
+    with safe_open(file, "pt") as stored:
+        return safetensors.torch.load_file(file), stored.metadata()
+
+
+@pytest.mark.parametrize("name", ["blacksmith", "blacksmith_rs", "blacksmith_unprojected", "pgd2"])
+def test_blacksmith_traces(shared, name):
+    trace, facts = read(shared / f"reference/blacksmith-traces/{name}.safetensors")
+    method = {"name": name}
+    if name == "blacksmith_unprojected":
+        method = {"name": "blacksmith", **json.loads(facts["settings"])}
+    protocol = {"epsilon": "8/255", "epochs": 4, "batch_size": 4, "grad_clip": 1}
+    optimizer = {"lr": 0.2, "weight_decay": 2e-4}
+    settings = parse_settings({**UNREAD, **protocol, "method": method, "optimizer": optimizer})
+    vit = VisionTransformer(8, 4, num_classes=10, embed_dim=8, depth=4, num_heads=2, mlp_ratio=2.0)
+    vit.double().load_state_dict(under("initial/", trace))
+    network = Network(vit, (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616))
+    images, labels = trace["images"].view(3, 4, 3, 8, 8).double() / 255, trace["labels"].view(3, 4)
+    batches = RecordedBatches(
+        [Batch(images[b], labels[b], labels[b], e, b) for e in range(4) for b in range(3)], 12
+    )
+    kinds = [kind for kind in ("coin", "uniform") if kind in trace]
+    draws = RecordedDraws(trace[kind][step] for step in range(12) for kind in kinds)
+    checked = []
+
+    def compare(step):
+        assert_matches(vit.state_dict(), under(f"step{step:02d}/", trace), f"step {step}")
+        checked.append(step)
+
+    batches.after_each = compare
+    trainer = Trainer(settings, network, batches, 10, EXACT, draws)
+    for epoch in range(4):
+        trainer.train_epoch(epoch)
+    assert len(checked) == 12
+    assert not draws.left
+
+
+@pytest.mark.parametrize("restoring", [False, True], ids=["straight", "restored"])
+@pytest.mark.parametrize("name", FASTAT + VARIANTS)
+def test_fastat_traces(shared, name, restoring):
+    trace, facts = read(shared / f"reference/fastat-traces/{name}.safetensors")
+    stated, steps = json.loads(facts["hyperparameters"]), json.loads(facts["steps"])
+    offered = METHODS[facts["method"]].Settings.model_fields
+    settings = parse_settings(
+        UNREAD
+        | {key: stated[key] for key in ("epsilon", "epochs", "label_smoothing", "average_decay")}
+        | {"method": {"name": facts["method"]} | {k: v for k, v in stated.items() if k in offered}}
+        | {"optimizer": {"lr": 0.05}, "schedule": "constant", "batch_size": 8}
+    )
+    parts = trace["images"].double() / 255, trace["labels"], trace["indices"]
+    batches = RecordedBatches(
+        [Batch(*(p[s["start"] : s["stop"]] for p in parts), s["epoch"], s["batch"]) for s in steps],
+        int(facts["num_samples"]),
+    )
+    draws, checked = RecordedDraws(under("draw/", trace).values()), []
+
+    def fresh():
+        body = TraceNetwork().double()
+        body.load_state_dict(under("init/", trace))
+        made = Trainer(settings, Network(body), batches, 10, EXACT, draws)
+        if router := under("router_init/", trace):
+            made.method.router.load_state_dict(router)
+        return made
+
+    def compare(step):
+        expected = {key: value[step] for key, value in under("after/", trace).items()}
+        assert_matches(trainer.network.body.state_dict(), expected, f"step {step}")
+        assert float(trainer.engine.loss) == pytest.approx(float(trace["loss"][step]), abs=1e-9)
+        checked.append(step)
+
+    trainer, batches.after_each = fresh(), compare
+    for epoch in range(steps[-1]["epoch"] + 1):
+        if restoring and epoch:
+            saved = {part: _through_a_file(tensors) for part, tensors in trainer.state().items()}
+            trainer = fresh()
+            trainer.restore(saved)
+        trainer.train_epoch(epoch)
+    assert len(checked) == len(steps)
+    assert not draws.left
+    if name != "pgd_at":
+        averaged = trainer.engine.average.network.body.state_dict()
+        expected = {k: v for k, v in under("average/", trace).items() if v.is_floating_point()}
+        assert_matches(averaged, expected, "average")
+    if router := under("router_final/", trace):
+        assert_matches(trainer.method.router.state_dict(), router, "router")
+    if final := under("final/", trace):
+        assert_matches(_memories(trainer.method), final, "memory")
+
+
+def _through_a_file(tensors):
+    packed = {key: value.detach().contiguous() for key, value in tensors.items()}
+    return safetensors.torch.load(safetensors.torch.save(packed))
+
+
+def _memories(method):
+    if hasattr(method, "priors"):
+        return {"priors": method.priors * 10 / 255, "gradient_history": method.history}
+    if hasattr(method, "patterns"):
+        return {"class_patterns": method.patterns * method.epsilon}
+    history = {"gradient_history": method.history.rows} if hasattr(method, "history") else {}
+    assert method.starts.rows.dtype == torch.int8
+    return {"start_memory": method.starts.rows.double() / 255, **history}
+
+
+def test_cr_trace(shared):
+    trace, _ = read(shared / "reference/fastat-traces/cr_attack.safetensors")
+    body = TraceNetwork().double().eval().requires_grad_(False)
+    body.load_state_dict(under("init/", trace))
+    draws, leads, gradients = RecordedDraws(under("draw/", trace).values()), [], []
+
+    class Watched(Victim):
+        def search(self, points, labels, *objective):
+            logits, gradient = super().search(points, labels, *objective)
+            gradients.append(len(points))
+            if objective:
+                leads.append(lead_over(logits, labels))
+            return logits, gradient
+
+    images, labels = trace["images"].double() / 255, trace["labels"]
+    attack = ConstraintRelaxation(
+        Watched(body, EXACT), images, labels, 8 / 255, lambda like: draws.uniform(like.shape)
+    )
+    points = attack.run()
+    assert_matches({"points": points}, {"points": trace["adversarial"]}, "result")
+    assert (margin(body(points), labels) >= 0).tolist() == trace["robust"].bool().tolist()
+    assert not draws.left
+    assert sum(gradients) == trace["gradient_count"].sum()
+    assert len(torch.cat(leads)) == 4218
+    assert float(torch.cat(leads).sum()) == pytest.approx(461.2253587976, abs=1e-8)
