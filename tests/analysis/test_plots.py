@@ -1,0 +1,45 @@
+import numpy as np
+import pandas as pd
+
+import analysis
+from analysis.page import compute_spent
+from analysis.plots import all_plots
+from analysis.summary import Summary
+
+
+def sweep_over_epsilon():
+    outcomes = ["finished", "collapsed", "finished"] + ["finished"] * 3
+    runs = pd.DataFrame(
+        {"run_id": list("uvwxyz"), "method": ["$a"] * 3 + ["b"] * 3, "epsilon": [0.1, 0.2, 0.3] * 2}
+        | {"outcome": outcomes, "collapse_epoch": [None, 1, *[None] * 4], "epochs": 4}
+        | {"epochs_done": [4, 2, 4, 4, 4, 4], "train_seconds": [4, 2, 4, 8, 8, 8], "clean": 0.9}
+        | {"pgd10": [0.5, 0.1, 0.2, 0.6, 0.4, 0.3], "pgd10@0.05": 0.7}
+    )
+    epochs = pd.DataFrame(
+        {"run_id": run.run_id, "epoch": epoch, "val_clean": 0.9, "val_fgsm": 0.5, "val_pgd": 0.4}
+        | {"lr": 0.1, "forge_rate": 0.5, "gamma_star": 1.5}
+        for run in runs.itertuples()
+        for epoch in range(run.epochs_done)
+    )
+    return analysis.Results(runs, epochs)
+
+
+def test_plots_show_the_runs_own_numbers():
+    plots = {plot.name: plot.figure for plot in all_plots(Summary(sweep_over_epsilon()))}
+    assert {"gamma-star", "schedule-lr", "schedule-forge-rate", "pgd10-against-epsilon", "radar-1", "pareto-1"} <= set(plots)
+    # An ε above a collapse is not safe, even if its own run held.
+    assert [bar.get_width() for bar in plots["largest-epsilon"].axes[0].patches] == [0.1, 0.3]
+    first_method = plots["accuracy-against-epsilon"].axes[0].lines[0]
+    np.testing.assert_allclose(first_method.get_xydata().astype(float), [[0.1, 50], [0.2, 10], [0.3, 20]])
+    marks = {line.get_marker(): line.get_xydata().tolist() for line in plots["probe-curves"].axes[1].lines}
+    assert marks["x"] == marks["s"] == [[1, 40]]
+
+
+def test_plots_are_written_as_png_and_pdf(tmp_path):
+    runs = analysis.Results(sweep_over_epsilon().runs.query("epsilon == 0.1"))
+    files = analysis.save_plots(runs, out=tmp_path / "plots")
+    assert {(file.suffix, file.read_bytes()[1:4]) for file in files} == {(".png", b"PNG"), (".pdf", b"PDF")}
+
+
+def test_compute_saved():
+    assert compute_spent(sweep_over_epsilon().runs)["Saved by stopping lost runs"] == "2 epochs, about 2 s"

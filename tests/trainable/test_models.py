@@ -1,0 +1,85 @@
+import pytest
+import safetensors.torch
+import timm
+import torch
+from torch.nn import functional
+
+from tests.support import finish, open_run, tiny
+from trainable.assets import Assets
+from trainable.errors import InputError
+from trainable.models.building import build_network
+from trainable.models.settings import ModelSettings
+from trainable.settings.run import parse_settings
+from trainable.storage.record import DataShape
+
+NARROW = {"embed_dim": 12, "depth": 3, "num_heads": 2}
+
+
+def network(name, classes=10, side=32, **settings):
+    shape = DataShape(class_names=[""] * classes, channels=3, side=side)
+    return build_network(ModelSettings(name=name, **settings), shape).eval()
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "count"),
+    [
+        ("resnet18_cifar", 10, 11_173_962),
+        ("resnet18_cifar", 100, 11_220_132),
+        ("preact_resnet18", 200, 11_268_616),
+        ("preact_resnet18", 10, 11_171_146),
+    ],
+)
+def test_parameter_counts(name, classes, count):
+    built = network(name, classes)
+    assert sum(weight.numel() for weight in built.parameters()) == count
+    features = built.features(torch.rand(1, 3, 64, 64))
+    assert features.shape == (1, 512)
+    assert (features.min() < 0) == (name == "preact_resnet18")
+
+
+@pytest.mark.parametrize(
+    "name", ["vit_tiny_patch16_224", "deit_tiny_distilled_patch16_224", "deit3_small_patch16_224"]
+)
+def test_computing_only_the_class_token_is_exact(name):
+    built, x = network(name, patch_size=8, args=NARROW).double(), torch.rand(2, 3, 32, 32).double()
+    assert built.depth == 3
+    torch.testing.assert_close(built(x), built.body(x), atol=1e-12, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [{"name": "resnet10t"}, {"name": "vit_tiny_patch16_224", "patch_size": 4, "args": {**NARROW, "global_pool": "avg"}}],
+    ids=lambda model: model["name"],
+)
+def test_other_timm_models_train_but_not_under_blacksmith(tmp_path, model):
+    assert finish(open_run(tmp_path, tiny(model=model, epochs=1))).outcome == "finished"
+    with pytest.raises(InputError, match=f"Blacksmith cannot train {model['name']}"):
+        Assets().identify(parse_settings(tiny(model=model, method="blacksmith")))
+
+
+def test_pretrained_weights_are_adapted_as_the_paper_does(tmp_path):
+    published = timm.create_model("vit_tiny_patch16_224", **NARROW).state_dict()
+    safetensors.torch.save_file(published, tmp_path / "vit.safetensors")
+    model = {"name": "vit_tiny_patch16_224", "patch_size": 4, "args": NARROW}
+    model["pretrained"] = str(tmp_path / "vit.safetensors")
+    body = Assets().initial_network(parse_settings(tiny(model=model, data={"image_size": 32}))).body
+
+    tiles = published["patch_embed.proj.weight"].view(12, 3, 4, 4, 4, 4)
+    torch.testing.assert_close(body.patch_embed.proj.weight[:, 0], tiles.sum((1, 3, 5)))
+    grid = published["pos_embed"][0, 1:].T.reshape(1, 12, 14, 14)
+    resized = functional.interpolate(grid, 8, mode="bilinear").view(12, 64).T
+    torch.testing.assert_close(body.pos_embed[0], torch.cat([published["pos_embed"][0, :1], resized]))
+    assert torch.equal(body.blocks[2].mlp.fc1.weight, published["blocks.2.mlp.fc1.weight"])
+    assert body.head.out_features == 10
+
+
+def test_a_weights_file_runs_no_code(tmp_path):
+    class Touches:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    torch.save({"weight": Touches()}, tmp_path / "weights.pth")
+    settings = parse_settings(tiny(model={"pretrained": str(tmp_path / "weights.pth")}))
+    with pytest.raises(InputError, match="cannot load weights"):
+        Assets().fetch(settings)
+    assert not (tmp_path / "ran").exists()

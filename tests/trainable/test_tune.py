@@ -1,0 +1,35 @@
+"""The Trainable in a user's own Tuner."""
+
+from ray import tune
+
+import trainable
+from tests.support import finish, last_weights, open_run, tiny
+
+
+def test_stock_asha_with_checkpoints_in_a_reused_actor(tmp_path, local_ray):
+    config = tiny(epochs=4) | {"optimizer": {"lr": tune.grid_search([1e-6, 0.1, 1e30])}}
+    results = tune.Tuner(
+        trainable.AdversarialTrainable,
+        param_space=config,
+        tune_config=tune.TuneConfig(
+            scheduler=tune.schedulers.ASHAScheduler(metric="val_pgd", mode="max", grace_period=2),
+            reuse_actors=True,
+            max_concurrent_trials=1,
+        ),
+        run_config=tune.RunConfig(
+            storage_path=str(tmp_path / "tune"),
+            verbose=0,
+            checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1),
+        ),
+    ).fit()
+    assert [result.metrics["outcome"] for result in results] == ["finished", "finished", "diverged"]
+    assert len({result.metrics["pid"] for result in results}) == 1
+
+    settings = tiny(epochs=4, optimizer={"lr": 0.1})
+    restored = trainable.AdversarialTrainable(settings)
+    restored.restore(results[1].best_checkpoints[1][0])
+    assert [restored.train()["epoch"], restored.train()["done"]] == [2, True]
+    restored.save(str(tmp_path / "restored"))
+    finish(open_run(tmp_path / "alone", settings))
+    assert last_weights(tmp_path / "restored") == last_weights(tmp_path / "alone")
+    assert last_weights(results[1].checkpoint.path) == last_weights(tmp_path / "alone")
