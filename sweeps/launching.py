@@ -53,11 +53,11 @@ def launch(
     plan = checked_plan(sweep, fetch=True)
     with ExitStack() as stack:
         current = stack.enter_context(sole_driver(store))
-        folder, progress = _store_plan(plan, current), stack.enter_context(Progress())
+        folder, progress = store_plan(plan, current), stack.enter_context(Progress())
         progress.say(f"{sweep.name}: {size_text(plan)}, in {store}")
         for warning in plan.warnings:
             progress.warn(warning)
-        agenda = _agenda(plan, folder, current, stack)
+        agenda = agenda_of(plan, folder, current, stack)
         mirror = Mirror(folder, tracking_uri, progress.warn)
         stack.callback(mirror.abandon)
         agenda.board.watchers.append(mirror)
@@ -108,7 +108,7 @@ def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
-def _store_plan(plan: "Plan", current: Launch) -> SweepFolder:
+def store_plan(plan: "Plan", current: Launch) -> SweepFolder:
     sweep, cells = plan.sweep, []
     for cell in plan.cells:
         stored = StoredCell(name=cell.name, labels=cell.labels)
@@ -123,7 +123,7 @@ def _store_plan(plan: "Plan", current: Launch) -> SweepFolder:
     return SweepFolder.write(current.store, sweep, cells)
 
 
-def _agenda(plan: "Plan", folder: SweepFolder, current: Launch, stack: ExitStack) -> "Agenda":
+def agenda_of(plan: "Plan", folder: SweepFolder, current: Launch, stack: ExitStack) -> "Agenda":
     from sweeps.execution.agenda import Agenda, GridCell
     from sweeps.execution.board import Board
 

@@ -38,3 +38,19 @@ def local_ray():
 
     with ray_session(None):
         yield
+
+
+@pytest.fixture
+def bucket(tmp_path):
+    """A new folder's URI on a real S3 server, with credentials in it."""
+    if "BLACKSMITH_TEST_S3" not in os.environ:
+        pytest.skip(
+            "no S3 server: run the tests through .ci/with-s3, after .ci/run has installed it"
+        )
+    from pyarrow import fs
+
+    credentials, _, endpoint = os.environ["BLACKSMITH_TEST_S3"].partition("@")
+    query = f"endpoint_override={endpoint}&scheme=http&region=us-east-1&allow_bucket_creation=true"
+    uri = f"s3://{credentials}@sweeps/{tmp_path.name}-{os.getpid()}?{query}"
+    fs.FileSystem.from_uri(uri)[0].create_dir("sweeps")
+    return uri

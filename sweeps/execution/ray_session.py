@@ -18,10 +18,13 @@ import trainable
 from sweeps.interrupts import handlers_kept
 from trainable.errors import InputError
 from trainable.redaction import redacted
+from trainable.storage.store import METADATA_SWITCH
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 # Despite its name, this keeps Ray on loopback on Linux too. A cluster's nodes must not have it.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# At Ray's own niceness of 15, any other busy program starves the runs and spoils their times.
+_EMBEDDED = _LOOPBACK | {"RAY_worker_niceness": "0"}
 
 
 @contextmanager
@@ -30,7 +33,7 @@ def ray_session(address: str | None) -> Iterator[bool]:
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         is_own = address == "local"
-        stack.enter_context(mock.patch.dict(os.environ, _QUIET | (_LOOPBACK if is_own else {})))
+        stack.enter_context(mock.patch.dict(os.environ, _QUIET | (_EMBEDDED if is_own else {})))
         import ray
 
         if ray.is_initialized():
@@ -70,9 +73,11 @@ _TOKEN = secrets.token_hex(32)
 def _runtime_env() -> dict[str, Any]:
     """Ships `trainable`, which is all that workers run, unless a submitted job ships modules."""
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
-    if "py_modules" in (job.get("runtime_env") or {}):
-        return {}
-    return {"py_modules": [str(Path(trainable.__file__).parent)]}
+    ours: dict[str, Any] = {"py_modules": [str(Path(trainable.__file__).parent)]}
+    if METADATA_SWITCH in os.environ:
+        ours["env_vars"] = {METADATA_SWITCH: os.environ[METADATA_SWITCH]}
+    # Ray refuses a field that both the job and its driver set.
+    return {key: value for key, value in ours.items() if key not in (job.get("runtime_env") or {})}
 
 
 def _end_processes_but(earlier: set[psutil.Process]) -> None:

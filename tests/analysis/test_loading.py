@@ -8,7 +8,11 @@ fgsm_at,8/255,0,0.762,0.537,2893.97
 fgsm_at,8/255,1,0.6985,0.5,3010.25
 n_fgsm,8/255,0,0.8,,1000
 """
-IN_PERCENT = CLEAN.replace("0.762,0.537", "76.2,53.7").replace("0.6985,0.5", "69.85,50").replace("0.8,", "80,")
+IN_PERCENT = (
+    CLEAN.replace("0.762,0.537", "76.2,53.7")
+    .replace("0.6985,0.5", "69.85,50")
+    .replace("0.8,", "80,")
+)
 SAVED = {
     "semicolons": CLEAN.replace(",", ";").replace(".", ","),
     "thousands": CLEAN.replace(",", ";").replace(".", ",").replace("2893", "2.893").replace("1000", "1.000"),

@@ -26,20 +26,38 @@ def sweep_over_epsilon():
 
 def test_plots_show_the_runs_own_numbers():
     plots = {plot.name: plot.figure for plot in all_plots(Summary(sweep_over_epsilon()))}
-    assert {"gamma-star", "schedule-lr", "schedule-forge-rate", "pgd10-against-epsilon", "radar-1", "pareto-1"} <= set(plots)
+    assert {
+        "gamma-star",
+        "schedule-lr",
+        "schedule-forge-rate",
+        "pgd10-against-epsilon",
+        "radar-1",
+        "pareto-1",
+    } <= set(plots)
     # An ε above a collapse is not safe, even if its own run held.
     assert [bar.get_width() for bar in plots["largest-epsilon"].axes[0].patches] == [0.1, 0.3]
     first_method = plots["accuracy-against-epsilon"].axes[0].lines[0]
-    np.testing.assert_allclose(first_method.get_xydata().astype(float), [[0.1, 50], [0.2, 10], [0.3, 20]])
-    marks = {line.get_marker(): line.get_xydata().tolist() for line in plots["probe-curves"].axes[1].lines}
+    np.testing.assert_allclose(
+        first_method.get_xydata().astype(float), [[0.1, 50], [0.2, 10], [0.3, 20]]
+    )
+    marks = {
+        line.get_marker(): line.get_xydata().tolist()
+        for line in plots["probe-curves"].axes[1].lines
+    }
     assert marks["x"] == marks["s"] == [[1, 40]]
 
 
 def test_plots_are_written_as_png_and_pdf(tmp_path):
     runs = analysis.Results(sweep_over_epsilon().runs.query("epsilon == 0.1"))
     files = analysis.save_plots(runs, out=tmp_path / "plots")
-    assert {(file.suffix, file.read_bytes()[1:4]) for file in files} == {(".png", b"PNG"), (".pdf", b"PDF")}
+    assert {(file.suffix, file.read_bytes()[1:4]) for file in files} == {
+        (".png", b"PNG"),
+        (".pdf", b"PDF"),
+    }
 
 
 def test_compute_saved():
-    assert compute_spent(sweep_over_epsilon().runs)["Saved by stopping lost runs"] == "2 epochs, about 2 s"
+    assert (
+        compute_spent(sweep_over_epsilon().runs)["Saved by stopping lost runs"]
+        == "2 epochs, about 2 s"
+    )

@@ -18,7 +18,9 @@ def test_intervals_equal_scipy_s(first, second):
     alone = stats.ttest_1samp(first, 0).confidence_interval(0.95)
     assert student_margin(sample(first), 0.95)[0] == pytest.approx((alone.high - alone.low) / 2)
     gap = stats.ttest_ind(first, second, equal_var=False).confidence_interval(0.9)
-    assert welch_margin(sample(first), sample(second), 0.9)[0] == pytest.approx((gap.high - gap.low) / 2)
+    assert welch_margin(sample(first), sample(second), 0.9)[0] == pytest.approx(
+        (gap.high - gap.low) / 2
+    )
 
 
 @given(seeds, st.sampled_from([0, 1]))

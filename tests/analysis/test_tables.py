@@ -11,7 +11,13 @@ from hypothesis import strategies as st
 
 import analysis
 
-AWKWARD = ["<script>alert(1)</script>", "a|b *c* _d_", r"50% & \input{x} $^#~", "=1+1", "[λ] é 日本"]
+AWKWARD = [
+    "<script>alert(1)</script>",
+    "a|b *c* _d_",
+    r"50% & \input{x} $^#~",
+    "=1+1",
+    "[λ] é 日本",
+]
 
 
 def results(**columns):
@@ -36,7 +42,9 @@ def test_the_published_runs_give_the_published_cells(shared):
     assert "cifar100: n_aaer, fgsm_rs_cs, liet, pgd_at_wa." in text
 
 
-@pytest.mark.parametrize(("ddof", "cell", "word"), [(0, "9.93 ± 14.05", "population"), (1, "9.93 ± 17.21", "sample")])
+@pytest.mark.parametrize(
+    ("ddof", "cell", "word"), [(0, "9.93 ± 14.05", "population"), (1, "9.93 ± 17.21", "sample")]
+)
 def test_the_caption_says_which_deviation(tmp_path, ddof, cell, word):
     (tmp_path / "runs.csv").write_text("method,pgd30x3\nfgsm,29.8\nfgsm,0\nfgsm,0\n")
     text = analysis.report(tmp_path / "runs.csv", ddof=ddof)
@@ -74,7 +82,9 @@ def test_search_runs_are_not_tabled():
 @given(st.lists(st.tuples(*[st.sampled_from([0.0, 1.0, None])] * 3), min_size=1, max_size=12))
 def test_runs_are_pooled_exactly_when_all_their_settings_agree(settings):
     runs = pd.DataFrame(settings, columns=["lr", "method.step_ratio", "batch_size"], dtype=float)
-    summary = analysis.summarize(analysis.Results(runs.assign(method="a", clean=0.5)), rows="method")
+    summary = analysis.summarize(
+        analysis.Results(runs.assign(method="a", clean=0.5)), rows="method"
+    )
     assert sorted(summary["n"]) == sorted(map(settings.count, set(settings)))
 
 
@@ -100,7 +110,13 @@ def test_notes_say_where_a_comparison_is_uneven():
         masking=["FGSM below PGD", ""],
     )  # fmt: skip
     text = " ".join(analysis.report(runs).split())
-    for phrase in ("epochs (100 for a, 50 for b)", "mix precisions", "mix devices", "shared", "FGSM below PGD: a."):
+    for phrase in (
+        "epochs (100 for a, 50 for b)",
+        "mix precisions",
+        "mix devices",
+        "shared",
+        "FGSM below PGD: a.",
+    ):
         assert phrase in text
     even = results(method=list("aabb"), epochs=[100, 50] * 2, clean=0.5)
     assert "protocol" not in analysis.report(even)

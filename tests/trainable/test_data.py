@@ -110,7 +110,9 @@ def test_cifar_is_unpickled_only_under_its_published_checksums(tmp_path, monkeyp
         source_of(name="cifar10", path=str(tmp_path))
 
     for part in ("train_list", "test_list"):
-        sums = [[name, hashlib.md5(batch).hexdigest()] for name, _ in getattr(datasets.CIFAR10, part)]
+        sums = [
+            [name, hashlib.md5(batch).hexdigest()] for name, _ in getattr(datasets.CIFAR10, part)
+        ]
         monkeypatch.setattr(datasets.CIFAR10, part, sums)
     monkeypatch.setitem(datasets.CIFAR10.meta, "md5", hashlib.md5(meta).hexdigest())
     source = source_of(name="cifar10", path=str(folder))
@@ -151,7 +153,9 @@ def test_the_splits_share_no_image(val_split):
 def test_batch_augmentation_equals_torchvision_s(top, left, flip):
     image = torch.arange(3 * 36, dtype=torch.uint8).view(3, 6, 6)
     theirs = functional.crop(functional.pad(image, 2), top, left, 6, 6)
-    ours = crop_and_flip(image.permute(1, 2, 0)[None], 2, torch.tensor([[top, left]]), torch.tensor([flip]))
+    ours = crop_and_flip(
+        image.permute(1, 2, 0)[None], 2, torch.tensor([[top, left]]), torch.tensor([flip])
+    )
     assert torch.equal(ours[0].permute(2, 0, 1), functional.hflip(theirs) if flip else theirs)
 
 

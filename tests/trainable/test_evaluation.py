@@ -50,7 +50,10 @@ def flags_of(model, x, y, name, hardware=FP32, **options):
 
 
 def result(name, **flags):
-    texts = {k: v if isinstance(v, str) else "".join("01"[f] for f in v.tolist()) for k, v in flags.items()}
+    texts = {
+        k: v if isinstance(v, str) else "".join("01"[f] for f in v.tolist())
+        for k, v in flags.items()
+    }
     images = len(texts["robust"])
     return Result(
         attack=Attack(name=name), epsilon=EPSILON, weights=WEIGHTS, images=images,
@@ -74,7 +77,13 @@ class Apply(nn.Module):
 def test_attacks_are_ordered_by_strength_and_never_help(healthy):
     clean, one, last, any_, many = (
         flags_of(*healthy, name, **options)["robust"]
-        for name, options in [("clean", {}), ("fgsm", {}), ("pgd5", {"judge": "last"}), ("pgd5", {}), ("pgd20x2", {})]
+        for name, options in [
+            ("clean", {}),
+            ("fgsm", {}),
+            ("pgd5", {"judge": "last"}),
+            ("pgd5", {}),
+            ("pgd20x2", {}),
+        ]
     )
     assert clean.sum() > one.sum() > many.sum() > 20
     assert (last >= any_).all()
@@ -102,7 +111,10 @@ def test_clean_and_fgsm_do_not_depend_on_the_batch_size(healthy):
     model, x, y = healthy
     whole = flags_of(model, x, y, "clean")
     for size in (1, 7, 64):
-        parts = [flags_of(model, *batch, "clean") for batch in zip(x.split(size), y.split(size), strict=True)]
+        parts = [
+            flags_of(model, *batch, "clean")
+            for batch in zip(x.split(size), y.split(size), strict=True)
+        ]
         for name in ("robust", "fgsm"):
             assert torch.equal(torch.cat([part[name] for part in parts]), whole[name])
 

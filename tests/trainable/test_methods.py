@@ -40,8 +40,14 @@ def first_batch(trainer):
 @pytest.mark.parametrize(("method", "model"), CASES)
 def test_every_method_trains(tmp_path, method, model, precision):
     small = {"data": {"train_size": 24, "val_size": 4}, "batch_size": 8, "epochs": 2}
-    settings = tiny(method=method, model=model, precision=precision, on_collapse="continue", **small)
-    run = open_run(tmp_path, settings | {"label_smoothing": 0.1, "probe": {"steps": 1, "gamma_images": 0}}, ASSETS)
+    settings = tiny(
+        method=method, model=model, precision=precision, on_collapse="continue", **small
+    )
+    run = open_run(
+        tmp_path,
+        settings | {"label_smoothing": 0.1, "probe": {"steps": 1, "gamma_images": 0}},
+        ASSETS,
+    )
     before = [weight.detach().clone() for weight in run._trainer.network.parameters()]
     record = finish(run)
     assert (record.outcome, record.precision) == ("finished", precision)
@@ -65,13 +71,19 @@ def test_every_method_trains(tmp_path, method, model, precision):
     ids=str,
 )
 def test_resuming_after_every_epoch_gives_the_same_bits(tmp_path, method):
-    model = {"name": "small_vit", "args": {"drop_rate": 0.1}} if method == "blacksmith_rs" else "small_cnn"
+    model = (
+        {"name": "small_vit", "args": {"drop_rate": 0.1}}
+        if method == "blacksmith_rs"
+        else "small_cnn"
+    )
     settings = tiny(method=method, model=model, epochs=4, average_decay=0.5, data={"augment": True})
     straight = finish(open_run(tmp_path / "straight", settings, ASSETS))
     while not (run := open_run(tmp_path / "resumed", settings, ASSETS)).record.is_final:
         run.advance()
     assert last_weights(tmp_path / "resumed") == last_weights(tmp_path / "straight")
-    assert [r["train_loss"] for r in run.record.history] == [r["train_loss"] for r in straight.history]
+    assert [r["train_loss"] for r in run.record.history] == [
+        r["train_loss"] for r in straight.history
+    ]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +96,9 @@ def test_passes_are_counted(tmp_path, method, forward, backward):
 
 
 def test_forging_leaves_the_upper_half_alone_and_attacks_through_three_blocks_of_four(tmp_path):
-    trainer = trainer_of(tmp_path, model="small_vit", method={"name": "blacksmith", "forge_rate": 1})
+    trainer = trainer_of(
+        tmp_path, model="small_vit", method={"name": "blacksmith", "forge_rate": 1}
+    )
     before = {key: value.clone() for key, value in trainer.network.body.state_dict().items()}
     row = trainer.train_epoch(0)
     for key, value in trainer.network.body.state_dict().items():
@@ -107,7 +121,9 @@ def test_forge_rate_schedules(schedule, rates):
     assert [rate.in_epoch(epoch, 5) for epoch in range(5)] == pytest.approx(rates, abs=1e-4)
 
 
-@pytest.mark.parametrize(("method", "reach"), [("fgsm_at", 1), ("fgsm_rs", 1), ("n_fgsm", 3), ("elle", 2.25)])
+@pytest.mark.parametrize(
+    ("method", "reach"), [("fgsm_at", 1), ("fgsm_rs", 1), ("n_fgsm", 3), ("elle", 2.25)]
+)
 def test_single_step_attacks_reach_as_far_as_specified(tmp_path, method, reach):
     trainer = trainer_of(tmp_path, method=method)
     batch = first_batch(trainer)
@@ -116,7 +132,9 @@ def test_single_step_attacks_reach_as_far_as_specified(tmp_path, method, reach):
     assert 0 <= end.min() <= end.max() <= 1
 
 
-@given(st.lists(st.integers(-3, 3), min_size=12, max_size=12), st.sampled_from([0, 0.35, 0.45, 0.9]))
+@given(
+    st.lists(st.integers(-3, 3), min_size=12, max_size=12), st.sampled_from([0, 0.35, 0.45, 0.9])
+)
 def test_zero_grad_zeroes_what_is_strictly_below_the_quantile_ties_too(values, quantile):
     gradient = torch.tensor(values, dtype=torch.float64).view(1, 3, 2, 2)
     settings = parse_settings(tiny(method={"name": "zero_grad", "zero_quantile": quantile})).method
@@ -172,8 +190,12 @@ def test_the_router_chooses_before_its_relu(tmp_path):
     assert set(trainer.method.route(first_batch(trainer))[1].tolist()) == {1}
 
 
-@pytest.mark.parametrize(("sigmas", "weights"), [(0.1, [0, 0, 1, 0.5]), (1.3, [0, 0, 1, 0.5]), (1.5, [0] * 4)])
-def test_adaptive_elle_waits_for_three_values_and_uses_the_population_deviation(tmp_path, sigmas, weights):
+@pytest.mark.parametrize(
+    ("sigmas", "weights"), [(0.1, [0, 0, 1, 0.5]), (1.3, [0, 0, 1, 0.5]), (1.5, [0] * 4)]
+)
+def test_adaptive_elle_waits_for_three_values_and_uses_the_population_deviation(
+    tmp_path, sigmas, weights
+):
     # After 0, 1 and 10, the last is 1.41 population deviations above the mean, or 1.15 sample ones.
     own = {"name": "elle", "adaptive": True, "spike_sigmas": sigmas, "weight_fade": 0.5}
     method, seen = trainer_of(tmp_path, method=own).method, []
@@ -237,7 +259,11 @@ def test_constants_scale_with_the_epochs_and_with_epsilon(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "key", "value"),
-    [("gat", "double_softmax", False), ("fgsm_uap", "consistency_in_priors", False), ("free_at", "carry", True)],
+    [
+        ("gat", "double_softmax", False),
+        ("fgsm_uap", "consistency_in_priors", False),
+        ("free_at", "carry", True),
+    ],
 )
 def test_each_repair_changes_training(tmp_path, name, key, value):
     losses = [
@@ -250,4 +276,6 @@ def test_each_repair_changes_training(tmp_path, name, key, value):
 def test_label_smoothing_reaches_the_loss(tmp_path):
     method = trainer_of(tmp_path, label_smoothing=0.4).method
     logits, labels = torch.tensor([[2.0, 0]]), torch.tensor([0])
-    assert method.loss(logits, labels) == functional.cross_entropy(logits, torch.tensor([[0.8, 0.2]]))
+    assert method.loss(logits, labels) == functional.cross_entropy(
+        logits, torch.tensor([[0.8, 0.2]])
+    )

@@ -48,7 +48,10 @@ def test_computing_only_the_class_token_is_exact(name):
 
 @pytest.mark.parametrize(
     "model",
-    [{"name": "resnet10t"}, {"name": "vit_tiny_patch16_224", "patch_size": 4, "args": {**NARROW, "global_pool": "avg"}}],
+    [
+        {"name": "resnet10t"},
+        {"name": "vit_tiny_patch16_224", "patch_size": 4, "args": {**NARROW, "global_pool": "avg"}},
+    ],
     ids=lambda model: model["name"],
 )
 def test_other_timm_models_train_but_not_under_blacksmith(tmp_path, model):
@@ -68,7 +71,9 @@ def test_pretrained_weights_are_adapted_as_the_paper_does(tmp_path):
     torch.testing.assert_close(body.patch_embed.proj.weight[:, 0], tiles.sum((1, 3, 5)))
     grid = published["pos_embed"][0, 1:].T.reshape(1, 12, 14, 14)
     resized = functional.interpolate(grid, 8, mode="bilinear").view(12, 64).T
-    torch.testing.assert_close(body.pos_embed[0], torch.cat([published["pos_embed"][0, :1], resized]))
+    torch.testing.assert_close(
+        body.pos_embed[0], torch.cat([published["pos_embed"][0, :1], resized])
+    )
     assert torch.equal(body.blocks[2].mlp.fc1.weight, published["blocks.2.mlp.fc1.weight"])
     assert body.head.out_features == 10
 

@@ -63,7 +63,11 @@ def test_stop_continue_and_rescue_on_a_real_collapse(tmp_path):
     )
     fall = stopped.collapse_epoch
     assert (stopped.outcome, len(stopped.history)) == ("collapsed", fall + 1)
-    assert (continued.outcome, continued.collapse_epoch, len(continued.history)) == ("collapsed", fall, 15)
+    assert (continued.outcome, continued.collapse_epoch, len(continued.history)) == (
+        "collapsed",
+        fall,
+        15,
+    )
     assert continued.history[-1]["val_pgd"] < 0.05 < 0.15 < continued.selected_weights.val_pgd
     assert continued.weights["best_before_collapse"].epoch < fall
 
@@ -72,8 +76,13 @@ def test_stop_continue_and_rescue_on_a_real_collapse(tmp_path):
         run.advance()
     rescued = run.record
     assert rescued.outcome == "finished"
-    assert (rescued.rescues[0].epoch, rescued.rescues[0].first) == (fall, stopped.selected_weights.epoch + 1)
-    assert rescued.history[fall + 1]["forward_passes"] == 1.5 * rescued.history[fall]["forward_passes"]
+    assert (rescued.rescues[0].epoch, rescued.rescues[0].first) == (
+        fall,
+        stopped.selected_weights.epoch + 1,
+    )
+    assert (
+        rescued.history[fall + 1]["forward_passes"] == 1.5 * rescued.history[fall]["forward_passes"]
+    )
     assert rescued.history[-1]["schedule_epoch"] == 14
     assert rescued.history[-1]["val_pgd"] > 0.15
 
@@ -87,7 +96,9 @@ def test_a_rescue_gives_up_after_its_tries(tmp_path, monkeypatch):
     assert [row["forge_rate"] for row in record.history] == [0.2, 0.2, 0.6, 0.6]
 
 
-@pytest.mark.parametrize(("late_score", "selected"), [(0.03, "best_before_collapse"), (0.5, "best")])
+@pytest.mark.parametrize(
+    ("late_score", "selected"), [(0.03, "best_before_collapse"), (0.5, "best")]
+)
 def test_a_best_after_a_collapse_must_win_under_a_stronger_attack(late_score, selected):
     def weights(epoch, pgd):
         file = StoredFile(name=str(epoch), size=0, crc32=0)
@@ -100,7 +111,9 @@ def test_a_best_after_a_collapse_must_win_under_a_stronger_attack(late_score, se
 
 
 @pytest.mark.parametrize(("confirm", "count"), [(True, 2), (False, 0)])
-def test_that_confirmation_runs_in_a_real_run_unless_it_is_off(tmp_path, monkeypatch, confirm, count):
+def test_that_confirmation_runs_in_a_real_run_unless_it_is_off(
+    tmp_path, monkeypatch, confirm, count
+):
     monkeypatch.setattr("trainable.run.has_collapsed", lambda history, *_: len(history) == 2)
     settings = tiny(on_collapse="continue", epochs=8, confirm_after_collapse=confirm)
     record = finish(open_run(tmp_path, settings))
@@ -139,7 +152,9 @@ def test_a_checkpoint_that_was_cut_short_costs_one_epoch(tmp_path, pattern):
 
 
 @pytest.mark.parametrize("writes_that_fit", [0, 1, 2])
-def test_a_disk_that_fills_at_any_write_leaves_the_last_good_state(tmp_path, monkeypatch, writes_that_fit):
+def test_a_disk_that_fills_at_any_write_leaves_the_last_good_state(
+    tmp_path, monkeypatch, writes_that_fit
+):
     run, write, writes = open_run(tmp_path, tiny()), Path.write_bytes, []
     run.advance()
 

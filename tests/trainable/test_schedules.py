@@ -67,6 +67,9 @@ def test_momentum_is_cycled_for_sgd_only():
     assert AdamW(lr=1).in_force(Cyclic().at(Clock(1, 2, 0, 1))) == {"lr": 1}
 
 
-@pytest.mark.parametrize(("epochs", "batches", "decay"), [(100, 383, 0.9995), (100, 766, 0.9995), (10, 383, 0.995), (1, 3, 0)])
+@pytest.mark.parametrize(
+    ("epochs", "batches", "decay"),
+    [(100, 383, 0.9995), (100, 766, 0.9995), (10, 383, 0.995), (1, 3, 0)],
+)
 def test_automatic_decay(epochs, batches, decay):
     assert automatic_decay(epochs, batches) == pytest.approx(decay)

@@ -71,7 +71,9 @@ def test_forging_s_default_schedule(schedule, forging):
 
 def test_spelling_does_not_change_a_run_s_id():
     same = [{"epsilon": "8.0/255"}, {"epsilon": 8 / 255}, {"method": "N-FGSM"}, {"epochs": 30}]
-    assert {id_of(**changes) for changes in [*same, {"optimizer.weight_decay": "5e-4"}]} == {id_of()}
+    assert {id_of(**changes) for changes in [*same, {"optimizer.weight_decay": "5e-4"}]} == {
+        id_of()
+    }
 
 
 def test_whatever_affects_the_result_changes_the_id():
@@ -93,7 +95,8 @@ def test_stored_settings_give_the_same_id_again():
 
 
 @pytest.mark.parametrize(
-    "uri", ["s3://id:hunter2@bucket/a", "http://me:hun/ter2@host", "s3://b/a?secret_key=hunter2&x=1"]
+    "uri",
+    ["s3://id:hunter2@bucket/a", "http://me:hun/ter2@host", "s3://b/a?secret_key=hunter2&x=1"],
 )
 def test_credentials_are_redacted(uri):
     assert "ter2" not in redacted(f"cannot open {uri}: refused")

@@ -15,6 +15,8 @@ from trainable.errors import InputError, StorageError
 from trainable.redaction import redacted
 
 PARTIAL_SUFFIX = ".partial"
+# Unless this is true, the AWS SDK asks the instance metadata address, on any machine.
+METADATA_SWITCH = "AWS_EC2_METADATA_DISABLED"
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,7 @@ class Store:
         text = os.fspath(location)
         if "://" not in text:
             return cls(fs.LocalFileSystem(), str(Path(text).expanduser().resolve()))
-        # Otherwise the AWS SDK asks the instance metadata address, on any machine.
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+        os.environ.setdefault(METADATA_SWITCH, "true")
         try:
             filesystem, path = fs.FileSystem.from_uri(text)
         except (OSError, ValueError) as error:

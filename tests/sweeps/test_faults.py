@@ -1,0 +1,129 @@
+"""Drivers in processes of their own, which are killed, interrupted and cut off from MLflow."""
+
+import random
+import signal
+import socket
+import time
+
+import psutil
+import pytest
+
+import sweeps
+from sweeps.locking import sole_driver
+from tests.support import command, ended, free_port, start, sweep_file, tiny, wait_for
+from tests.sweeps.helpers import (
+    alive,
+    assert_mirrored,
+    begun,
+    end_all,
+    faulty,
+    mlflow_server,
+    weights_by_id,
+)
+from trainable.errors import InputError
+from trainable.storage.store import Store
+
+
+def family(driver):
+    return psutil.Process(driver.pid).children(recursive=True)
+
+
+def test_interrupts_a_second_driver_and_a_kill(tmp_path):
+    control, out = tmp_path / "control", tmp_path / "out"
+    file = sweep_file(tmp_path, base=faulty(control, epochs=12), seeds=[0, 1])
+    # A user's own modules, with our packages' names, must not get in the way.
+    (tmp_path / "sweeps").mkdir()
+    for name in ("analysis.py", "trainable.py", "sweeps/__init__.py"):
+        (tmp_path / name).write_text("raise SystemExit('the wrong module')")
+
+    for epoch, number in ((1, signal.SIGINT), (2, signal.SIGTERM)):
+        (control / f"hold-{epoch}").touch()
+        driver = start("run", file, "--out", out, cwd=tmp_path)
+        wait_for(lambda epoch=epoch: epoch in [line[1] for line in begun(control)], "training")
+        second = command("run", file, "--out", out)
+        assert (second.code, "in use by another driver" in second.err) == (2, True)
+        assert "sweep: running." in sweeps.status(out)
+        processes = family(driver)
+        driver.send_signal(number)
+        done = ended(driver)
+        assert done.code == 128 + number
+        assert done.err.endswith("Run the same command again to resume.\n")
+        assert "Traceback" not in done.err
+        wait_for(lambda processes=processes: not alive(processes), "Ray to end", seconds=20)
+        (control / f"hold-{epoch}").unlink()
+
+    driver = start("run", file, "--out", out, cwd=tmp_path)
+    wait_for(lambda: 5 in [line[1] for line in begun(control)], "training")
+    orphans = family(driver)
+    driver.kill()
+    try:
+        driver.wait()
+        assert "stopped" in sweeps.status(out)
+        assert ended(start("run", file, "--out", out, cwd=tmp_path)).code == 0
+    finally:
+        end_all(orphans)
+    assert len(begun(control)) <= 2 * 12 + 3 * 2  # an epoch in flight for each run, three times
+    assert_mirrored(out, out)
+
+
+def test_mlflow_that_hangs_or_is_down_holds_nothing_up_and_is_filled_in_later(
+    tmp_path, monkeypatch
+):
+    port, out, file = free_port(), tmp_path / "out", sweep_file(tmp_path, base=tiny(), seeds=[0, 1])
+    arguments = ["run", file, "--out", out, "--tracking-uri", f"http://me:hunter2@127.0.0.1:{port}"]
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3600")
+    with socket.create_server(("127.0.0.1", port)):  # takes requests, and never answers
+        driver = start(*arguments)
+        assert "mean ±" in driver.stdout.readline()
+    done = ended(driver)
+    assert done.code == 0
+    assert done.err.count("MLflow at http://127.0.0.1") == 1
+    assert "hunter2" not in done.err
+    with mlflow_server(tmp_path / "server", port) as uri:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        for _ in range(2):
+            assert command("run", file, "--out", out).code == 0
+            assert_mirrored(uri, out)
+
+
+def test_a_driver_on_another_machine_holds_the_folder_until_it_falls_silent(tmp_path):
+    store = Store.at(tmp_path)
+    beat = {"id": "00007xabc", "host": "elsewhere", "ended": False}
+    store.write_json("launch.json", beat | {"time": time.time()})
+    with pytest.raises(InputError, match="another driver, on elsewhere"), sole_driver(store):
+        pass
+    store.write_json("launch.json", beat | {"time": time.time() - 61})
+    with sole_driver(store) as launch:
+        assert launch.id.startswith("00008")
+
+
+@pytest.mark.slow
+def test_a_worker_that_always_dies_fails_its_run(tmp_path):
+    file = sweep_file(tmp_path, base=faulty(tmp_path / "control"), seeds=[0, 1])
+    (tmp_path / "control/fault-0-1").write_text("die")
+    done = ended(start("run", file, "--out", tmp_path / "out"))
+    assert done.code == 1
+    assert "seed=0 failed: Its worker died 3 times in one epoch, perhaps out of memory" in done.err
+    assert "seed=1: finished" in done.err
+
+
+@pytest.mark.slow
+def test_kills_at_random_moments_change_no_result(tmp_path):
+    # So little training between writes that many kills fall into one.
+    control, out, chance = tmp_path / "control", tmp_path / "out", random.Random(0)
+    base = faulty(
+        control, epochs=150, data={"train_size": 8, "val_size": 4}, on_collapse="continue"
+    )
+    file = sweep_file(tmp_path, base=base, seeds=[0, 1])
+    for _ in range(5):
+        goal, driver = len(begun(control)) + 2, start("run", file, "--out", out)
+        wait_for(lambda goal=goal: len(begun(control)) >= goal, "training")
+        processes = family(driver)
+        time.sleep(chance.uniform(0, 0.5))
+        end_all([driver, *processes])
+        driver.wait()
+    assert ended(start("run", file, "--out", out)).code == 0
+    assert len(begun(control)) <= 2 * 150 + 5 * 2
+    assert_mirrored(out, out)
+    assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0
+    assert weights_by_id(out) == weights_by_id(tmp_path / "calm")

@@ -1,0 +1,190 @@
+"""The course of a search, with real training and Optuna, and a plain loop in Ray's place."""
+
+from contextlib import ExitStack
+
+import optuna
+import pytest
+
+from sweeps import launching
+from sweeps.folder import SweepFolder
+from sweeps.frames import candidate_verdicts, frames_of
+from sweeps.locking import sole_driver
+from sweeps.search.stored import Candidate, Standing, Verdict, pareto_set, winner
+from sweeps.spec.plan import make_plan
+from sweeps.spec.reading import read_sweep
+from sweeps.tracking.store import sqlite_uri
+from tests.support import command, tiny
+from tests.sweeps.helpers import faulty
+from trainable.run import Run
+from trainable.storage.store import Store
+
+RATES = {"optimizer.lr": {"low": 1e-4, "high": 0.3, "log": True}}
+
+
+def drive(out, most_epochs=10**6, **keys):
+    """Returns the run and epoch of all that it trained."""
+    sweep = read_sweep({"base": tiny(epochs=4), "seeds": [0, 1]} | keys, ())
+    plan, trained = launching.checked_plan(sweep, fetch=False), []
+    with ExitStack() as stack:
+        launch = stack.enter_context(sole_driver(Store.at(out)))
+        agenda = launching.agenda_of(plan, launching.store_plan(plan, launch), launch, stack)
+        while job := agenda.next_job():
+            run_id, failure = job.entry.run_id, None
+            agenda.board.start(job)
+            run = Run(job.spec.settings, agenda.board.folder(run_id), plan.assets)
+            while not run.record.is_final:
+                try:
+                    row = run.advance()
+                except ZeroDivisionError as error:
+                    failure = repr(error)
+                    break
+                trained.append((run_id, row["epoch"]))
+                if len(trained) == most_epochs:
+                    return trained
+                if not run.record.is_final and agenda.board.stops_after(run_id, row):
+                    break
+            agenda.board.end(run_id, failure)
+        assert agenda.is_done()
+    return trained
+
+
+def candidates(out):
+    folder = SweepFolder.at(out)
+    return folder.search_folder(folder.cells[0]).candidates()
+
+
+def states(out):
+    folder = SweepFolder.at(out)
+    return [
+        [v.state for v in cell.values()]
+        for cell in candidate_verdicts(folder, folder.runs()).values()
+    ]
+
+
+def study(out):
+    storage = sqlite_uri(out / "optuna.db")
+    return optuna.load_study(study_name=optuna.get_all_study_names(storage)[0], storage=storage)
+
+
+def test_a_search_stopped_at_any_time_ends_as_an_unbroken_one(tmp_path):
+    keys = {"search": {"candidates": 12, "space": RATES}, "asha": {"quorum": 2}}
+    whole, pieces = drive(tmp_path / "whole", **keys), []
+    while piece := drive(tmp_path / "broken", most_epochs=7, **keys):
+        pieces += piece
+    assert pieces == whole
+    assert candidates(tmp_path / "broken") == candidates(tmp_path / "whole")
+    assert len({c.values["optimizer.lr"] for c in candidates(tmp_path / "whole")}) == 12
+    (found,) = states(tmp_path / "broken")
+    assert set(found) == {"complete", "pruned"}
+    assert [trial.state.name.lower() for trial in study(tmp_path / "broken").trials] == found
+
+
+def test_the_winner_and_the_default_are_confirmed_on_the_same_fresh_seeds(tmp_path):
+    keys = {
+        "base": tiny(epochs=4, optimizer={"lr": 1e-4}),
+        "search": {"candidates": 4, "space": RATES, "first": [{}]},
+    }
+    drive(tmp_path, **keys)
+    folder = SweepFolder.at(tmp_path)
+    runs = frames_of(folder, folder.runs()).runs
+    assert candidates(tmp_path)[0].values == {"optimizer.lr": 1e-4}
+    means = runs.query("candidate_state == 'complete'").groupby("candidate")["val_pgd"].mean()
+    assert study(tmp_path).best_value == pytest.approx(means.max())
+    confirming = runs.query("role == 'confirm'").groupby("tuning")
+    assert confirming["seed"].apply(list).to_dict() == {
+        "default": [1000, 1001],
+        "tuned": [1000, 1001],
+    }
+    tuned = confirming.get_group("tuned")
+    assert set(tuned["candidate"]) == {means.idxmax()}
+
+    (file,) = tmp_path.glob("search/*/winner.yaml")
+    (cell,) = make_plan(read_sweep(file, ())).cells
+    assert cell.spec.with_seed(1000).id == tuned["run_id"].iloc[0]
+    assert f"#{means.idxmax()} winner" in command("status", tmp_path).out
+
+    earlier = candidates(tmp_path)
+    drive(tmp_path, **keys | {"search": keys["search"] | {"candidates": 5}})
+    assert candidates(tmp_path)[:4] == earlier
+    assert len(study(tmp_path).trials) == 5
+
+
+def test_lost_and_crashed_seeds_reach_optuna_as_what_they_are(tmp_path):
+    base = faulty(tmp_path / "control", schedule="constant")
+    recipes = [{"optimizer.lr": 1e30}, {"optimizer.lr": 0.1}]
+    search = {"candidates": 2, "space": {"optimizer.lr": [1e30, 0.1]}, "first": recipes}
+    (tmp_path / "control/fault-1-1").write_text("raise")
+    drive(tmp_path / "out", base=base, search=search)
+    diverged, crashed = study(tmp_path / "out").trials
+    assert (diverged.value, diverged.user_attrs["state"], crashed.state.name) == (
+        0,
+        "diverged",
+        "FAIL",
+    )
+    assert "no winner" in command("status", tmp_path / "out").out
+
+    (tmp_path / "control/fault-1-1").unlink()
+    drive(tmp_path / "out", base=base, search=search)
+    assert states(tmp_path / "out") == [["diverged", "complete"]]
+
+
+def test_conditional_and_integer_dimensions(tmp_path):
+    space = {
+        "schedule": ["cyclic", "cosine"],
+        "schedule.warmup": {"low": 0.1, "high": 0.4},
+        "batch_size": {"low": 40, "high": 96},
+        "method.project": [True, False],
+        "method.step_ratio": {"low": 1, "high": 2, "when": {"method.project": True}},
+    }
+    drive(
+        tmp_path,
+        base=tiny(epochs=1),
+        seeds=[0],
+        search={"candidates": 8, "space": space, "sampler": "random"},
+    )
+    drawn = [candidate.values for candidate in candidates(tmp_path)]
+    assert len({(values["schedule"], values["method.project"]) for values in drawn}) > 2
+    for values in drawn:
+        assert ("schedule.warmup" in values) == (values["schedule"] == "cosine")
+        assert ("method.step_ratio" in values) == values["method.project"]
+        assert type(values["batch_size"]) is int
+    assert any(values.get("method.step_ratio", 1) % 1 for values in drawn)
+
+
+def test_each_cell_has_its_own_budget_and_rungs_with_several_objectives(tmp_path):
+    search = {"candidates": 2, "space": RATES, "objectives": ["robust", "clean", "seconds"]}
+    drive(tmp_path, seeds=[0], grid={"epsilon": [0.01, 0.5]}, search=search, asha={"quorum": 2})
+    assert states(tmp_path) == [["complete"] * 2] * 2
+    assert [direction.name for direction in study(tmp_path).directions] == [
+        "MAXIMIZE",
+        "MAXIMIZE",
+        "MINIMIZE",
+    ]
+    assert "Pareto" in command("status", tmp_path).out
+
+
+def test_a_pruned_run_goes_on_when_a_later_launch_needs_it_in_full(tmp_path):
+    first = drive(tmp_path, seeds=list(range(5)), asha={"quorum": 1})
+    assert "pruned" in {run.record.outcome for run in SweepFolder.at(tmp_path).runs()}
+    later = drive(tmp_path, seeds=list(range(5)))
+    assert len(set(first + later)) == len(first + later) == 20
+
+
+@pytest.mark.parametrize("lost", ["collapsed", "diverged", "pruned", "failed"])
+def test_one_lost_seed_decides_a_candidate(lost):
+    standings = {"a": Standing("finished", 9, 0.9), "b": Standing(lost, 3, 0.9)}
+    verdict = Candidate(number=0, values={}, runs={0: "a", 1: "b"}).verdict(standings)
+    assert verdict == (lost, {})
+    assert winner({0: verdict, 1: Verdict("complete", {"robust": 0.01})}, ["robust"]) == 1
+
+
+def test_the_first_objective_picks_the_winner_from_the_pareto_set():
+    points = [(0.5, 9), (0.4, 2), (0.3, 3)]
+    verdicts = {
+        n: Verdict("complete", {"robust": r, "seconds": s}) for n, (r, s) in enumerate(points)
+    }
+    assert pareto_set(verdicts, ["robust", "seconds"]) == [0, 1]
+    assert (winner(verdicts, ["robust", "seconds"]), winner(verdicts, ["seconds", "robust"])) == (
+        0,
+        1,
+    )

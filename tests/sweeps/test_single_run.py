@@ -1,0 +1,110 @@
+"""`train`, and `evaluate` on its folder. Neither needs Ray."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+import analysis
+import sweeps
+from sweeps.execution import testing
+from tests.support import command, tiny
+from trainable.evaluation import results
+
+
+@pytest.fixture
+def folder(tmp_path):
+    sweeps.train(tiny(seed=1), out=tmp_path / "run")
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def measured(monkeypatch):
+    chunks, measure = [], testing.measure_chunk
+
+    def noting(folder, chunk, *rest):
+        chunks.append(chunk)
+        measure(folder, chunk, *rest)
+
+    monkeypatch.setattr(testing, "measure_chunk", noting)
+    return chunks
+
+
+def stored(folder):
+    return results.stored_results(sweeps.folder.SweepFolder.at(folder).runs()[0].folder)
+
+
+def test_train_writes_both_frames(folder):
+    loaded = analysis.load(folder)
+    (run,) = loaded.runs.to_dict("records")
+    assert (run["dataset"], run["method"], run["seed"], run["outcome"]) == (
+        "digits",
+        "fgsm_rs",
+        1,
+        "finished",
+    )
+    assert run["clean"] >= run["pgd10"] >= run["worst_case"]
+    assert loaded.epochs["epoch"].tolist() == [0, 1, 2]
+    assert run["train_seconds"] == pytest.approx(loaded.epochs["train_seconds"].sum())
+
+
+def test_train_overwrites_nothing_that_is_not_its_own(folder, tmp_path):
+    words = [f"{key}={value}" for key, value in tiny().items()]
+    assert "other settings" in command("train", *words, "--out", folder).err
+    (tmp_path / "mine.safetensors").touch()
+    assert command("train", *words, "--out", tmp_path).code == 2
+    assert (tmp_path / "mine.safetensors").exists()
+
+
+def test_evaluate_adds_columns_and_measures_nothing_twice(folder, measured):
+    flags = ["--attacks", "pgd10,fgsm", "--epsilon", "0.05,0.1"]
+    assert command("evaluate", folder, *flags).code == 0
+    assert sorted((c.attack.name, c.attack.epsilon) for c in measured) == [
+        ("fgsm", 0.05),
+        ("fgsm", 0.1),
+        ("pgd10", 0.05),
+    ]
+    command("evaluate", folder, *flags)
+    assert len(measured) == 3
+    command("evaluate", folder, "--attacks", "pgd10", "--weights", "last", "--images", "9")
+    run = pd.read_parquet(folder / "runs.parquet").iloc[0]
+    assert run["pgd10@0.05"] >= run["pgd10"]
+    assert (run["pgd10_images"], run["pgd10 (last weights)_images"]) == (40, 9)
+    assert stored(folder)[1].details["torch"]
+
+
+def test_an_evaluation_stopped_halfway_ends_with_the_same_flags(folder, measured, monkeypatch):
+    monkeypatch.setattr(results, "_QUICK_CHUNK", 10)
+    whole = shutil.copytree(folder, folder.with_name("whole"))
+    sweeps.evaluate(whole, ["pgd3x2"])
+    count, measure = len(measured), testing.measure_chunk
+
+    def interrupted(*arguments):
+        if len(measured) == count + 6:
+            raise KeyboardInterrupt
+        measure(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(testing, "measure_chunk", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            sweeps.evaluate(folder, ["pgd3x2"])
+    sweeps.evaluate(folder, ["pgd3x2"])
+    assert len(measured) == 2 * count
+    assert stored(folder) == stored(whole)
+
+
+def test_three_classes_pass_apgd_and_changed_data_is_refused(tmp_path):
+    from PIL import Image
+
+    for number in range(60):
+        (tmp_path / f"data/{number % 3}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8), 90 * (number % 3) + number // 3).save(
+            tmp_path / f"data/{number % 3}/{number}.png"
+        )
+    data = {"name": "folder", "path": tmp_path / "data"}
+    sweeps.train(tiny() | {"data": data, "evaluate": ["apgd"]}, out=tmp_path / "run")
+    assert "apgd-ce + apgd-dlr, for 3 classes" in " ".join(
+        command("report", tmp_path / "run").out.split()
+    )
+    (tmp_path / "data/0/0.png").unlink()
+    assert "has changed since" in command("evaluate", tmp_path / "run", "--attacks", "fgsm").err
