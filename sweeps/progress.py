@@ -39,6 +39,7 @@ class Progress:
         )
         self._started = self._shown = time.monotonic()
         self._agenda: Agenda | None = None
+        self._most_at_once = 0
         self._outcomes: Counter[str] = Counter()
         self._last_epoch: dict[str, float] = {}  # when it came in, by run
         self._paces: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=50))  # s, by cell
@@ -69,6 +70,7 @@ class Progress:
         if entry.run_id in self._last_epoch:
             self._paces[entry.cell.name].append(now - self._last_epoch[entry.run_id])
         self._last_epoch[entry.run_id] = now
+        self._most_at_once = max(self._most_at_once, len(self._last_epoch))
 
     def ended(self, entry: "Entry") -> None:
         assert self._agenda is not None
@@ -105,12 +107,13 @@ class Progress:
 
     def _summary(self) -> str:
         assert self._agenda is not None
-        counts = {"training": len(self._last_epoch), **self._outcomes}
+        training = min(self._most_at_once, len(self._agenda.board.running))
+        counts = {"training": training, **self._outcomes}
         left, eta = self._agenda.epochs_left(), "not yet known"
         if paces := {cell: statistics.fmean(seen) for cell, seen in self._paces.items()}:
             usual = statistics.fmean(paces.values())
             work = sum(epochs * paces.get(cell, usual) for cell, epochs in left.items())
-            eta = duration(work / max(1, len(self._last_epoch)))
+            eta = duration(work / max(1, training))
         states = ", ".join(f"{count} {state}" for state, count in counts.items())
         return f"{self._elapsed()}  {states}; {sum(left.values()):.0f} epochs left, ETA {eta}"
 

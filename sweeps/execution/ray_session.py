@@ -26,6 +26,8 @@ _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # At Ray's own niceness of 15, any other busy program starves the runs and spoils their times.
 _EMBEDDED = _LOOPBACK | {"RAY_worker_niceness": "0"}
 
+_TOKEN = secrets.token_hex(32)  # once, since Ray remembers the first that a process has used
+
 
 @contextmanager
 def ray_session(address: str | None) -> Iterator[bool]:
@@ -44,7 +46,9 @@ def ray_session(address: str | None) -> Iterator[bool]:
         stack.callback(ray.shutdown)
         # Workers get the driver's folder on their path, where a user's `trainable.py` may lie.
         empty = stack.enter_context(tempfile.TemporaryDirectory(prefix="blacksmith-"))
-        options = _embedded(stack) if is_own else {"runtime_env": _runtime_env()}
+        if is_own:
+            keep_to_this_machine(stack)
+        options = {"include_dashboard": False} if is_own else {"runtime_env": _runtime_env()}
         with chdir(empty), handlers_kept(), warnings.catch_warnings(action="ignore"):
             try:
                 ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
@@ -54,7 +58,8 @@ def ray_session(address: str | None) -> Iterator[bool]:
         yield is_own
 
 
-def _embedded(stack: ExitStack) -> dict[str, Any]:
+def keep_to_this_machine(stack: ExitStack) -> None:
+    """For the nodes that this process starts until `stack` closes."""
     from ray._private import node, ray_constants
 
     token_file = os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token"
@@ -63,11 +68,6 @@ def _embedded(stack: ExitStack) -> dict[str, Any]:
     stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
     # The dashboard's process asks cloud metadata addresses, and has no switch for that.
     stack.enter_context(mock.patch.object(node.Node, "start_api_server", return_value=None))
-    return {"include_dashboard": False}
-
-
-# Ray remembers the first token that a process has used.
-_TOKEN = secrets.token_hex(32)
 
 
 def _runtime_env() -> dict[str, Any]:

@@ -1,0 +1,89 @@
+import contextlib
+import os
+import secrets
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+
+import analysis
+from sweeps.spec.yaml_text import load_yaml
+from tests.support import ROOT, ended, free_port, start, sweep_file, tiny, wait_for
+from tests.sweeps.helpers import assert_mirrored, begun, faulty, mlflow_server, weights_by_id
+
+
+def test_cluster_yaml_is_valid_pinned_and_closed():
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    text = (ROOT / "cluster.yaml").read_text()
+    config = prepare_config(load_yaml(text, "cluster.yaml"))
+    validate_config(config)
+    assert config["auth_mode"] == "token"
+    assert not any(
+        word in str(config) for word in ("0.0.0.0", "IpPermissions", "ray-wheels/latest")
+    )
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (ray,) = [Requirement(line) for line in required if line.startswith("ray")]
+    for image in ("head_image", "worker_image"):
+        version, python, _ = config["docker"][image].partition(":")[2].split("-")
+        assert (version in ray.specifier, python) == (True, "py311")
+        assert f"=={version}" in config["setup_commands"][0]
+
+
+@contextlib.contextmanager
+def two_nodes(monkeypatch, gpus=0):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    with subprocess.Popen(
+        [sys.executable, "-P", ROOT / "tests/sweeps/two_nodes.py", str(gpus)],
+        stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=os.sep,
+    ) as cluster:  # fmt: skip
+        yield cluster.stdout.readline().strip(), cluster
+
+
+@pytest.mark.slow
+def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatch, bucket):
+    control = tmp_path / "control"
+    base = faulty(control, epochs=10, average_decay=0.9)
+    file = sweep_file(tmp_path, base=base, seeds=[0, 1], grid={"optimizer.lr": [0.1, 0.2]})
+    (control / "slow").touch()
+    with (
+        two_nodes(monkeypatch) as (address, cluster),
+        mlflow_server(tmp_path / "mlflow", free_port()) as uri,
+    ):
+        arguments = ["run", file, "--out", bucket, "--address", address, "--tracking-uri", uri]
+        for _ in range(3):
+            goal, driver = len(begun(control)) + 5, start(*arguments)
+            wait_for(lambda goal=goal: len(begun(control)) >= goal, "training")
+            driver.kill()
+            driver.wait()
+        earlier, driver = {line[2] for line in begun(control)}, start(*arguments)
+        (control / "hold-9").touch()
+        wait_for(lambda: len({line[2] for line in begun(control)} - earlier) == 2, "both nodes")
+        print(file=cluster.stdin, flush=True)
+        assert cluster.stdout.readline() == "killed\n"
+        (control / "hold-9").unlink()
+        done = ended(driver)
+        assert done.code == 0, done.err
+        assert_mirrored(uri, bucket)
+    assert len(begun(control)) <= 4 * 10 + 3 * 2 + 1
+
+    (control / "slow").unlink()
+    assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0
+    assert weights_by_id(bucket) == weights_by_id(tmp_path / "calm")
+    shaken, calm = (analysis.load(source) for source in (bucket, tmp_path / "calm"))
+    assert shaken.runs[["clean", "pgd10"]].equals(calm.runs[["clean", "pgd10"]])
+    assert shaken.epochs[["epoch", "val_pgd"]].equals(calm.epochs[["epoch", "val_pgd"]])
+
+
+@pytest.mark.slow
+def test_a_fraction_of_a_gpu_is_granted_and_noted(tmp_path, monkeypatch):
+    # The GPU is only declared, so this covers Ray's bookkeeping and not CUDA.
+    file = sweep_file(tmp_path, base=tiny(), seeds=[0, 1], resources={"cpu": 0.5, "gpu": 0.5})
+    with two_nodes(monkeypatch, gpus=1) as (address, _):
+        done = ended(start("run", file, "--out", tmp_path / "out", "--address", address))
+    assert done.code == 0, done.err
+    assert "GPU that runs shared" in done.out
