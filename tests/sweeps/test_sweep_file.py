@@ -98,7 +98,7 @@ def test_a_file_as_windows_saves_it_gives_the_same_runs(tmp_path):
 
 
 def test_precedence_from_what_is_extended_to_the_command_line(tmp_path):
-    optimizer = {"lr": 1, "momentum": 0.1}
+    optimizer = {"name": "sgd", "lr": 1, "momentum": 0.1}
     sweep_file(
         tmp_path,
         "parent",

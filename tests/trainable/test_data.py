@@ -2,6 +2,9 @@ import hashlib
 import io
 import pickle
 import shutil
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pyarrow as pa
@@ -129,11 +132,15 @@ def test_tiny_imagenet_from_its_folder_and_from_its_archive(tmp_path, monkeypatc
         picture(root / f"val/images/val_{shade}.JPEG", shade)
     (root / "val/val_annotations.txt").write_text("val_200.JPEG\tn02\t0\r\nval_10.JPEG\tn01\t0\r\n")
     archive = tmp_path / shutil.make_archive(str(tmp_path / "tiny"), "zip", tmp_path, root.name)
-    monkeypatch.setattr(tiny_imagenet, "URL", archive.as_uri())
+    server = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(tiny_imagenet, "URL", f"http://127.0.0.1:{server.server_port}/tiny.zip")
     monkeypatch.setattr(tiny_imagenet, "MD5", hashlib.md5(archive.read_bytes()).hexdigest())
     monkeypatch.setenv("BLACKSMITH_CACHE", str(tmp_path / "cache"))
     sources = [source_of(name="tiny-imagenet", path=str(root)), source_of(name="tiny-imagenet")]
-    archive.unlink()
+    server.shutdown()
+    server.server_close()
     for source in [*sources, source_of(name="tiny-imagenet")]:
         assert source.shape.class_names == ["n01", "n02"]
         assert ((source.test.images > 100).all((1, 2, 3)) == source.test.labels).all()

@@ -43,7 +43,8 @@ class Attack(Named):
         name = re.sub(r"^pgd-?(\d+)-(?=\d)", r"pgd\1x", typed.lower()).replace("-", "")
         if name not in ATTACKS and not _PGD.fullmatch(name):
             choices = ["fgsm", "pgd10", "pgd30x3", "apgd", "autoattack", "cr"]
-            raise ValueError(f"there is no such attack. {suggest(name, choices)}")
+            hint = suggest(name, choices[1:3] if name.startswith("pgd") else choices)
+            raise ValueError(f"there is no such attack. {hint}")
         return name
 
     @model_validator(mode="after")
