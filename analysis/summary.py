@@ -112,6 +112,11 @@ class Summary:
     def fact(self, column: str) -> pd.Series:
         return self.runs[column] if column in self.runs else pd.Series(np.nan, self.runs.index)
 
+    @cached_property
+    def masking(self) -> pd.Series:
+        """Each run's signs of masked gradients, in words."""
+        return self.fact("masking").astype("str").fillna("")
+
     def count(self, mask: pd.Series | np.ndarray) -> np.ndarray:
         """Of each group's runs."""
         return np.bincount(self.group, np.asarray(mask, bool), len(self)).astype(int)
@@ -209,7 +214,7 @@ class Summary:
         if "worst_case" in tests:
             tests.remove("worst_case")
             attacks = [t for t in tests if "@" not in t and not t.startswith("clean")]
-            differs = len(attacks) > 1 or (self.fact("masking").fillna("") != "").any()
+            differs = len(attacks) > 1 or (self.masking != "").any()
             tests += ["worst_case"] * bool(differs)
         costs = [
             c

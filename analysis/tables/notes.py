@@ -37,7 +37,7 @@ def marks_of(summary: Summary) -> list[str]:
         "P": outcome == "pruned",
         "F": outcome == "failed",
         "M": ~has_results(summary) & ~outcome.isin(["pruned", "failed"]),
-        "G": summary.fact("masking").fillna("") != "",
+        "G": summary.masking != "",
     }
     counts = np.stack([summary.count(mask) for mask in masks.values()], axis=1).tolist()
     return [" ".join(f"{n}{m}" for m, n in zip(masks, row, strict=True) if n) for row in counts]
@@ -77,7 +77,7 @@ def notes_on(summary: Summary, marks: list[str]) -> list[str]:
 
 
 def _masking(summary: Summary) -> Iterator[str]:
-    signs = summary.fact("masking").fillna("").astype(str)
+    signs = summary.masking
     names, flagged = summary.names(), defaultdict(list)
     for group, found in zip(summary.group[signs != ""], signs[signs != ""], strict=True):
         for sign in found.split("; "):
