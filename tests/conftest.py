@@ -41,6 +41,17 @@ def local_ray():
 
 
 @pytest.fixture
+def one_thread():
+    """As in a worker with one CPU. Sums depend, in their last bits, on the number of threads."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
 def bucket(tmp_path):
     """A new folder's URI on a real S3 server, with credentials in it."""
     if "BLACKSMITH_TEST_S3" not in os.environ:

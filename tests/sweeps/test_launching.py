@@ -53,17 +53,10 @@ def test_a_grid_ends_with_its_table_its_frames_and_its_report(first_launch):
     assert "done. 4 runs: 4 finished" in sweeps.status(folder)
 
 
-def test_a_reused_actor_gives_the_bits_of_a_run_alone(first_launch, tmp_path):
-    import torch
-
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # as in a worker with one CPU
-    try:
-        for run in SweepFolder.at(first_launch[0]).runs():
-            finish(open_run(tmp_path / run.entry.run_id, run.settings))
-            assert last_weights(tmp_path / run.entry.run_id) == last_weights(run.folder.store)
-    finally:
-        torch.set_num_threads(threads)
+def test_a_reused_actor_gives_the_bits_of_a_run_alone(first_launch, tmp_path, one_thread):
+    for run in SweepFolder.at(first_launch[0]).runs():
+        finish(open_run(tmp_path / run.entry.run_id, run.settings))
+        assert last_weights(tmp_path / run.entry.run_id) == last_weights(run.folder.store)
 
 
 def test_mlflow_mirrors_the_runs(first_launch):

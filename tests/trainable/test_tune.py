@@ -6,7 +6,7 @@ import trainable
 from tests.support import finish, last_weights, open_run, tiny
 
 
-def test_stock_asha_with_checkpoints_in_a_reused_actor(tmp_path, local_ray):
+def test_stock_asha_with_checkpoints_in_a_reused_actor(tmp_path, local_ray, one_thread):
     config = tiny(epochs=4) | {"optimizer": {"lr": tune.grid_search([1e-6, 0.1, 1e30])}}
     results = tune.Tuner(
         trainable.AdversarialTrainable,
