@@ -12,7 +12,9 @@ COUNTED_OUTCOMES = OUTCOMES[:3]
 # Results are comparable only where these agree.
 EXAM = ("dataset", "epsilon")
 
-_ATTACK = re.compile(r"(clean|fgsm|pgd\d*(x\d+)?|apgd|autoattack|cr|worst_case)(@[\d./e-]+)?( \(.*\))?")
+_ATTACK = re.compile(
+    r"(clean|fgsm|pgd\d*(x\d+)?|apgd|autoattack|cr|worst_case)(@[\d./e-]+)?( \(.*\))?"
+)
 _OTHER_ACCURACY = re.compile(r"(^|_)(acc|accuracy|robust|clean|pgd\d*|fgsm|cw\d*|square)(_|$)")
 _COST = re.compile(r"(^|_)(seconds|minutes|hours|time|memory|passes|loss)(_|$)")
 _SETTING_WORDS = re.compile(

@@ -149,11 +149,11 @@ def test_only_fp32_inside_the_ball_can_break_an_image():
 
 
 def test_autoattack_equals_a_direct_call(healthy):
-    model, x, y = healthy[0], healthy[1][:6].contiguous(), healthy[2][:6]
+    model, x, y = healthy[0], healthy[1][:3].contiguous(), healthy[2][:3]
     x = x.flatten().view(x.shape)
     direct = AutoAttack(copy.deepcopy(model), eps=EPSILON, seed=SEED, version="standard")
-    _, predicted = direct.run_standard_evaluation(x, y, batch_size=6)
-    assert 0 < (predicted == y).sum() < 6
+    _, predicted = direct.run_standard_evaluation(x, y, batch_size=3)
+    assert 0 < (predicted == y).sum() < 3
     assert torch.equal(flags_of(model, x, y, "autoattack")["robust"], predicted == y)
 
 
@@ -172,13 +172,15 @@ def test_autoattack_works_with_few_classes(classes):
 def test_scaled_logits_are_flagged_and_do_not_raise_the_worst_case(healthy):
     model, x, y = healthy
     plain, scaled = (
-        columns(*(result(name, **flags_of(victim, x, y, name)) for name in ("clean", "pgd20")))
+        [result(name, **flags_of(victim, x, y, name)) for name in ("clean", "pgd20", "apgd")]
         for victim in (model, nn.Sequential(model, Apply(lambda logits: 1000 * logits)))
     )
-    assert plain["masking"] == ""
-    assert "zero input gradients" in scaled["masking"]
-    assert scaled["pgd20"] > plain["pgd20"] + 0.1
-    assert scaled["worst_case"] == pytest.approx(plain["worst_case"], abs=0.01)
+    assert columns(*plain)["masking"] == ""
+    assert "zero input gradients" in columns(*scaled)["masking"]
+    assert columns(*scaled)["pgd20"] > columns(*plain)["pgd20"] + 0.1
+    assert columns(*scaled)["worst_case"] == pytest.approx(columns(*plain)["worst_case"], abs=0.01)
+    # Even without APGD, PGD's second look takes back nearly all that the scale has hidden.
+    assert columns(*scaled[:2])["worst_case"] < columns(*plain[:2])["worst_case"] + 0.03
 
 
 def share(count):

@@ -11,6 +11,7 @@ from trainable.errors import InputError
 from trainable.training.hardware import Hardware
 
 Objective = Callable[[Tensor, Tensor], Tensor]  # logits and labels to what an attack raises
+_USUAL_SPREAD = 3.0  # the standard deviation of a confident model's logits; 1 attacks too weakly
 _SATURATING_MARGIN = 16.0  # in logits: exp(−16) is about the spacing of fp32 numbers near 1
 
 
@@ -22,7 +23,7 @@ def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 def rescaled_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """Blind to the logits' scale, so that a saturated softmax cannot hide the gradient."""
     spread = logits.detach().std(1, keepdim=True).clamp_(min=1e-12)
-    return summed_cross_entropy(logits / spread, labels)
+    return summed_cross_entropy(_USUAL_SPREAD * logits / spread, labels)
 
 
 def margin(logits: Tensor, labels: Tensor) -> Tensor:

@@ -1,0 +1,33 @@
+"""python -m benchmarks [--tiny] [--rounds N] [NAME...]"""
+
+import argparse
+
+from benchmarks import attacks, platform_cost, training
+from benchmarks.timing import Scale
+from trainable.training.hardware import Hardware
+
+# Only `sweep` starts Ray and MLflow.
+BENCHMARKS = {
+    "vit": training.vit,
+    "resnet": training.resnet,
+    "pgd50": attacks.pgd50,
+    "probe": attacks.probe,
+    "sweep": platform_cost.sweep,
+    "help": platform_cost.help_text,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Ratios, as the median (lowest to highest).")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--tiny", action="store_true", help="only see that each one runs")
+    parser.add_argument("--rounds", type=int, default=5)
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    scale = Scale(given.tiny, 1 if given.tiny else given.rounds, Hardware.pick())
+    print(", ".join(f"{key} {value}" for key, value in scale.hardware.describe().items()))
+    print(
+        f"precision: auto is {scale.hardware.precision} here. Median (range) of {scale.rounds} rounds."
+    )
+    for name in given.names or BENCHMARKS:
+        BENCHMARKS[name](scale)

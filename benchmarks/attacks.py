@@ -1,0 +1,155 @@
+"""PGD-50 against torchattacks, and what the probe costs, on a ResNet-18 trained on digits."""
+
+import copy
+import statistics
+import tempfile
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+import torchattacks
+
+from benchmarks.timing import Scale, interleaved, ratio, show, spread
+from benchmarks.training import OURS
+from trainable.attacks.pgd import uniform_draws
+from trainable.attacks.victim import under_attack
+from trainable.data.batches import TrainingBatches, on_device, to_pixels
+from trainable.data.published import read_digits
+from trainable.data.source import Labelled
+from trainable.evaluation.measure import attack_flags
+from trainable.evaluation.settings import Attack
+from trainable.models.building import build_network
+from trainable.models.network import Network
+from trainable.probe import Probe
+from trainable.settings.run import RunSettings, parse_settings
+from trainable.storage.record import Record
+from trainable.storage.run_folder import RunFolder
+from trainable.storage.store import Store
+from trainable.training.hardware import Hardware
+from trainable.training.randomness import generator, seeded_globally
+from trainable.training.trainer import Trainer
+
+EPOCH_IMAGES, PROBE_IMAGES = 49_000, 1000
+
+
+def _settings(scale: Scale, **changes: Any) -> RunSettings:
+    # A quarter of the width on a CPU, where torchattacks would take an hour on the full one.
+    width = 2 if scale.tiny else 64 if scale.on_gpu else 16
+    model = {"name": "resnet18_cifar", "args": {"width": width}}
+    recipe = {"method": "n_fgsm", "epsilon": 0.1, "epochs": 1 if scale.tiny else 3}
+    return parse_settings({"data": "digits", "model": model, **recipe, **changes})
+
+
+@cache
+def _trained(scale: Scale) -> tuple[Network, Labelled]:
+    """The network, and images that it has not seen."""
+    source, settings = read_digits(32), _settings(scale, batch_size=32)
+    images = Labelled(np.repeat(source.train.images, 3, axis=3), source.train.labels)
+    train = images.take(slice(32 if scale.tiny else 1000))
+    with seeded_globally(0):
+        network = build_network(settings.model, source.shape.model_copy(update={"channels": 3}))
+    batches = TrainingBatches(train, 32, False, 0, scale.hardware.device)
+    trainer = Trainer(settings, network, batches, 10, scale.hardware)
+    for epoch in range(settings.epochs):
+        trainer.train_epoch(epoch)
+    return network.eval(), images.take(slice(-4 if scale.tiny else -512, None))
+
+
+def _radius_leaving(robust: float, scale: Scale) -> float:
+    """The ε at which that share of the images withstands PGD-10."""
+    network, unseen = _trained(scale)
+    low, high = 0.0, 0.4
+    for _ in range(1 if scale.tiny else 7):
+        radius = (low + high) / 2
+        probe = Probe(_settings(scale, epsilon=radius), unseen.take(slice(128)), scale.hardware)
+        low, high = (radius, high) if probe.measure(network).pgd > robust else (low, radius)
+    return (low + high) / 2
+
+
+def pgd50(scale: Scale) -> None:
+    (network, unseen), device = _trained(scale), scale.hardware.device
+    epsilon, unseen = _radius_leaving(0.27, scale), unseen.take(slice(256))
+    x, y = to_pixels(on_device(unseen.images, device)), on_device(unseen.labels, device)
+    plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
+    peer, accuracies = torchattacks.PGD(plain, epsilon, epsilon / 4, 50), {}
+
+    def theirs() -> None:
+        attacked = peer(x.contiguous(), y)
+        with torch.no_grad():
+            accuracies["torchattacks"] = (plain(attacked).argmax(1) == y).float().mean()
+
+    def ours(precision: str) -> None:
+        attack = Attack(name="pgd50", epsilon=epsilon, step=epsilon / 4)
+        with under_attack(network, Hardware(device, precision)) as victim:
+            flags = attack_flags(victim, x, y, attack, uniform_draws(generator(0)))
+        accuracies[precision] = flags["robust"].float().mean()
+
+    print(f"PGD-50 on {len(y)} images at ε = {epsilon:.3f}, {_settings(scale).model.args}")
+    contenders = {"torchattacks": theirs} | {p: partial(ours, p) for p in scale.precisions}
+    seconds = interleaved(contenders, scale, warm_up=scale.on_gpu)
+    for precision in scale.precisions:
+        figure = ratio(seconds["torchattacks"], seconds[precision])
+        found = f"{accuracies[precision]:.2%} robust against {accuracies['torchattacks']:.2%}"
+        show(f"speed over torchattacks', {OURS[precision]}", f"{figure}, {found}")
+
+
+def probe(scale: Scale) -> None:
+    print(
+        f"The probe of {PROBE_IMAGES} images and the checkpoint, over an FGSM epoch of {EPOCH_IMAGES}"
+    )
+    for robust in (0.25, 0.5):
+        epsilon = _radius_leaving(robust, scale)
+        for precision in scale.precisions:
+            _probe_cost(epsilon, Hardware(scale.hardware.device, precision), scale)
+    _gamma_cost(scale)
+
+
+def _probe_cost(epsilon: float, hardware: Hardware, scale: Scale) -> None:
+    """Both are timed on fewer images, and scaled up."""
+    network, unseen = _trained(scale)
+    settings = _settings(scale, method="fgsm_at", epsilon=epsilon)
+    batches = TrainingBatches(unseen, settings.batch_size, True, 0, hardware.device)
+    trainer = Trainer(settings, copy.deepcopy(network), batches, 10, hardware)
+    probing, seen = Probe(settings, unseen, hardware), []
+    with tempfile.TemporaryDirectory() as scratch:
+        work = {
+            "epoch": partial(trainer.train_epoch, 0),
+            "probe": lambda: seen.append(probing.measure(network)),
+            "checkpoint": partial(_checkpoint, trainer, RunFolder(Store.at(scratch))),
+        }
+        seconds = interleaved(work, scale, warm_up=scale.on_gpu)
+    count = len(unseen.labels)
+    shares = [
+        100 * (probed * PROBE_IMAGES / count + saved) / (epoch * EPOCH_IMAGES / count)
+        for epoch, probed, saved in zip(*seconds.values(), strict=True)
+    ]
+    what = f"{seen[0].clean:.0%} clean, {seen[0].pgd:.1%} robust, {OURS[hardware.precision]}"
+    show(what, f"{spread(shares, '%', 1)}; averaged weights take as much again")
+
+
+def _checkpoint(trainer: Trainer, folder: RunFolder) -> None:
+    files = {}
+    for part, tensors in trainer.state().items():
+        packed = {key: value.cpu().contiguous() for key, value in tensors.items()}
+        files[part] = folder.save(part, safetensors.torch.save(packed))
+    folder.commit(Record(resume=files))
+
+
+def _gamma_cost(scale: Scale) -> None:
+    sizes = {"depth": 2, "embed_dim": 24} if scale.tiny else {"depth": 4}
+    model = {"name": "vit_tiny_patch16_224", "patch_size": 4, "args": sizes}
+    settings, unseen = (
+        _settings(scale, model=model, method="fgsm_at"),
+        _trained(scale)[1].take(slice(128)),
+    )
+    network = build_network(
+        settings.model, read_digits(32).shape.model_copy(update={"channels": 3})
+    )
+    batches = TrainingBatches(unseen, 128, True, 0, scale.hardware.device)
+    trainer = Trainer(settings, network, batches, 10, scale.hardware)
+    gamma = partial(Probe(settings, unseen, scale.hardware).gamma_star, network)
+    seconds = interleaved({"epoch": partial(trainer.train_epoch, 0), "gamma": gamma}, scale)
+    epoch = statistics.median(seconds["epoch"]) * EPOCH_IMAGES / len(unseen.labels)
+    show("γ* of a ViT", spread([100 * own / epoch for own in seconds["gamma"]], "%", 1))

@@ -1,0 +1,156 @@
+"""Training speed against the plain loop, on random images, whose content does not affect it."""
+
+import itertools
+import multiprocessing
+import resource
+import statistics
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.baseline import PlainLoop
+from benchmarks.timing import Scale, interleaved, ratio, show
+from trainable.data.batches import TrainingBatches
+from trainable.data.source import Labelled
+from trainable.models.building import build_network
+from trainable.settings.run import RunSettings, parse_settings
+from trainable.storage.record import DataShape
+from trainable.training.hardware import Hardware
+from trainable.training.randomness import Randomness
+from trainable.training.trainer import Trainer
+
+SHAPE = DataShape(class_names=list("0123456789"), channels=3, side=32)
+OURS = {"fp32": "fp32", "bf16": "auto (bf16)"}
+
+
+class EveryOtherBatch(Randomness):
+    """Forges exactly half of the batches, which is the paper's mean rate."""
+
+    def start_epoch(self, epoch: int) -> None:
+        super().start_epoch(epoch)
+        self._coins = itertools.cycle([0.0, 1.0])
+
+    def coin(self) -> float:
+        return next(self._coins)
+
+
+def settings_of(model: str, method: str, scale: Scale) -> RunSettings:
+    block: dict[str, Any] = {"name": "resnet18_cifar", "args": {"width": 4} if scale.tiny else {}}
+    if model == "vit":
+        size = "base" if scale.on_gpu else "small"
+        args = {"depth": 2, "embed_dim": 24} if scale.tiny else {}
+        block = {"name": f"vit_{size}_patch16_224", "patch_size": 4, "args": args}
+    # ViT-S at the papers' batch of 128 would take a CPU minutes a round.
+    batch = 4 if scale.tiny else 32 if model == "vit" and not scale.on_gpu else 128
+    return parse_settings(
+        {
+            "data": "cifar10",
+            "model": block,
+            "method": method,
+            "epsilon": "8/255",
+            "batch_size": batch,
+        }
+        | {
+            "grad_clip": 1.0 if model == "vit" else None,
+            "schedule": "constant",
+            "optimizer": {"lr": 1e-3},
+        }
+    )
+
+
+def images_for(settings: RunSettings, scale: Scale) -> Labelled:
+    batches = 40 if scale.on_gpu and not scale.tiny else 1 + settings.model.name.startswith("vit")
+    count, draws = batches * settings.batch_size, np.random.RandomState(0)
+    return Labelled(
+        draws.randint(0, 256, (count, 32, 32, 3), np.uint8), draws.randint(0, 10, count)
+    )
+
+
+def epoch_of(settings: RunSettings, contender: str, scale: Scale) -> Callable[[], object]:
+    """`contender` is "baseline" or one of our precisions."""
+    network, split = build_network(settings.model, SHAPE), images_for(settings, scale)
+    device = scale.hardware.device
+    if contender == "baseline":
+        return PlainLoop(network.body, split, settings, device).train_epoch
+    batches = TrainingBatches(split, settings.batch_size, True, 0, device)
+    trainer = Trainer(
+        settings, network, batches, 10, Hardware(device, contender), EveryOtherBatch(0, device)
+    )
+    return partial(trainer.train_epoch, 0)
+
+
+def vit(scale: Scale) -> None:
+    contenders = [
+        (m, c) for m in ("fgsm_at", "blacksmith") for c in ["baseline", *scale.precisions]
+    ]
+    contenders += [("pgd2", precision) for precision in scale.precisions]
+    seconds = _compare("vit", contenders, scale)
+    for precision, rival in itertools.product(scale.precisions, ("fgsm_at", "pgd2")):
+        figure = ratio(seconds[f"blacksmith {precision}"], seconds[f"{rival} {precision}"])
+        show(f"time of blacksmith over our {rival}, {OURS[precision]}", figure)
+
+
+def resnet(scale: Scale) -> None:
+    _compare(
+        "resnet", [("n_fgsm", contender) for contender in ["baseline", *scale.precisions]], scale
+    )
+
+
+def _compare(model: str, contenders: list[tuple[str, str]], scale: Scale) -> dict[str, list[float]]:
+    first = settings_of(model, contenders[0][0], scale)
+    count = len(images_for(first, scale).labels)
+    print(f"Training {first.model.name}, batch {first.batch_size}, {count} images a round")
+    epochs = {f"{m} {c}": epoch_of(settings_of(model, m, scale), c, scale) for m, c in contenders}
+    seconds = interleaved(epochs, scale)
+    for method, contender in contenders:
+        own, rate = (
+            seconds[f"{method} {contender}"],
+            count / statistics.median(seconds[f"{method} {contender}"]),
+        )
+        if contender != "baseline" and f"{method} baseline" in seconds:
+            figure = f"{ratio(seconds[f'{method} baseline'], own)}, {rate:.1f} images/s"
+            show(f"{method}, speed over the baseline's, {OURS[contender]}", figure)
+    for contender in ["baseline", *scale.precisions]:
+        name = f"{first.method.name} {contender}"
+        reached = _flops(first, contender, scale) / statistics.median(seconds[name])
+        peak = _matmul_peak(torch.bfloat16 if contender == "bf16" else torch.float32, scale)
+        memory = _peak_gib(first, contender, scale)
+        show(
+            f"{name}: share of the matrix peak, and peak memory",
+            f"{reached / peak:.0%} of {peak / 1e9:.0f} GFLOP/s, {memory:.2f} GiB",
+        )
+    return seconds
+
+
+def _flops(settings: RunSettings, contender: str, scale: Scale) -> float:
+    """Of an epoch: two forward passes, one backward to the input and one to the weights too."""
+    network = build_network(settings.model, SHAPE).eval()
+    with FlopCounterMode(display=False) as counter:
+        (network.body if contender == "baseline" else network)(torch.rand(1, 3, 32, 32))
+    return 5 * counter.get_total_flops() * len(images_for(settings, scale).labels)
+
+
+def _matmul_peak(dtype: torch.dtype, scale: Scale) -> float:
+    side = 64 if scale.tiny else 8192 if scale.on_gpu else 2048
+    square = torch.randn(side, side, dtype=dtype, device=scale.hardware.device)
+    return 2 * side**3 / min(interleaved({"": lambda: square @ square}, scale)[""])
+
+
+def _peak_gib(settings: RunSettings, contender: str, scale: Scale) -> float:
+    if scale.tiny:
+        return _train_and_weigh(settings, contender, scale)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(_train_and_weigh, settings, contender, scale).result()
+
+
+def _train_and_weigh(settings: RunSettings, contender: str, scale: Scale) -> float:
+    epoch = epoch_of(settings, contender, scale)
+    epoch(), epoch()
+    if scale.hardware.device.type == "cuda":
+        return torch.cuda.max_memory_allocated() / 2**30
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
