@@ -52,7 +52,8 @@ def compute_spent(runs: pd.DataFrame) -> dict[str, str]:
             ("stopping lost runs", ["collapsed", "diverged"]),
             ("ASHA", ["pruned"]),
         ):
-            stopped = runs["outcome"].isin(outcomes)
+            if not (stopped := runs["outcome"].isin(outcomes)).any():
+                continue
             lines[f"Saved by {name}"] = (
                 f"{left[stopped].sum():.0f} epochs, about {_duration(seconds[stopped].sum())}"
             )

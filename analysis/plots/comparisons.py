@@ -80,6 +80,7 @@ def radar_charts(summary: Summary) -> Iterator[Plot]:
             if not np.isnan(closed).any():
                 panel.fill(angles, closed, color=BLUE, alpha=0.15)
             panel.set_xticks(angles[:-1], [_SHORT_TITLES.get(m, title(m)) for m in metrics], size=8)
+            panel.tick_params(axis="x", pad=9)
             panel.set(
                 ylim=(0, 1),
                 yticks=[0.25, 0.5, 0.75],

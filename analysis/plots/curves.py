@@ -36,7 +36,7 @@ EVENTS: dict[str, dict[str, Any]] = {
 _MOST_SEEDS = 10
 _RATES = {
     "lr": "learning rate",
-    "forge_lr": "Forging's learning rate",
+    "forge_lr": "learning rate of Forging",
     "forge_rate": "forge rate λ",
 }
 
@@ -62,15 +62,10 @@ def mark_events(axes: Axes, curve: pd.DataFrame, run: pd.Series, was_stopped: bo
     places["stopped"] = curve.tail(int(was_stopped))
     if "schedule_epoch" in curve:
         places["rescue"] = curve[curve["schedule_epoch"].diff(-1) >= 0]
+    # Unclipped, so that a mark at 0% shows whole.
+    style: dict[str, Any] = {"ls": "", "color": "black", "clip_on": False, "in_layout": False}
     for event, rows in places.items():
-        axes.plot(
-            rows["epoch"],
-            100 * rows["val_pgd"],
-            ls="",
-            color="black",
-            clip_on=False,
-            **EVENTS[event],
-        )
+        axes.plot(rows["epoch"], 100 * rows["val_pgd"], **style, **EVENTS[event])
 
 
 def finish_curves(figure: Figure, axes: list[Axes], probes: list[str]) -> None:
@@ -101,11 +96,12 @@ def schedules(summary: Summary) -> Iterator[Plot]:
         if alike:
             distinct = {_joined(names): lines[names[0]] for names in alike.values()}
             caption = f"The {title} at the end of each epoch." + cut_note(len(distinct))
-            yield Plot(
-                f"schedule-{column.replace('_', '-')}",
-                caption,
-                named_lines(distinct, "epoch", title),
-            )
+            figure = named_lines(distinct, "epoch", title)
+            peaks = [max(line.y) for line in distinct.values()]
+            if max(peaks) > 10 * min(peaks) > 0:
+                figure.axes[0].set(yscale="log", ylim=(min(peaks) / 100, 2 * max(peaks)))
+                figure.axes[0].yaxis.set(major_formatter="{x:g}", minor_formatter="")
+            yield Plot(f"schedule-{column.replace('_', '-')}", caption, figure)
 
 
 def _joined(names: list[str]) -> str:

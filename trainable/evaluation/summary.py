@@ -32,7 +32,9 @@ def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> 
         ]
         if attacks:
             row["worst_case"], notes["worst_case_images"] = worst_case([clean, *attacks])
-            notes["worst_case_attack"] = ", ".join(sorted({r.attack.name for r in attacks}))
+            notes["worst_case_attack"] = "over " + " + ".join(
+                sorted({r.attack.name for r in attacks})
+            )
         row["masking"] = "; ".join(masking_signs(clean, attacks))
     return row | notes
 
