@@ -34,12 +34,12 @@ def help_text(scale: Scale) -> None:
 
 def sweep(scale: Scale) -> None:
     cores = len(os.sched_getaffinity(0))
-    seeds, epochs = list(range(1 if scale.tiny else 3 * cores)), 1 if scale.tiny else 16
+    seeds, epochs = list(range(1 if scale.tiny else 4 * cores)), 1 if scale.tiny else 16
     base = {"data": "digits", "model": "small_cnn", "method": "pgd_at", "epsilon": 0.2}
     base |= {"epochs": epochs, "precision": "fp32"}
     print(f"A sweep of {len(seeds)} runs on {cores} cores, against bare processes")
     starts, overheads, ends, run_seconds = [], [], [], []
-    for _ in range(min(2, scale.rounds)):
+    for _ in range(-(-scale.rounds // 3)):
         with tempfile.TemporaryDirectory() as scratch:
             bare = _bare(base, seeds, cores, Path(scratch))
             start, work, end = _swept(base, seeds, Path(scratch))

@@ -2,11 +2,12 @@
 
 import itertools
 import multiprocessing
-import resource
 import statistics
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -135,10 +136,13 @@ def _flops(settings: RunSettings, contender: str, scale: Scale) -> float:
     return 5 * counter.get_total_flops() * len(images_for(settings, scale).labels)
 
 
+@cache
 def _matmul_peak(dtype: torch.dtype, scale: Scale) -> float:
     side = 64 if scale.tiny else 8192 if scale.on_gpu else 2048
     square = torch.randn(side, side, dtype=dtype, device=scale.hardware.device)
-    return 2 * side**3 / min(interleaved({"": lambda: square @ square}, scale)[""])
+    return (
+        2 * side**3 / min(interleaved({"": lambda: square @ square}, replace(scale, rounds=40))[""])
+    )
 
 
 def _peak_gib(settings: RunSettings, contender: str, scale: Scale) -> float:
@@ -153,4 +157,6 @@ def _train_and_weigh(settings: RunSettings, contender: str, scale: Scale) -> flo
     epoch(), epoch()
     if scale.hardware.device.type == "cuda":
         return torch.cuda.max_memory_allocated() / 2**30
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    # getrusage would give the parent's peak, which a child inherits.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 2**20

@@ -7,7 +7,7 @@ from typing import Any
 
 from sweeps.execution.stages import Stages
 from sweeps.execution.testing import Tests
-from sweeps.folder import SingleRun, SweepFolder
+from sweeps.folder import SweepFolder
 from sweeps.locking import sole_driver
 from sweeps.outcome import SweepResult, conclude
 from sweeps.progress import Progress
@@ -61,13 +61,11 @@ def evaluate_and_show(
         for run in runs:
             if run.entry.role != "search" and not run.record.is_final:
                 progress.warn(f"{run.entry.name} is {run.record.outcome}, so it is not tested")
-        if isinstance(folder, SingleRun) and address is None:
+        if not folder.is_sweep and address is None:
             Tests(runs, chosen, assets, launch).run_here(progress, "auto")
             progress.clear()
             return conclude(folder, {}, None, show)
         with Stages(launch, assets, folder.sweep.resources, address, progress) as stages:
             failures = stages.test(runs, chosen)
-        mirror = (
-            None if isinstance(folder, SingleRun) else Mirror(folder, tracking_uri, progress.warn)
-        )
+        mirror = Mirror(folder, tracking_uri, progress.warn) if folder.is_sweep else None
         return conclude(folder, failures, mirror, show)

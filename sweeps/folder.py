@@ -78,6 +78,8 @@ class StoredRun:
 class SweepFolder:
     """Runs that an earlier version of the sweep file asked for stay stored, but are not listed."""
 
+    is_sweep = True
+
     def __init__(self, store: Store) -> None:
         self.store = store
 
@@ -182,6 +184,8 @@ class SweepFolder:
 
 
 class SingleRun(SweepFolder):
+    is_sweep = False
+
     def run_folder(self, run_id: str) -> RunFolder:
         return RunFolder(self.store)
 

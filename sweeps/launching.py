@@ -62,7 +62,7 @@ def launch(
         stack.callback(mirror.abandon)
         agenda.board.watchers.append(mirror)
         with Stages(current, plan.assets, sweep.resources, address, progress) as stages:
-            stages.train(agenda)
+            stages.train(agenda, sweep.attacks)
             failures = stages.test(folder.runs(), sweep.attacks)
         return conclude(folder, failures, mirror, show)
 

@@ -37,9 +37,14 @@ def _has_work(folder: SweepFolder, runs: list[StoredRun]) -> bool:
     searching = any(
         cell.search and not folder.search_folder(cell).confirmation() for cell in folder.cells
     )
+    wanted = {attack.name for attack in folder.sweep.attacks if folder.is_sweep} | {"clean"}
     return searching or any(
         run.record.outcome in ("unfinished", "failed")
-        or (run.record.is_final and run.entry.role != "search" and not run.results)
+        or (
+            run.record.is_final
+            and run.entry.role != "search"
+            and not wanted <= {result.attack.name for result in run.results}
+        )
         for run in runs
     )
 

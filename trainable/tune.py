@@ -3,6 +3,8 @@
 import gc
 import tempfile
 import traceback
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,9 @@ from ray import tune
 
 from trainable.assets import Assets
 from trainable.errors import InputError, StorageError
+from trainable.evaluation.measure import count_test_images, measure_chunk
+from trainable.evaluation.results import Evaluation
+from trainable.evaluation.settings import Attack
 from trainable.redaction import redacted
 from trainable.run import Run
 from trainable.settings.run import parse_settings
@@ -61,12 +66,17 @@ class AdversarialTrainable(tune.Trainable):
 
 
 class SweepTrainable(tune.Trainable):
-    """A run of a sweep. Its config is only a run's id: all else is in that run's folder."""
+    """A run of a sweep. Its config names the run, whose settings are in its folder."""
 
     def setup(  # the other arguments come through the object store
-        self, config: dict[str, Any], assets: Assets, launch: Launch, device: str
+        self,
+        config: dict[str, Any],
+        assets: Assets,
+        launch: Launch,
+        device: str,
+        attacks: Sequence[Attack],
     ) -> None:
-        self._assets, self._launch, self._device = assets, launch, device
+        self._assets, self._launch, self._device, self._attacks = assets, launch, device, attacks
         self._run: Run | None = None
         assets.install_methods()
 
@@ -76,6 +86,8 @@ class SweepTrainable(tune.Trainable):
             warnings = [] if self._run else self._open(folder)
             assert self._run is not None
             result = _advance(self._run)
+            if result["done"] and self.config["is_tested"]:
+                self._test_quickly(folder)
             # As pairs, because Tune flattens mappings and overwrites `timestamp`.
             return {"done": result["done"], "row": list(result.items()), "warnings": warnings}
         except StorageError as error:
@@ -88,6 +100,17 @@ class SweepTrainable(tune.Trainable):
         self._run = None
         _release_memory()
         return True
+
+    def _test_quickly(self, folder: RunFolder) -> None:
+        """So that a table fills while the sweep runs. Slow attacks wait for their own stage."""
+        self._run = None
+        _release_memory()
+        with suppress(Exception):  # that stage meets the same fault, and reports it
+            evaluation = Evaluation(folder, self._attacks, count_test_images(folder, self._assets))
+            for chunk in evaluation.missing():
+                if not chunk.attack.is_slow:
+                    measure_chunk(folder, chunk, self._assets, self._device)
+            evaluation.collect()
 
     def _open(self, folder: RunFolder) -> list[str]:
         folder.check_fence()

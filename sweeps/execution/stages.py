@@ -39,14 +39,16 @@ class Stages:
         self._stack.close()
         self._progress.clear()
 
-    def train(self, agenda: Agenda) -> None:
+    def train(self, agenda: Agenda, attacks: Sequence[Attack]) -> None:
         if agenda.is_done():
             return
         allocation = self._allocation
         from sweeps.execution.tuning import train_all
 
         self._progress.follow(agenda)
-        train_all(agenda, self._assets, allocation, self._progress.tick, self._progress.warn)
+        train_all(
+            agenda, self._assets, attacks, allocation, self._progress.tick, self._progress.warn
+        )
 
     def test(self, runs: Iterable[StoredRun], attacks: Sequence[Attack]) -> dict[str, str]:
         """Returns the cause for each run whose test failed."""

@@ -6,7 +6,7 @@ Each launch is a fresh Tune experiment. The run folders are the record, so Tune 
 import os
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 from unittest import mock
 
@@ -20,6 +20,7 @@ from sweeps.execution.cluster import Allocation
 from sweeps.interrupts import check_interrupt
 from trainable.assets import Assets
 from trainable.errors import StorageError
+from trainable.evaluation.settings import Attack
 from trainable.redaction import redacted
 from trainable.tune import SweepTrainable
 
@@ -44,7 +45,7 @@ class _Searcher(Searcher):
         if job is None:
             return Searcher.FINISHED if self._agenda.is_done() else None
         self._agenda.board.start(job)
-        return {"run_id": job.entry.run_id}
+        return {"run_id": job.entry.run_id, "is_tested": job.entry.role != "search"}
 
     def on_trial_complete(self, *_: Any, **__: Any) -> None:
         """The scheduler hears of it too, and with the cause."""
@@ -89,6 +90,7 @@ class _Events(tune.Callback):
 def train_all(
     agenda: Agenda,
     assets: Assets,
+    attacks: Sequence[Attack],
     allocation: Allocation,
     tick: Callable[[], None],
     warn: Callable[[str], None],
@@ -103,7 +105,7 @@ def train_all(
         try:
             # Tuner would pickle the searcher, which holds the whole launch.
             tune.run(
-                tune.with_parameters(SweepTrainable, **shared),
+                tune.with_parameters(SweepTrainable, attacks=attacks, **shared),
                 search_alg=_Searcher(agenda, allocation.slots),
                 scheduler=_Scheduler(agenda, warn),
                 callbacks=[_Events(agenda, tick)],

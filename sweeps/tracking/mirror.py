@@ -53,8 +53,10 @@ class Mirror:
             self._thread.join(2 if self._experiment else 0)
 
     def _work(self) -> None:
-        pause = 0
+        pause = 1
         while not self._closing.wait(pause):
+            if not self._changed:  # importing MLflow any sooner would slow the workers' start
+                continue
             pause = _ROUND_SECONDS if self._attempt(self._log_changes) else _RETRY_SECONDS
         if self._ending[1]:
             self._experiment = None  # users may have deleted runs since they were listed

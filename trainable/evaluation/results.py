@@ -100,9 +100,8 @@ class Evaluation:
         spelled_out = attack.model_copy(update={"epsilon": epsilon, "step": step})
         key = record.selected if attack.weights == "selected" else attack.weights
         weights = record.weights[str(key)]
-        is_slow = attack.name in ("apgd", "autoattack", "cr")
         # A slow attack takes its chunk as one batch, which must fit where a training batch does.
-        size = min(_SLOW_CHUNK, 2 * self._batch_size) if is_slow else _QUICK_CHUNK
+        size = min(_SLOW_CHUNK, 2 * self._batch_size) if attack.is_slow else _QUICK_CHUNK
         for start in range(0, images, size):
             yield Chunk(spelled_out, weights, start, min(start + size, images))
 

@@ -59,6 +59,10 @@ class Attack(Named):
         return self.name.startswith("pgd")
 
     @property
+    def is_slow(self) -> bool:
+        return self.name in ("apgd", "autoattack", "cr")
+
+    @property
     def steps_and_restarts(self) -> tuple[int, int]:
         steps, _, restarts = self.name.removeprefix("pgd").partition("x")
         return int(steps), int(restarts or 1)
