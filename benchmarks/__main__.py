@@ -21,10 +21,11 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all")
     parser.add_argument("--tiny", action="store_true", help="only see that each one runs")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--data", help="Parquet images to attack, in place of digits")
     given = parser.parse_args()
     if unknown := set(given.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()}")
-    scale = Scale(given.tiny, 1 if given.tiny else given.rounds, Hardware.pick())
+    scale = Scale(given.tiny, 1 if given.tiny else given.rounds, Hardware.pick(), given.data)
     print(", ".join(f"{key} {value}" for key, value in scale.hardware.describe().items()))
     print(
         f"precision: auto is {scale.hardware.precision} here. Median (range) of {scale.rounds} rounds."

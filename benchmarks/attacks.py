@@ -1,9 +1,10 @@
-"""PGD-50 against torchattacks, and what the probe costs, on a ResNet-18 trained on digits."""
+"""PGD-50 against torchattacks, and what the probe costs, on a briefly trained ResNet-18."""
 
 import copy
 import statistics
 import tempfile
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from benchmarks.training import OURS
 from trainable.attacks.pgd import uniform_draws
 from trainable.attacks.victim import under_attack
 from trainable.data.batches import TrainingBatches, on_device, to_pixels
+from trainable.data.parquet import read_parquet
 from trainable.data.published import read_digits
 from trainable.data.source import Labelled
 from trainable.evaluation.measure import attack_flags
@@ -28,7 +30,7 @@ from trainable.storage.record import Record
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
 from trainable.training.hardware import Hardware
-from trainable.training.randomness import generator, seeded_globally
+from trainable.training.randomness import seeded_globally
 from trainable.training.trainer import Trainer
 
 EPOCH_IMAGES, PROBE_IMAGES = 49_000, 1000
@@ -45,9 +47,11 @@ def _settings(scale: Scale, **changes: Any) -> RunSettings:
 @cache
 def _trained(scale: Scale) -> tuple[Network, Labelled]:
     """The network, and images that it has not seen."""
-    source, settings = read_digits(32), _settings(scale, batch_size=32)
-    images = Labelled(np.repeat(source.train.images, 3, axis=3), source.train.labels)
-    train = images.take(slice(32 if scale.tiny else 1000))
+    source = read_parquet(Path(scale.data), 32, None) if scale.data else read_digits(32)
+    settings = _settings(scale, batch_size=32, epsilon="8/255" if scale.data else 0.1)
+    in_colour = np.repeat(source.train.images, 3 // source.shape.channels, axis=3)
+    images = Labelled(in_colour, source.train.labels)
+    train = images.take(slice(32 if scale.tiny else 2000 if scale.data else 1000))
     with seeded_globally(0):
         network = build_network(settings.model, source.shape.model_copy(update={"channels": 3}))
     batches = TrainingBatches(train, 32, False, 0, scale.hardware.device)
@@ -57,25 +61,30 @@ def _trained(scale: Scale) -> tuple[Network, Labelled]:
     return network.eval(), images.take(slice(-4 if scale.tiny else -512, None))
 
 
-def _radius_leaving(robust: float, scale: Scale) -> float:
-    """The ε at which that share of the images withstands PGD-10."""
+def _radius_leaving(robust: float, steps: int, scale: Scale) -> float:
+    """The ε at which that share of the images withstands PGD."""
     network, unseen = _trained(scale)
-    low, high = 0.0, 0.4
-    for _ in range(1 if scale.tiny else 7):
+    low, high = (0.0, 0.05) if scale.data else (0.05, 0.3)
+    for _ in range(1 if scale.tiny else 6):
         radius = (low + high) / 2
-        probe = Probe(_settings(scale, epsilon=radius), unseen.take(slice(128)), scale.hardware)
+        probe = Probe(
+            _settings(scale, epsilon=radius, probe={"steps": steps}),
+            unseen.take(slice(256)),
+            scale.hardware,
+        )
         low, high = (radius, high) if probe.measure(network).pgd > robust else (low, radius)
     return (low + high) / 2
 
 
 def pgd50(scale: Scale) -> None:
     (network, unseen), device = _trained(scale), scale.hardware.device
-    epsilon, unseen = _radius_leaving(0.27, scale), unseen.take(slice(256))
+    epsilon, unseen = _radius_leaving(0.25, 50, scale), unseen.take(slice(256))
     x, y = to_pixels(on_device(unseen.images, device)), on_device(unseen.labels, device)
     plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
     peer, accuracies = torchattacks.PGD(plain, epsilon, epsilon / 4, 50), {}
 
     def theirs() -> None:
+        torch.manual_seed(0)  # on a CPU, both then attack from the same starts
         attacked = peer(x.contiguous(), y)
         with torch.no_grad():
             accuracies["torchattacks"] = (plain(attacked).argmax(1) == y).float().mean()
@@ -83,10 +92,14 @@ def pgd50(scale: Scale) -> None:
     def ours(precision: str) -> None:
         attack = Attack(name="pgd50", epsilon=epsilon, step=epsilon / 4)
         with under_attack(network, Hardware(device, precision)) as victim:
-            flags = attack_flags(victim, x, y, attack, uniform_draws(generator(0)))
+            flags = attack_flags(
+                victim, x, y, attack, uniform_draws(torch.Generator().manual_seed(0))
+            )
         accuracies[precision] = flags["robust"].float().mean()
 
-    print(f"PGD-50 on {len(y)} images at ε = {epsilon:.3f}, {_settings(scale).model.args}")
+    with torch.no_grad():
+        clean = (network(x).argmax(1) == y).float().mean()
+    print(f"PGD-50 on {len(y)} images at ε = {epsilon:.3f}, {clean:.0%} clean")
     contenders = {"torchattacks": theirs} | {p: partial(ours, p) for p in scale.precisions}
     seconds = interleaved(contenders, scale, warm_up=scale.on_gpu)
     for precision in scale.precisions:
@@ -100,7 +113,7 @@ def probe(scale: Scale) -> None:
         f"The probe of {PROBE_IMAGES} images and the checkpoint, over an FGSM epoch of {EPOCH_IMAGES}"
     )
     for robust in (0.25, 0.5):
-        epsilon = _radius_leaving(robust, scale)
+        epsilon = _radius_leaving(robust, 10, scale)
         for precision in scale.precisions:
             _probe_cost(epsilon, Hardware(scale.hardware.device, precision), scale)
     _gamma_cost(scale)

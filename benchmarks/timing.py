@@ -13,6 +13,7 @@ class Scale:
     tiny: bool  # only to see that the benchmarks run
     rounds: int
     hardware: Hardware
+    data: str | None = None  # Parquet images of 32×32 for the attacks, in place of digits
 
     @property
     def precisions(self) -> list[str]:

@@ -12,6 +12,7 @@ import trainable
 from tests.support import COLLAPSING, finish, open_run, tiny
 from trainable.assets import Assets
 from trainable.attacks.autoattack import SEED, auto_attack
+from trainable.attacks.folding import with_norms_folded
 from trainable.attacks.pgd import pgd, uniform_draws
 from trainable.attacks.victim import under_attack
 from trainable.data.batches import on_device, to_pixels
@@ -20,6 +21,7 @@ from trainable.evaluation.measure import attack_flags
 from trainable.evaluation.results import Result
 from trainable.evaluation.settings import Attack, column_names, parse_attacks
 from trainable.evaluation.summary import result_columns
+from trainable.models.building import OWN_MODELS
 from trainable.settings.run import parse_settings
 from trainable.storage.record import StoredFile, Weights
 from trainable.training.hardware import Hardware
@@ -146,6 +148,17 @@ def test_only_fp32_inside_the_ball_can_break_an_image():
     assert flags_of(Apply(logits), x, y, "pgd9", BF16)["robust"].tolist() == [True, False]
     with under_attack(Apply(logits), FP32) as victim:
         assert victim.withstands(torch.ones_like(x), x, y, EPSILON).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("name", ["small_cnn", "resnet18_cifar", "preact_resnet18"])
+def test_folding_batch_norm_changes_no_logit(name):
+    model = OWN_MODELS[name](num_classes=3, in_chans=1, img_size=8, width=2).double()
+    x = torch.rand(4, 1, 8, 8).double()
+    model(x)  # moves the running statistics off their defaults
+    folded = with_norms_folded(model.eval())
+    torch.testing.assert_close(folded(x), model(x), atol=1e-12, rtol=0)
+    before, after = (sum(type(m) is nn.BatchNorm2d for m in n.modules()) for n in (model, folded))
+    assert after == (before / 2 if name.startswith("preact") else 0)
 
 
 def test_autoattack_equals_a_direct_call(healthy):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from trainable.attacks.folding import with_norms_folded
 from trainable.errors import InputError
 from trainable.training.hardware import Hardware
 
@@ -46,10 +47,13 @@ def project(points: Tensor, images: Tensor, radius: float) -> Tensor:
 
 
 class Victim:
-    """Searches may run in bf16, for speed. Only fp32 ever judges."""
+    """Searches may run in bf16 or on a faster stand-in. Only the fp32 model ever judges."""
 
-    def __init__(self, model: nn.Module, hardware: Hardware) -> None:
+    def __init__(
+        self, model: nn.Module, hardware: Hardware, stand_in: nn.Module | None = None
+    ) -> None:
         self.model, self.hardware = model, hardware
+        self._searched = model if stand_in is None else stand_in
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
@@ -70,7 +74,7 @@ class Victim:
     def held(self, points: Tensor, labels: Tensor, searched: Tensor) -> Tensor:
         """Judge by a search's logits, but let no image fall unless fp32 agrees."""
         held = is_right(searched, labels)
-        if self.hardware.precision != "fp32":
+        if self.hardware.precision != "fp32" or self._searched is not self.model:
             suspects = ~held
             held[suspects] = self.classifies(points[suspects], labels[suspects])
         return held
@@ -82,7 +86,7 @@ class Victim:
         """The logits at `points`, and the objective's gradient there."""
         points = points.detach().requires_grad_()
         with self.hardware.autocast():
-            logits = self.model(points)
+            logits = self._searched(points)
         logits = logits.to(points.dtype)
         (gradient,) = torch.autograd.grad(objective(logits, labels), points)
         return logits.detach(), gradient.nan_to_num_(nan=0.0)
@@ -95,7 +99,7 @@ def under_attack(model: nn.Module, hardware: Hardware) -> Iterator[Victim]:
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     model.eval().requires_grad_(False)
     try:
-        yield Victim(model, hardware)
+        yield Victim(model, hardware, with_norms_folded(model))
     finally:
         for weight in trained:
             weight.requires_grad_(True)
