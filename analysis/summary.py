@@ -1,5 +1,6 @@
 """Runs gathered into groups that differ only in their seed."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -137,9 +138,9 @@ class Summary:
         return (outcome == "diverged") | ((outcome == "collapsed") & was_stopped)
 
     def sample(self, metric: str) -> Sample:
-        """Accuracies in percent."""
+        """Accuracies in percent. The time of a run that was cut short is not its method's."""
         usable = self.is_counted
-        if not is_accuracy(self.stem(metric)) and "memory" not in metric:
+        if not is_accuracy(self.stem(metric)) and not re.search("memory|passes", metric):
             usable = usable & ~self.is_cut_short
         scale = 100 if is_accuracy(self.stem(metric)) else 1
         groups = (scale * self.runs[metric].astype(float).where(usable)).groupby(self.group)
@@ -153,7 +154,9 @@ class Summary:
     def robust_metric(self) -> str | None:
         """The strongest attack at the run's own ε that every group has a result for."""
         attacks = [m for m in self.metrics if is_accuracy(self.stem(m)) and "@" not in m]
-        attacks = [m for m in attacks if "clean" not in m]
+        attacks = [
+            m for m in attacks if "clean" not in m and m.partition(" (")[0] not in {*attacks} - {m}
+        ]
         samples = {metric: self.sample(metric) for metric in attacks}
 
         def weakness(metric: str) -> tuple[int, int, float]:
