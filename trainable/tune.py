@@ -79,6 +79,7 @@ class SweepTrainable(tune.Trainable):
         self._assets, self._launch, self._device, self._attacks = assets, launch, device, attacks
         self._run: Run | None = None
         assets.install_methods()
+        gc.freeze()  # or each collection between runs would walk all of torch, for 0.3 s
 
     def step(self) -> Row:
         folder = RunFolder.of_sweep(self._launch.store, self.config["run_id"], self._launch)
