@@ -27,8 +27,6 @@ if __name__ == "__main__":
         parser.error(f"there is no benchmark {unknown.pop()}")
     scale = Scale(given.tiny, 1 if given.tiny else given.rounds, Hardware.pick(), given.data)
     print(", ".join(f"{key} {value}" for key, value in scale.hardware.describe().items()))
-    print(
-        f"precision: auto is {scale.hardware.precision} here. Median (range) of {scale.rounds} rounds."
-    )
+    print(f"precision: auto is {scale.hardware.precision} here. Rounds: {scale.rounds}.")
     for name in given.names or BENCHMARKS:
         BENCHMARKS[name](scale)

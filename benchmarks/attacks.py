@@ -109,9 +109,7 @@ def pgd50(scale: Scale) -> None:
 
 
 def probe(scale: Scale) -> None:
-    print(
-        f"The probe of {PROBE_IMAGES} images and the checkpoint, over an FGSM epoch of {EPOCH_IMAGES}"
-    )
+    print(f"The probe of {PROBE_IMAGES} images and the checkpoint, over FGSM on {EPOCH_IMAGES}")
     for robust in (0.25, 0.5):
         epsilon = _radius_leaving(robust, 10, scale)
         for precision in scale.precisions:

@@ -183,6 +183,8 @@ def _frame(rows: list[Row], leading: Sequence[str]) -> pd.DataFrame:
 def _of_one_type(values: list[Any]) -> Any:
     """Parquet has one type a column, and a setting such as `augment` may be true or a word."""
     kinds = {type(value) for value in values if value is not None}
+    if not kinds:
+        return pd.Series(values, dtype=float)
     if kinds == {int} and None in values:
         return pd.array(values, "Int64")
     if kinds <= {int, float} or kinds in ({str}, {bool}):

@@ -15,18 +15,26 @@ IN_PERCENT = (
 )
 SAVED = {
     "semicolons": CLEAN.replace(",", ";").replace(".", ","),
-    "thousands": CLEAN.replace(",", ";").replace(".", ",").replace("2893", "2.893").replace("1000", "1.000"),
+    "thousands": CLEAN.replace(",", ";")
+    .replace(".", ",")
+    .replace("2893", "2.893")
+    .replace("1000", "1.000"),
     "quoted thousands": CLEAN.replace("2893.97", '"2,893.97"').replace("1000", '"1,000"'),
     "tabs": CLEAN.replace(",", "\t"),
     "a BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "case": CLEAN.replace("method,epsilon,seed,clean,pgd10,train_seconds", "Method, Epsilon,SEED,Clean,PGD-10,Train Seconds").replace("fgsm_at,8/255,1", "FGSM_AT ,8/255,1"),
+    "case": CLEAN.replace(
+        "method,epsilon,seed,clean,pgd10,train_seconds",
+        "Method, Epsilon,SEED,Clean,PGD-10,Train Seconds",
+    ).replace("fgsm_at,8/255,1", "FGSM_AT ,8/255,1"),
     "blank rows and a title": "Our results,,\n\n" + CLEAN.replace("\nn_", "\n,,,,,\n\nn_"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "percent": IN_PERCENT,
-    "percent signs": IN_PERCENT.replace("76.2,", "76.2%,").replace("69.85", "69.85 %").replace("80,", "80%,"),
+    "percent signs": IN_PERCENT.replace("76.2,", "76.2%,")
+    .replace("69.85", "69.85 %")
+    .replace("80,", "80%,"),
     "n/a": CLEAN.replace(",,1000", ",N/A,1000"),
     "joined twice": CLEAN + CLEAN,
-}  # fmt: skip
+}
 
 
 def table(tmp_path, text, **options):

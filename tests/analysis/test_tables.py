@@ -180,9 +180,14 @@ def test_the_built_in_figures_are_the_papers_own(shared):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"metrics": "claen"}, "Did you mean 'clean'"), ({"rows": "metod"}, "Did you mean 'method'"),
-     ({"baseline": "zzz"}, "no baseline 'zzz'"), ({"format": "pdf"}, "no format"), ({"ddof": 2}, "ddof")],
-)  # fmt: skip
+    [
+        ({"metrics": "claen"}, "Did you mean 'clean'"),
+        ({"rows": "metod"}, "Did you mean 'method'"),
+        ({"baseline": "zzz"}, "no baseline 'zzz'"),
+        ({"format": "pdf"}, "no format"),
+        ({"ddof": 2}, "ddof"),
+    ],
+)
 def test_bad_options(options, message):
     with pytest.raises(analysis.InputError, match=message):
         analysis.report(GRID, **options)

@@ -9,6 +9,7 @@ import analysis
 import sweeps
 from sweeps.execution import testing
 from tests.support import command, tiny
+from tests.sweeps.helpers import faulty
 from trainable.evaluation import results
 
 
@@ -46,6 +47,17 @@ def test_train_writes_both_frames(folder):
     assert run["clean"] >= run["pgd10"] >= run["worst_case"]
     assert loaded.epochs["epoch"].tolist() == [0, 1, 2]
     assert run["train_seconds"] == pytest.approx(loaded.epochs["train_seconds"].sum())
+
+
+@pytest.mark.parametrize("format", ["terminal", "markdown", "latex", "csv", "html"])
+def test_a_run_that_failed_before_any_epoch_is_reported_in_every_format(tmp_path, format):
+    settings = faulty(tmp_path / "control")
+    (tmp_path / "control/fault-0-0").write_text("raise")
+    (cause,) = sweeps.train(settings, out=tmp_path / "run").failures.values()
+    assert cause == "ZeroDivisionError: a bug in the method"
+    done = command("report", tmp_path / "run", "--format", format)
+    assert done.code == 0
+    assert format == "csv" or "1F" in done.out
 
 
 def test_train_overwrites_nothing_that_is_not_its_own(folder, tmp_path):
