@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from pyarrow import fs
 
-from analysis.columns import OUTCOMES, is_result, settings_among
+from analysis.columns import OUTCOMES, is_result, label, settings_among
 from analysis.errors import InputError, unknown
 from analysis.spreadsheets import read_table
 
@@ -95,7 +95,11 @@ def _checked(runs: pd.DataFrame, file: Path) -> pd.DataFrame:
         runs["epsilon"] = runs.pop("epsilon_255") / 255
     for column in settings_among(runs):
         if pd.api.types.is_string_dtype(runs[column]):  # FGSM and fgsm are one method
-            runs[column] = runs[column].groupby(runs[column].str.casefold()).transform("first")
+            runs[column] = (
+                runs[column]
+                .groupby(runs[column].str.normalize("NFKC").str.casefold())
+                .transform("first")
+            )
     for column in {"outcome", "role"}.intersection(runs.columns):
         runs[column] = runs[column].astype("str").str.strip().str.lower()
     for outcome in runs["outcome"].dropna().unique() if "outcome" in runs else ():
@@ -122,7 +126,7 @@ def _once_each(runs: pd.DataFrame) -> pd.DataFrame:
     if (twice := others.duplicated([*settings, "seed"])).any():
         run = others[twice].iloc[0][[*settings, "seed"]].dropna()
         raise InputError(
-            f"two rows have different results for {', '.join(f'{k} {v}' for k, v in run.items())}. "
+            f"two rows have different results for {', '.join(f'{k} {label(k, v)}' for k, v in run.items())}. "
             "Remove one, or add a column that says how they differ"
         )
     return runs.loc[ours.index.union(others.index).sort_values()]

@@ -1,5 +1,6 @@
 """The `blacksmith` command. Each command imports what it needs, so that --help is quick."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -238,6 +239,8 @@ def main() -> None:
     from trainable.errors import InputError
     from trainable.redaction import redacted
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # tables hold ± and ε, whatever the locale
     try:
         with interruptible():
             app(prog_name="blacksmith")

@@ -73,6 +73,10 @@ def test_what_is_wrong_or_ambiguous_is_named(tmp_path, text, message):
         table(tmp_path, text)
 
 
+def test_accents_as_macos_stores_them_name_the_same_method(tmp_path):
+    assert "é,clean,50.0," in table(tmp_path, "method,clean\né,0.4\ne\u0301,0.6\n")
+
+
 def test_the_unit_settles_an_ambiguous_file(tmp_path):
     assert "a,pgd10,0.5," in table(tmp_path, "method,clean,pgd10\na,80,0.5\n", unit="percent")
 
