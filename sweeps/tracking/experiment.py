@@ -20,6 +20,7 @@ from trainable.storage.run_folder import SETTINGS_FILE
 SWEEP_TAG, RUN_TAG, PARENT_TAG = "blacksmith.sweep", "blacksmith.run_id", "mlflow.parentRunId"
 # What has been logged: epochs, the last one's timestamp, and a digest of all the rest.
 _LOGGED_TAG = "blacksmith.logged"
+_OPENS_ON_TRAINING_RUNS = {"mlflow.experimentKind": "custom_model_development"}
 _STATUSES = {"failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
 _TAG_COLUMNS = (
     "outcome",
@@ -99,7 +100,7 @@ class Experiment:
     def _experiment_id(self, name: str, artifacts: str | None) -> str:
         found = self._client.get_experiment_by_name(name)
         if found is None:
-            return self._client.create_experiment(name, artifacts)
+            return self._client.create_experiment(name, artifacts, _OPENS_ON_TRAINING_RUNS)
         if found.lifecycle_stage == "deleted":  # its name cannot be used again
             self._client.restore_experiment(found.experiment_id)
         return found.experiment_id

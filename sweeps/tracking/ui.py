@@ -2,10 +2,10 @@
 
 import os
 import socket
-import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -44,9 +44,17 @@ def serve(location: str, port: int) -> int:
     environment = os.environ | ENVIRONMENT | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     progress.say(f"MLflow will be at http://{HOST}:{port} in a few seconds. Ctrl-C ends it.")
     with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:
-        server = psutil.Popen(command, cwd=scratch, env=environment, stdout=subprocess.DEVNULL)
+        log = Path(scratch) / "server.log"  # it is shown only if the server ends by itself
+        with log.open("wb") as output:
+            server = psutil.Popen(
+                command, cwd=scratch, env=environment, stdout=output, stderr=output
+            )
         try:
-            return server.wait()
+            server.wait()
+            progress.say(
+                f"error: MLflow's server has ended.\n{log.read_text(errors='replace')[-2000:]}"
+            )
+            return 1
         finally:
             with suppress(psutil.NoSuchProcess):
                 for process in [*server.children(recursive=True), server]:
