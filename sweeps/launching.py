@@ -58,12 +58,16 @@ def launch(
         for warning in plan.warnings:
             progress.warn(warning)
         agenda = agenda_of(plan, folder, current, stack)
+        # Ray ends last, when the results are stored and MLflow's thread is done.
+        stages = stack.enter_context(
+            Stages(current, plan.assets, sweep.resources, address, progress)
+        )
         mirror = Mirror(folder, tracking_uri, progress.warn)
         stack.callback(mirror.abandon)
         agenda.board.watchers.append(mirror)
-        with Stages(current, plan.assets, sweep.resources, address, progress) as stages:
-            stages.train(agenda, sweep.attacks)
-            failures = stages.test(folder.runs(), sweep.attacks)
+        stages.train(agenda, sweep.attacks)
+        failures = stages.test(folder.runs(), sweep.attacks)
+        progress.clear()
         return conclude(folder, failures, mirror, show)
 
 

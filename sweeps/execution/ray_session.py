@@ -1,5 +1,6 @@
 """Starts a private Ray on loopback, or joins a cluster."""
 
+import gc
 import json
 import logging
 import os
@@ -43,7 +44,7 @@ def ray_session(address: str | None) -> Iterator[bool]:
             return
         earlier = set(psutil.Process().children(recursive=True))
         stack.callback(_end_processes_but, earlier)
-        stack.callback(ray.shutdown)
+        stack.callback(_shut_down)
         # Workers get the driver's folder on their path, where a user's `trainable.py` may lie.
         empty = stack.enter_context(tempfile.TemporaryDirectory(prefix="blacksmith-"))
         if is_own:
@@ -78,6 +79,18 @@ def _runtime_env() -> dict[str, Any]:
         ours["env_vars"] = {METADATA_SWITCH: os.environ[METADATA_SWITCH]}
     # Ray refuses a field that both the job and its driver set.
     return {key: value for key, value in ours.items() if key not in (job.get("runtime_env") or {})}
+
+
+def _shut_down() -> None:
+    """Ray ends the process if another thread frees one of its handles while it shuts down."""
+    import ray
+
+    gc.collect()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        gc.enable()
 
 
 def _end_processes_but(earlier: set[psutil.Process]) -> None:

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from trainable.storage.run_folder import SETTINGS_FILE
 SWEEP_TAG, RUN_TAG, PARENT_TAG = "blacksmith.sweep", "blacksmith.run_id", "mlflow.parentRunId"
 # What has been logged: epochs, the last one's timestamp, and a digest of all the rest.
 _LOGGED_TAG = "blacksmith.logged"
-_OPENS_ON_TRAINING_RUNS = {"mlflow.experimentKind": "custom_model_development"}
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _STATUSES = {"failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
 _TAG_COLUMNS = (
     "outcome",
@@ -48,6 +49,7 @@ class Experiment:
     def __init__(self, client: Any, folder: SweepFolder, artifacts: str | None) -> None:
         self._client, self._folder = client, folder
         self._id = self._experiment_id(folder.sweep.name, artifacts)
+        self._colours = dict(zip((cell.name for cell in folder.cells), cycle(_COLOURS)))
         self._copies: dict[str, _Copy] = {}  # by our run id; the parent's is ""
         for run in self._stored_runs():
             key = run.data.tags.get(RUN_TAG, "")
@@ -70,6 +72,7 @@ class Experiment:
         copy = self._copy_of(run)
         tags = {column: row.get(column) for column in _TAG_COLUMNS} | run.entry.cell.labels
         tags |= {PARENT_TAG: self._copies[""].id, "mlflow.runName": run.entry.name}
+        tags["mlflow.runColor"] = self._colours[run.entry.cell.name]  # a cell's seeds look alike
         summary = _summary(row)
         fingerprint = digest([tags, summary, len(record.history)])
         if fingerprint != copy.fingerprint:
@@ -100,7 +103,7 @@ class Experiment:
     def _experiment_id(self, name: str, artifacts: str | None) -> str:
         found = self._client.get_experiment_by_name(name)
         if found is None:
-            return self._client.create_experiment(name, artifacts, _OPENS_ON_TRAINING_RUNS)
+            return self._client.create_experiment(name, artifacts)
         if found.lifecycle_stage == "deleted":  # its name cannot be used again
             self._client.restore_experiment(found.experiment_id)
         return found.experiment_id
