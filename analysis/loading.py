@@ -125,8 +125,9 @@ def _once_each(runs: pd.DataFrame) -> pd.DataFrame:
     others = ordered[~is_ours].drop_duplicates([*settings, "seed", *results])
     if (twice := others.duplicated([*settings, "seed"])).any():
         run = others[twice].iloc[0][[*settings, "seed"]].dropna()
+        named = ", ".join(f"{key} {label(key, value)}" for key, value in run.items())
         raise InputError(
-            f"two rows have different results for {', '.join(f'{k} {label(k, v)}' for k, v in run.items())}. "
+            f"two rows have different results for {named}. "
             "Remove one, or add a column that says how they differ"
         )
     return runs.loc[ours.index.union(others.index).sort_values()]

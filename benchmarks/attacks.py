@@ -38,7 +38,7 @@ EPOCH_IMAGES, PROBE_IMAGES = 49_000, 1000
 
 def _settings(scale: Scale, **changes: Any) -> RunSettings:
     # A quarter of the width on a CPU, where torchattacks would take an hour on the full one.
-    width = 2 if scale.tiny else 64 if scale.on_gpu else 16
+    width = 8 if scale.tiny else 64 if scale.on_gpu else 16
     model = {"name": "resnet18_cifar", "args": {"width": width}}
     recipe = {"method": "n_fgsm", "epsilon": 0.1, "epochs": 1 if scale.tiny else 3}
     return parse_settings({"data": "digits", "model": model, **recipe, **changes})

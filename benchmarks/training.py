@@ -41,7 +41,7 @@ class EveryOtherBatch(Randomness):
 
 
 def settings_of(model: str, method: str, scale: Scale) -> RunSettings:
-    block: dict[str, Any] = {"name": "resnet18_cifar", "args": {"width": 4} if scale.tiny else {}}
+    block: dict[str, Any] = {"name": "resnet18_cifar", "args": {"width": 8} if scale.tiny else {}}
     if model == "vit":
         size = "base" if scale.on_gpu else "small"
         args = {"depth": 2, "embed_dim": 24} if scale.tiny else {}

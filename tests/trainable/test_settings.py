@@ -33,6 +33,7 @@ def id_of(**changes):
         ({"on_collapse": "stopp"}, r"Did you mean 'stop'\?"),
         ({"model": "small_cnm"}, r"Did you mean 'small_cnn'\?"),
         ({"method": "blacksmith"}, "Blacksmith cannot train small_cnn"),
+        ({"model": {"name": "resnet18_cifar", "args": {"width": 4}}}, "too narrow"),
         ({"data.val_size": 5000}, "too few images"),
     ],
 )

@@ -52,7 +52,18 @@ def checked_network(settings: ModelSettings, shape: DataShape) -> Network:
             f"model: {settings.name} cannot be built with these settings for "
             f"{shape.side}×{shape.side} images: {error or type(error).__name__}"
         ) from None
+    if any(map(_corrupts_memory, network.modules())):
+        raise InputError(
+            f"model: {settings.name} is too narrow with these settings. PyTorch crashes on a "
+            "strided 1×1 convolution of fewer than 8 channels"
+        )
     return network
+
+
+def _corrupts_memory(layer: nn.Module) -> bool:
+    """In the channels-last backward pass of torch 2.14, on CPUs with AVX2."""
+    is_pointwise = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1)
+    return is_pointwise and layer.stride != (1, 1) and layer.in_channels < 8  # type: ignore[operator]
 
 
 def summary_of(name: str) -> str:
