@@ -162,7 +162,9 @@ def test_folding_batch_norm_changes_no_logit(name):
 
 
 def test_autoattack_equals_a_direct_call(healthy):
-    model, x, y = healthy[0], healthy[1][:3].contiguous(), healthy[2][:3]
+    # One image that is likely to meet all four attacks, and two that fall at once.
+    chosen = flags_of(*healthy, "apgd")["robust"].int().argsort(stable=True)[[0, 1, -1]]
+    model, x, y = healthy[0], healthy[1][chosen], healthy[2][chosen]
     x = x.flatten().view(x.shape)
     direct = AutoAttack(copy.deepcopy(model), eps=EPSILON, seed=SEED, version="standard")
     _, predicted = direct.run_standard_evaluation(x, y, batch_size=3)
