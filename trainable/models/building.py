@@ -62,8 +62,9 @@ def checked_network(settings: ModelSettings, shape: DataShape) -> Network:
 
 def _corrupts_memory(layer: nn.Module) -> bool:
     """In the channels-last backward pass of torch 2.14, on CPUs with AVX2."""
-    is_pointwise = isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1)
-    return is_pointwise and layer.stride != (1, 1) and layer.in_channels < 8  # type: ignore[operator]
+    if not isinstance(layer, nn.Conv2d):
+        return False
+    return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < 8
 
 
 def summary_of(name: str) -> str:
