@@ -181,6 +181,14 @@ def test_a_later_launch_fences_off_an_earlier_one_s_workers(tmp_path):
     assert old.record().outcome == "unfinished"
 
 
+def test_a_torn_read_is_not_damage(tmp_path, monkeypatch):
+    reads = iter([b'{"id": 1}}', b'{"id": 1}', b"{", b"{"])
+    monkeypatch.setattr(Store, "read", lambda *_: next(reads))
+    assert Store.at(tmp_path).read_json("launch.json") == {"id": 1}
+    with pytest.raises(StorageError, match="is damaged"):
+        Store.at(tmp_path).read_json("launch.json")
+
+
 def test_a_later_format_is_refused(tmp_path):
     folder = RunFolder(Store.at(tmp_path))
     folder.commit(Record(format=2))

@@ -88,12 +88,19 @@ class Store:
 
     def read_json(self, name: str) -> Any:
         """The file's content, or None where there is no such file."""
-        try:
-            return json.loads(self.read(name))
-        except FileNotFoundError:
-            return None
-        except ValueError as error:
-            raise StorageError(f"{self}/{name} is damaged: {error}") from None
+        # A bucket is asked for a file's size and then for that many bytes. If the file is replaced
+        # in between, the read is torn, so only the same bad content twice is damage.
+        earlier = None
+        while True:
+            try:
+                content = self.read(name)
+                return json.loads(content)
+            except FileNotFoundError:
+                return None
+            except ValueError as error:
+                if content == earlier:
+                    raise StorageError(f"{self}/{name} is damaged: {error}") from None
+                earlier = content
 
     def write_json(self, name: str, content: Any) -> None:
         self.write(name, json.dumps(content, indent=1).encode())
