@@ -2,8 +2,11 @@
 
 import io
 import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -56,7 +59,7 @@ def run(
         return
     from sweeps.launching import launch
 
-    _exit_by(launch(settings, out, address, tracking_uri, _show))
+    _show_and_exit(partial(launch, settings, out, address, tracking_uri))
 
 
 @app.command()
@@ -70,8 +73,9 @@ def train(
     """Train and test one run, in this process."""
     from sweeps.training import train
 
-    result = train(settings or [], out=out, device=device)
-    _show(result)
+    with redirect_stdout(sys.stderr):
+        result = train(settings or [], out=out, device=device)
+    _show(sys.stdout, result)
     _exit_by(result)
 
 
@@ -110,7 +114,7 @@ def evaluate(
         "weights": weights,
     }
     chosen = attacks_from_flags(folder, attacks, options)
-    _exit_by(evaluate_and_show(folder, chosen, address, tracking_uri, _show))
+    _show_and_exit(partial(evaluate_and_show, folder, chosen, address, tracking_uri))
 
 
 @app.command()
@@ -215,11 +219,19 @@ def list_(
     print(catalogue(kind), end="")
 
 
-def _show(result: Any) -> None:
+def _show_and_exit(work: Callable[[Callable[[Any], None]], Any]) -> None:
+    """Standard output gets the table alone, though Ray and users' methods print there too."""
+    show = partial(_show, sys.stdout)
+    with redirect_stdout(sys.stderr):
+        result = work(show)
+    _exit_by(result)
+
+
+def _show(out: TextIO, result: Any) -> None:
     import analysis
 
-    table = analysis.report(analysis.Results(result.runs, result.epochs), bold=sys.stdout.isatty())
-    print("\n".join(filter(None, [result.searches, table])), end="", flush=True)
+    table = analysis.report(analysis.Results(result.runs, result.epochs), bold=out.isatty())
+    print("\n".join(filter(None, [result.searches, table])), end="", file=out, flush=True)
 
 
 def _exit_by(result: Any) -> None:

@@ -63,9 +63,10 @@ def evaluate_and_show(
                 progress.warn(f"{run.entry.name} is {run.record.outcome}, so it is not tested")
         if not folder.is_sweep and address is None:
             Tests(runs, chosen, assets, launch).run_here(progress, "auto")
-            progress.clear()
-            return conclude(folder, {}, None, show)
-        with Stages(launch, assets, folder.sweep.resources, address, progress) as stages:
-            failures = stages.test(runs, chosen)
+            failures = {}
+        else:
+            with Stages(launch, assets, folder.sweep.resources, address, progress) as stages:
+                failures = stages.test(runs, chosen)
+        progress.clear()
         mirror = Mirror(folder, tracking_uri, progress.warn) if folder.is_sweep else None
         return conclude(folder, failures, mirror, show)

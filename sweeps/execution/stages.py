@@ -37,7 +37,6 @@ class Stages:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
-        self._progress.clear()
 
     def train(self, agenda: Agenda, attacks: Sequence[Attack]) -> None:
         if agenda.is_done():

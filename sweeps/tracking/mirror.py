@@ -15,6 +15,8 @@ from trainable.redaction import redacted
 _ROUND_SECONDS = 5  # between looks at the runs that have changed
 _RETRY_SECONDS = 30
 _STALL_SECONDS = 30  # without a run logged, after which a launch ends without MLflow
+# A launch's ending: its status, its runs and its files.
+_ABANDONED: tuple[str, Sequence[StoredRun], Mapping[str, bytes]] = ("KILLED", (), {})
 
 
 class Mirror:
@@ -25,9 +27,9 @@ class Mirror:
         self._experiment: Any = None
         self._changed: dict[str, Entry] = {}
         self._closing = threading.Event()
-        self._ending: tuple[str, Sequence[StoredRun], Mapping[str, bytes]] = ("KILLED", (), {})
+        self._ending = _ABANDONED
         self._last_progress = time.monotonic()
-        self._has_warned = False
+        self._is_silent = False  # once it has warned, or the launch has left it behind
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
@@ -49,6 +51,7 @@ class Mirror:
     def abandon(self) -> None:
         """After an interrupt: a moment to mark the open runs as killed, and no more."""
         if not self._closing.is_set():
+            self._is_silent = True
             self._closing.set()
             self._thread.join(2 if self._experiment else 0)
 
@@ -58,8 +61,10 @@ class Mirror:
             if not self._changed:  # importing MLflow any sooner would slow the workers' start
                 continue
             pause = _ROUND_SECONDS if self._attempt(self._log_changes) else _RETRY_SECONDS
-        if self._ending[1]:
+        if self._ending is not _ABANDONED:
             self._experiment = None  # users may have deleted runs since they were listed
+        elif self._experiment is None:
+            return  # no run is open
         self._attempt(self._log_all)
 
     def _attempt(self, step: Callable[[], None]) -> bool:
@@ -98,8 +103,8 @@ class Mirror:
         self._experiment.close(status, files)
 
     def _complain(self, cause: str) -> None:
-        if not self._has_warned:
-            self._has_warned = True
+        if not self._is_silent:
+            self._is_silent = True
             self._warn(
                 redacted(f"MLflow at {self._uri or self._folder.store} is behind: {cause}. ")
                 + "No result is lost, and the same command fills it in later"

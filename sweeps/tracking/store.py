@@ -3,7 +3,6 @@
 import os
 import shutil
 import sqlite3
-import tempfile
 from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
@@ -63,10 +62,13 @@ def _empty_store() -> Path:
     template.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(template.with_suffix(".lock")):
         if not template.exists():
-            with tempfile.TemporaryDirectory(dir=template.parent) as scratch:
-                fresh = Path(scratch) / DATABASE_FILE
-                SqlAlchemyStore(sqlite_uri(fresh), scratch).engine.dispose()
-                fresh.replace(template)
+            # Python would delete a temporary folder on exit, while this thread still writes in it.
+            scratch = template.with_suffix(".partial")
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            SqlAlchemyStore(sqlite_uri(scratch / DATABASE_FILE), str(scratch)).engine.dispose()
+            (scratch / DATABASE_FILE).replace(template)
+            shutil.rmtree(scratch)
     return template
 
 

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 import analysis
 from sweeps.spec.yaml_text import load_yaml
-from tests.support import ROOT, ended, free_port, start, sweep_file, tiny, wait_for
+from tests.support import ROOT, command, ended, free_port, start, sweep_file, tiny, wait_for
 from tests.sweeps.helpers import assert_mirrored, begun, faulty, mlflow_server, weights_by_id
 
 
@@ -68,6 +68,7 @@ def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatc
         (control / "hold-9").unlink()
         done = ended(driver)
         assert done.code == 0, done.err
+        assert done.out == command("report", bucket).out  # with no word of Ray's on the dead node
         assert_mirrored(uri, bucket)
     assert len(begun(control)) <= 4 * 10 + 3 * 2 + 1
 

@@ -1,16 +1,20 @@
 """Drivers in processes of their own, which are killed, interrupted and cut off from MLflow."""
 
+import os
 import random
 import signal
 import socket
+import threading
 import time
 
 import psutil
 import pytest
 
 import sweeps
+from sweeps.folder import SweepFolder
 from sweeps.locking import sole_driver
-from tests.support import command, ended, free_port, start, sweep_file, tiny, wait_for
+from sweeps.tracking.mirror import Mirror
+from tests.support import ROOT, command, ended, free_port, start, sweep_file, tiny, wait_for
 from tests.sweeps.helpers import (
     alive,
     assert_mirrored,
@@ -38,13 +42,14 @@ def test_interrupts_a_second_driver_and_a_kill(tmp_path):
 
     for epoch, number in ((1, signal.SIGINT), (2, signal.SIGTERM)):
         (control / f"hold-{epoch}").touch()
-        driver = start("run", file, "--out", out, cwd=tmp_path)
+        driver = start("run", file, "--out", out, cwd=tmp_path, process_group=0)
         wait_for(lambda epoch=epoch: epoch in [line[1] for line in begun(control)], "training")
         second = command("run", file, "--out", out)
         assert (second.code, "in use by another driver" in second.err) == (2, True)
         assert "sweep: running." in sweeps.status(out)
         processes = family(driver)
-        driver.send_signal(number)
+        # A terminal sends Ctrl-C to Ray's processes too.
+        (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
         done = ended(driver)
         assert done.code == 128 + number
         assert done.err.endswith("Run the same command again to resume.\n")
@@ -84,6 +89,23 @@ def test_mlflow_that_hangs_or_is_down_holds_nothing_up_and_is_filled_in_later(
         for _ in range(2):
             assert command("run", file, "--out", out).code == 0
             assert_mirrored(uri, out)
+
+
+def test_a_mirror_that_an_interrupt_leaves_behind_says_and_asks_no_more():
+    folder, warnings = SweepFolder.at(ROOT / "tests/stored/format-1"), []
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        earlier = set(threading.enumerate())
+        mirror = Mirror(folder, f"http://127.0.0.1:{server.getsockname()[1]}", warnings.append)
+        (thread,) = set(threading.enumerate()) - earlier
+        mirror.changed(folder.runs()[0].entry)
+        server.settimeout(300)
+        with server.accept()[0]:  # its request fails only after the interrupt
+            mirror.abandon()
+        thread.join()
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+    assert warnings == []
 
 
 def test_a_driver_on_another_machine_holds_the_folder_until_it_falls_silent(tmp_path):
