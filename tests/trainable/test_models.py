@@ -38,12 +38,30 @@ def test_parameter_counts(name, classes, count):
 
 
 @pytest.mark.parametrize(
-    "name", ["vit_tiny_patch16_224", "deit_tiny_distilled_patch16_224", "deit3_small_patch16_224"]
+    ("name", "args"),
+    [
+        ("vit_tiny_patch16_224", {}),
+        ("deit_tiny_distilled_patch16_224", {}),
+        ("deit3_small_patch16_224", {}),
+        ("vit_tiny_patch16_224", {"qkv_bias": False, "reg_tokens": 2, "scale_attn_norm": True}),
+        ("vit_tiny_patch16_224", {"qk_norm": True}),
+        ("vit_tiny_patch16_224", {"attn_drop_rate": 0.5}),
+    ],
+    ids=str,
 )
-def test_computing_only_the_class_token_is_exact(name):
-    built, x = network(name, patch_size=8, args=NARROW).double(), torch.rand(2, 3, 32, 32).double()
+def test_computing_only_the_class_token_is_exact(name, args):
+    torch.manual_seed(0)
+    built = network(name, patch_size=8, args=NARROW | args).double().train()
     assert built.depth == 3
-    torch.testing.assert_close(built(x), built.body(x), atol=1e-12, rtol=0)
+    for weight in built.parameters():
+        torch.nn.init.normal_(weight, std=0.5)  # timm's biases start at 0, which would hide them
+    x, outcomes = torch.rand(2, 3, 32, 32).double().requires_grad_(), []
+    for model in (built, built.body):
+        torch.manual_seed(0)
+        logits = model(x)
+        gradients = torch.autograd.grad(logits.square().sum(), [x, *built.parameters()])
+        outcomes.append([logits, *gradients])
+    torch.testing.assert_close(*outcomes, atol=1e-10, rtol=0)
 
 
 @pytest.mark.parametrize(

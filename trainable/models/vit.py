@@ -2,10 +2,10 @@
 
 from typing import Any
 
+import torch
 from timm.layers import Attention
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
-from torch.nn import functional
 
 
 def reads_class_token(body: nn.Module) -> bool:
@@ -39,29 +39,37 @@ def lower_half(vit: VisionTransformer) -> list[nn.Parameter]:
 
 
 def _leading_outputs(block: Block, tokens: Tensor, count: int) -> Tensor:
-    """The block's output for its first `count` tokens. The others need only keys and values."""
+    """The block's output for its first `count` tokens, at almost no cost for the others."""
     if not _is_standard(block):
         return block(tokens)[:, :count]
-    attention = block.attn
-    width, heads = attention.attn_dim, (attention.num_heads, attention.head_dim)
-    normed = block.norm1(tokens)
-    weights = attention.qkv.weight.split([width, 2 * width])
-    has_bias = attention.qkv.bias is not None
-    biases = attention.qkv.bias.split([width, 2 * width]) if has_bias else (None, None)
-    query = functional.linear(normed[:, :count], weights[0], biases[0]).unflatten(2, heads)
-    keys, values = (
-        functional.linear(normed, weights[1], biases[1]).unflatten(2, (2, *heads)).unbind(2)
-    )
-    mixed = functional.scaled_dot_product_attention(
-        attention.q_norm(query.transpose(1, 2)),
-        attention.k_norm(keys.transpose(1, 2)),
-        values.transpose(1, 2),
-        dropout_p=attention.attn_drop.p if attention.training else 0.0,
-    )
-    attended = attention.proj_drop(attention.proj(attention.norm(mixed.transpose(1, 2).flatten(2))))
+    attended = _attended(block.attn, block.norm1(tokens), count)
     leading = tokens[:, :count] + block.drop_path1(block.ls1(attended))
     return leading + block.drop_path2(block.ls2(block.mlp(block.norm2(leading))))
 
 
+def _attended(attention: Attention, tokens: Tensor, count: int) -> Tensor:
+    """No token's key or value is formed, since q·(K t) = (Kᵀq)·t and Σ a (V t) = V (Σ a t).
+
+    The keys' bias moves all scores alike, and so changes nothing.
+    """
+    heads = (attention.num_heads, attention.head_dim)
+    to_query, to_key, to_value = attention.qkv.weight.unflatten(0, (3, *heads))
+    bias = attention.qkv.bias
+    query_bias, _, value_bias = (0, 0, 0) if bias is None else bias.unflatten(0, (3, *heads))
+    # Batch, Leading token, Token, Head, Channel of a head, Width.
+    queries = torch.einsum("blw,hcw->blhc", tokens[:, :count], to_query) + query_bias
+    sought = torch.einsum("blhc,hcw->blhw", queries * attention.scale, to_key)
+    shares = torch.einsum("blhw,btw->blht", sought, tokens).softmax(-1)
+    mixed = torch.einsum("blht,btw->blhw", shares, tokens)
+    values = torch.einsum("blhw,hcw->blhc", mixed, to_value) + value_bias
+    return attention.proj_drop(attention.proj(attention.norm(values.flatten(2))))
+
+
 def _is_standard(block: Any) -> bool:
-    return type(block) is Block and type(block.attn) is Attention and block.attn.gate is None
+    return (
+        type(block) is Block
+        and type(block.attn) is Attention
+        and block.attn.gate is None
+        and type(block.attn.k_norm) is nn.Identity
+        and not (block.training and block.attn.attn_drop.p)
+    )
