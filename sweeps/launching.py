@@ -15,6 +15,7 @@ from sweeps.spec.reading import Overrides, read_sweep
 from sweeps.spec.schema import Sweep
 from sweeps.tracking.mirror import Mirror
 from trainable.errors import InputError
+from trainable.garbage import collector_paused
 from trainable.settings.identity import digest
 from trainable.storage.launch import Launch
 from trainable.storage.run_folder import SETTINGS_FILE, RunFolder
@@ -47,7 +48,8 @@ def launch(
     show: Callable[[SweepResult], None],
 ) -> SweepResult:
     """`show` gets the result as soon as there is one, which is before MLflow has caught up."""
-    from sweeps.execution.stages import Stages  # these import torch, which takes seconds
+    with collector_paused():
+        from sweeps.execution.stages import Stages  # which imports torch, and takes seconds
 
     store = output_store(sweep, out)
     plan = checked_plan(sweep, fetch=True)

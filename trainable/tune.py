@@ -10,18 +10,21 @@ from typing import Any
 
 from ray import tune
 
-from trainable.assets import Assets
-from trainable.errors import InputError, StorageError
-from trainable.evaluation.measure import count_test_images, measure_chunk
-from trainable.evaluation.results import Evaluation
-from trainable.evaluation.settings import Attack
-from trainable.redaction import redacted
-from trainable.run import Run
-from trainable.settings.run import parse_settings
-from trainable.storage.launch import Launch
-from trainable.storage.record import Row
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
+from trainable.garbage import collector_paused
+
+with collector_paused():  # every new worker waits for these
+    from trainable.assets import Assets
+    from trainable.errors import InputError, StorageError
+    from trainable.evaluation.measure import count_test_images, measure_chunk
+    from trainable.evaluation.results import Evaluation
+    from trainable.evaluation.settings import Attack
+    from trainable.redaction import redacted
+    from trainable.run import Run
+    from trainable.settings.run import parse_settings
+    from trainable.storage.launch import Launch
+    from trainable.storage.record import Row
+    from trainable.storage.run_folder import RunFolder
+    from trainable.storage.store import Store
 
 
 class AdversarialTrainable(tune.Trainable):

@@ -18,6 +18,7 @@ import psutil
 import trainable
 from sweeps.interrupts import handlers_kept
 from trainable.errors import InputError
+from trainable.garbage import collector_paused
 from trainable.redaction import redacted
 from trainable.storage.store import METADATA_SWITCH
 
@@ -86,11 +87,8 @@ def _shut_down() -> None:
     import ray
 
     gc.collect()
-    gc.disable()
-    try:
+    with collector_paused():
         ray.shutdown()
-    finally:
-        gc.enable()
 
 
 def _end_processes_but(earlier: set[psutil.Process]) -> None:
