@@ -10,6 +10,7 @@ from trainable.training.hardware import Hardware
 BENCHMARKS = {
     "vit": training.vit,
     "resnet": training.resnet,
+    "compile": training.compiled,
     "pgd50": attacks.pgd50,
     "probe": attacks.probe,
     "sweep": platform_cost.sweep,

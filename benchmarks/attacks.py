@@ -6,6 +6,7 @@ import tempfile
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import safetensors.torch
@@ -15,7 +16,7 @@ import torchattacks
 from benchmarks.timing import Scale, interleaved, ratio, show, spread
 from benchmarks.training import OURS
 from trainable.attacks.pgd import uniform_draws
-from trainable.attacks.victim import under_attack
+from trainable.attacks.victim import Victim, under_attack
 from trainable.data.batches import TrainingBatches, on_device, to_pixels
 from trainable.data.parquet import read_parquet
 from trainable.data.published import read_digits
@@ -48,10 +49,12 @@ def _settings(scale: Scale, **changes: Any) -> RunSettings:
 def _trained(scale: Scale) -> tuple[Network, Labelled]:
     """The network, and images that it has not seen."""
     source = read_parquet(Path(scale.data), 32, None) if scale.data else read_digits(32)
-    settings = _settings(scale, batch_size=32, epsilon="8/255" if scale.data else 0.1)
+    recipe = {"batch_size": 64, "epsilon": "8/255"} if scale.data else {"batch_size": 32}
+    settings = _settings(scale, **recipe)
     in_colour = np.repeat(source.train.images, 3 // source.shape.channels, axis=3)
     images = Labelled(in_colour, source.train.labels)
-    train = images.take(slice(32 if scale.tiny else 2000 if scale.data else 1000))
+    count = 32 if scale.tiny else 16_000 if scale.data else 1000
+    train = images.take(slice(-512)).take(slice(count))
     with seeded_globally(0):
         network = build_network(settings.model, source.shape.model_copy(update={"channels": 3}))
     batches = TrainingBatches(train, 32, False, 0, scale.hardware.device)
@@ -106,6 +109,10 @@ def pgd50(scale: Scale) -> None:
         figure = ratio(seconds["torchattacks"], seconds[precision])
         found = f"{accuracies[precision]:.2%} robust against {accuracies['torchattacks']:.2%}"
         show(f"speed over torchattacks', {OURS[precision]}", f"{figure}, {found}")
+    with mock.patch.object(Victim, "search", autospec=True, side_effect=Victim.search) as search:
+        ours("fp32")
+    needed = sum(len(call.args[1]) for call in search.call_args_list)
+    show("share of the gradients that are still needed", f"{needed / (50 * len(y)):.0%}")
 
 
 def probe(scale: Scale) -> None:

@@ -34,7 +34,7 @@ def help_text(scale: Scale) -> None:
 
 def sweep(scale: Scale) -> None:
     cores = len(os.sched_getaffinity(0))
-    seeds, epochs = list(range(1 if scale.tiny else 4 * cores)), 1 if scale.tiny else 16
+    seeds, epochs = list(range(1 if scale.tiny else 4 * cores)), 1 if scale.tiny else 20
     base = {"data": "digits", "model": "small_cnn", "method": "pgd_at", "epsilon": 0.2}
     base |= {"epochs": epochs, "precision": "fp32"}
     print(f"A sweep of {len(seeds)} runs on {cores} cores, against bare processes")

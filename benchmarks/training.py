@@ -102,6 +102,21 @@ def resnet(scale: Scale) -> None:
     )
 
 
+def compiled(scale: Scale) -> None:
+    print("compile: true, against our eager passes")
+    for model, method in (("resnet", "n_fgsm"), ("vit", "blacksmith"))[: 1 if scale.tiny else 2]:
+        eager = settings_of(model, method, scale)
+        epochs = {
+            name: epoch_of(eager.model_copy(update={"compile": on}), scale.precisions[-1], scale)
+            for name, on in (("eager", False), ("compiled", True))
+        }
+        first = interleaved(epochs, replace(scale, rounds=1), warm_up=False)
+        seconds = interleaved(epochs, scale)
+        wait = first["compiled"][0] - first["eager"][0]
+        figure = f"{ratio(seconds['eager'], seconds['compiled'])}, after {wait:.0f} s of compiling"
+        show(f"{eager.model.name}, {method}, {OURS[scale.precisions[-1]]}", figure)
+
+
 def _compare(model: str, contenders: list[tuple[str, str]], scale: Scale) -> dict[str, list[float]]:
     first = settings_of(model, contenders[0][0], scale)
     count = len(images_for(first, scale).labels)

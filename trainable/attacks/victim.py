@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from trainable.attacks.folding import with_norms_folded
 from trainable.errors import InputError
+from trainable.models.network import weights_frozen
 from trainable.training.hardware import Hardware
 
 Objective = Callable[[Tensor, Tensor], Tensor]  # logits and labels to what an attack raises
@@ -96,12 +97,9 @@ class Victim:
 def under_attack(model: nn.Module, hardware: Hardware) -> Iterator[Victim]:
     """The model in eval mode with its weights frozen. It is left exactly as it was found."""
     modes = {module: module.training for module in model.modules()}
-    trained = [weight for weight in model.parameters() if weight.requires_grad]
-    model.eval().requires_grad_(False)
     try:
-        yield Victim(model, hardware, with_norms_folded(model))
+        with weights_frozen(model.eval()):
+            yield Victim(model, hardware, with_norms_folded(model))
     finally:
-        for weight in trained:
-            weight.requires_grad_(True)
         for module, mode in modes.items():
             module.training = mode

@@ -102,16 +102,25 @@ class Method(nn.Module):
         return self.engine.settings.epochs
 
     def forward(
-        self, x: Tensor, *, train: bool = True, depth: int | None = None, second_order: bool = False
+        self,
+        x: Tensor,
+        *,
+        train: bool = True,
+        depth: int | None = None,
+        second_order: bool = False,
+        input_only: bool = False,
     ) -> Tensor:
-        """Logits. `second_order` makes a pass whose gradient can be differentiated again."""
+        """Logits. `second_order` makes a pass whose gradient can be differentiated again.
+
+        `input_only` promises one `gradient` at `x` and no `update`, so the pass can be compiled.
+        """
         return self.engine.forward(
-            x, train=train, depth=depth, second_order=second_order, features=False
+            x, train=train, depth=depth, second_order=second_order, input_only=input_only
         )
 
     def features(self, x: Tensor, *, train: bool = True) -> Tensor:
         """The input of the network's last linear layer."""
-        return self.engine.forward(x, train=train, depth=None, second_order=False, features=True)
+        return self.engine.forward(x, train=train, features=True)
 
     def loss(self, logits: Tensor, labels: Tensor, *, smoothed: bool = True) -> Tensor:
         """The mean cross-entropy, with the run's label smoothing or without."""
@@ -127,7 +136,8 @@ class Method(nn.Module):
     ) -> Tensor:
         """One attack pass: the gradient of the cross-entropy at `x`."""
         x = x.detach().requires_grad_()
-        return self.gradient(self.loss(self.forward(x, **forward), labels, smoothed=smoothed), x)
+        logits = self.forward(x, input_only=True, **forward)
+        return self.gradient(self.loss(logits, labels, smoothed=smoothed), x)
 
     def pgd(
         self,

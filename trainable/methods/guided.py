@@ -33,7 +33,9 @@ class Guided(Method):
         with torch.no_grad():
             guide = self.guide(batch)  # on even batches too, since it moves BatchNorm
         start = x.sub(self.noise(x, 1).sign(), alpha=own.noise_ratio * self.epsilon).clamp_(0, 1)
-        logits = self.forward(start.requires_grad_(), train=self.attack_in_train_mode)
+        logits = self.forward(
+            start.requires_grad_(), train=self.attack_in_train_mode, input_only=True
+        )
         if batch.number % 2:
             aim = self.loss(logits, y) + self.weight * self.distance(guide, logits)
         else:

@@ -27,7 +27,7 @@ class SingleStep(Method):
 
     def attack(self, batch: Batch) -> Attack:
         start = self.random_start(batch.images, self.settings.noise_ratio).detach().requires_grad_()
-        logits = self.forward(start)
+        logits = self.forward(start, input_only=True)
         gradient = self.gradient(
             self.loss(logits, batch.labels, smoothed=self.smooth_attack), start
         )

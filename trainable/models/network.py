@@ -1,6 +1,7 @@
 """A classifier with normalisation as its first layer, so that everything outside sees pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -49,3 +50,15 @@ class Network(nn.Module):
 
     def _normalized(self, pixels: Tensor) -> Tensor:
         return (pixels - self.mean) / self.std
+
+
+@contextmanager
+def weights_frozen(model: nn.Module) -> Iterator[None]:
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    for weight in trained:
+        weight.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for weight in trained:
+            weight.requires_grad_(True)

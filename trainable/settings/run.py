@@ -68,6 +68,7 @@ class RunSettings(Block):
     label_smoothing: BelowOne = 0.0
     average_decay: Annotated[float | str | None, BeforeValidator(_to_decay)] = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: bool = False  # training passes go through torch.compile, which changes their rounding
     probe: ProbeSettings = ProbeSettings()
     on_collapse: Literal["stop", "continue", "rescue"] = "stop"
     rescue: RescueSettings = RescueSettings()

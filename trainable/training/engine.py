@@ -1,6 +1,7 @@
 """What a method works with: the network's passes, its updates, and one random source."""
 
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from trainable.data.batches import Batches
 from trainable.models.network import Network
 from trainable.training.average import Average
+from trainable.training.compiled import CompiledNetwork
 from trainable.training.hardware import Hardware, PeakMemory
 from trainable.training.optimizers import Group
 from trainable.training.randomness import Randomness
@@ -45,6 +47,9 @@ class Engine:
         self.loss = torch.zeros(())  # of the latest update
         # In units of one batch through the whole network.
         self.forward_passes = self.backward_passes = 0.0
+        self._compiled: CompiledNetwork | None = None
+        if settings.compile:
+            self._compiled = CompiledNetwork(network, settings.batch_size, hardware.device)
 
     @property
     def full_epsilon(self) -> float:
@@ -56,15 +61,36 @@ class Engine:
         ramp = self.settings.epsilon_ramp
         return self.full_epsilon * (min(1.0, self.clock.progress / ramp) if ramp else 1.0)
 
+    @contextmanager
+    def one_step(self) -> Iterator[None]:
+        """Around all that a method does with one batch."""
+        if self._compiled:
+            self._compiled.start_step()
+        with self.hardware.weights_cast_once():
+            yield
+
     def forward(
-        self, images: Tensor, *, train: bool, depth: int | None, second_order: bool, features: bool
+        self,
+        images: Tensor,
+        *,
+        train: bool,
+        depth: int | None = None,
+        second_order: bool = False,
+        input_only: bool = False,
+        features: bool = False,
     ) -> Tensor:
         if self.network.training != train:
             self.network.train(train)
         # Fused attention has no second derivative.
         kernels = sdpa_kernel(SDPBackend.MATH) if second_order else nullcontext()
         with self.hardware.autocast(), kernels:
-            output = self.network.features(images) if features else self.network(images, depth)
+            compiled = self._compiled
+            if compiled and not (second_order or features) and compiled.serves(images, input_only):
+                output = compiled(images, depth, input_only)
+            else:
+                output = self.network.features(images) if features else self.network(images, depth)
+                if compiled:
+                    compiled.pause()
         cost = len(images) / self.batch_size
         if depth and self.network.depth:
             cost *= depth / self.network.depth

@@ -56,7 +56,7 @@ class Trainer:
             for batch in self._batches.of_epoch(epoch):
                 engine.clock = replace(engine.clock, batch=batch.number)
                 engine.batch_size = len(batch.labels)
-                with hardware.weights_cast_once():
+                with engine.one_step():
                     step(batch)
                 loss_sum = loss_sum + engine.loss * engine.batch_size
                 images += engine.batch_size

@@ -1,0 +1,58 @@
+"""`compile: true`, through the real compiler."""
+
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+
+from tests.support import finish, last_weights, open_run, tiny
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler"),
+]
+SHALLOW_VIT = {"name": "small_vit", "args": {"depth": 2}}
+
+
+def settings_of(method, model="small_cnn", **changes):
+    # Batches of 40, 40 and 16, so that compiled and eager steps take turns.
+    optimizer = {"name": "sgd", "lr": 0.02}
+    return tiny(method=method, model=model, batch_size=40, epochs=2, optimizer=optimizer, **changes)
+
+
+@pytest.mark.parametrize(
+    ("method", "model"),
+    [
+        ("n_aaer", "small_cnn"),  # a pass without gradients
+        ("grad_align", "small_cnn"),  # a second-order pass after a compiled one
+        ("fgsm_pgi", "small_cnn"),  # a graph that is kept while BatchNorm moves
+        ("blacksmith", SHALLOW_VIT),
+    ],
+    ids=str,
+)
+def test_compiling_changes_only_the_rounding(tmp_path, method, model):
+    weights = []
+    for compile in (False, True):
+        finish(open_run(tmp_path / str(compile), settings_of(method, model, compile=compile)))
+        weights.append(safetensors.torch.load(last_weights(tmp_path / str(compile))))
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+
+
+def test_full_batches_are_compiled_and_attacks_compute_no_weight_gradient(tmp_path):
+    trainer = open_run(tmp_path, settings_of("pgd2", compile=True))._trainer
+    trainer.train_epoch(0)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        trainer.train_epoch(1)
+    events = profile.events()
+    assert sum(event.name == "CompiledFunctionBackward" for event in events) == 2 * 3
+    masks = [e.concrete_inputs[-1] for e in events if e.name == "aten::convolution_backward"]
+    assert sum(for_weights for _, for_weights, _ in masks) == 3 * 3  # batches × convolutions
+
+
+def test_a_compiled_run_resumes_to_the_same_bits(tmp_path):
+    settings = settings_of("pgd2", compile=True)
+    finish(open_run(tmp_path / "straight", settings))
+    while not (run := open_run(tmp_path / "resumed", settings)).record.is_final:
+        run.advance()
+    assert last_weights(tmp_path / "resumed") == last_weights(tmp_path / "straight")

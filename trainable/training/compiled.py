@@ -1,0 +1,37 @@
+"""The network's training passes under `torch.compile`, as CUDA graphs on an NVIDIA GPU."""
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor
+
+from trainable.models.network import Network, weights_frozen
+
+
+class CompiledNetwork:
+    def __init__(self, network: Network, batch_size: int, device: torch.device) -> None:
+        # A worker's earlier runs would use up the limit on recompiling, and leave this one eager.
+        torch.compiler.reset()
+        mode = "reduce-overhead" if device.type == "cuda" else None
+        self._network, self._batch_size = network, batch_size
+        self._forward = torch.compile(network.forward, dynamic=False, mode=mode)
+        self._is_paused = False
+
+    def serves(self, images: Tensor, input_only: bool) -> bool:
+        """Each size would be compiled anew, and a compiled pass allows a single backward one."""
+        is_used_once = input_only or not images.requires_grad
+        return not self._is_paused and len(images) == self._batch_size and is_used_once
+
+    def pause(self) -> None:
+        """Until the next step. Compiled BatchNorm updates would spoil an eager pass's graph."""
+        self._is_paused = True
+
+    def start_step(self) -> None:
+        self._is_paused = False
+        torch.compiler.cudagraph_mark_step_begin()  # graphs may now overwrite their last outputs
+
+    def __call__(self, images: Tensor, depth: int | None, input_only: bool) -> Tensor:
+        images = images.contiguous(memory_format=torch.channels_last)
+        # A compiled backward pass computes every gradient that it can, asked for or not.
+        with weights_frozen(self._network) if input_only else nullcontext():
+            return self._forward(images, depth).clone()
