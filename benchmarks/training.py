@@ -65,7 +65,7 @@ def settings_of(model: str, method: str, scale: Scale) -> RunSettings:
 
 
 def images_for(settings: RunSettings, scale: Scale) -> Labelled:
-    batches = 40 if scale.on_gpu and not scale.tiny else 1 + settings.model.name.startswith("vit")
+    batches = 2 if scale.tiny else 40 if scale.on_gpu else 4
     count, draws = batches * settings.batch_size, np.random.RandomState(0)
     return Labelled(
         draws.randint(0, 256, (count, 32, 32, 3), np.uint8), draws.randint(0, 10, count)

@@ -11,6 +11,7 @@ from trainable.attacks.folding import with_norms_folded
 from trainable.errors import InputError
 from trainable.models.network import weights_frozen
 from trainable.training.hardware import Hardware
+from trainable.training.heap import freed_memory_kept
 
 Objective = Callable[[Tensor, Tensor], Tensor]  # logits and labels to what an attack raises
 _USUAL_SPREAD = 3.0  # the standard deviation of a confident model's logits; 1 attacks too weakly
@@ -98,7 +99,7 @@ def under_attack(model: nn.Module, hardware: Hardware) -> Iterator[Victim]:
     """The model in eval mode with its weights frozen. It is left exactly as it was found."""
     modes = {module: module.training for module in model.modules()}
     try:
-        with weights_frozen(model.eval()):
+        with weights_frozen(model.eval()), freed_memory_kept(hardware.device):
             yield Victim(model, hardware, with_norms_folded(model))
     finally:
         for module, mode in modes.items():

@@ -90,7 +90,9 @@ def _pgd_flags(
     robust = run(victim, images, labels, attack.epsilon, correct, judge=attack.judge)
     # Where the softmax is saturated, PGD was blind. A second look counts in the worst case only.
     unmasked = robust.clone()
-    blind = robust & is_saturated(victim.logits(images), labels)
+    blind = robust.clone()
+    if robust.any():
+        blind[robust] = is_saturated(victim.logits(images[robust]), labels[robust])
     if blind.any():
         exact = Victim(victim.model, replace(victim.hardware, precision="fp32"))
         seeing = run(exact, images, labels, attack.epsilon, blind, objective=rescaled_cross_entropy)

@@ -14,6 +14,7 @@ from trainable.settings.run import RunSettings
 from trainable.training.average import Average, automatic_decay
 from trainable.training.engine import WHOLE_NETWORK, Engine
 from trainable.training.hardware import Hardware
+from trainable.training.heap import freed_memory_kept
 from trainable.training.randomness import Randomness, seeded_globally
 
 State = dict[str, dict[str, Tensor]]
@@ -51,7 +52,10 @@ class Trainer:
         step = self.method.stronger_step if rescuing else self.method.step
         hardware.synchronize()
         started = time.perf_counter()
-        with seeded_globally(engine.settings.seed, "dropout", epoch, device=hardware.device):
+        with (
+            seeded_globally(engine.settings.seed, "dropout", epoch, device=hardware.device),
+            freed_memory_kept(hardware.device),
+        ):
             self.method.start_epoch(epoch)
             for batch in self._batches.of_epoch(epoch):
                 engine.clock = replace(engine.clock, batch=batch.number)

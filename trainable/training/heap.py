@@ -1,0 +1,31 @@
+"""Lets each pass on a CPU use the memory that the last one freed.
+
+glibc gives freed pages back at once, and the kernel then zeroes new ones for the next pass, which
+costs a ResNet over a tenth of its time.
+"""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _NEVER = -1, -3, -1  # as mallopt numbers them
+# In bytes. glibc's own thresholds grow towards these, but any call of mallopt stops that.
+_USUAL_MMAP, _USUAL_TRIM = 32 * 2**20, 64 * 2**20
+
+
+@contextmanager
+def freed_memory_kept(device: torch.device) -> Iterator[None]:
+    if _GLIBC is None or device.type != "cpu":
+        yield
+        return
+    _GLIBC.mallopt(_MMAP_THRESHOLD, _USUAL_MMAP)  # keeping larger blocks too raises the peak by 3%
+    _GLIBC.mallopt(_TRIM_THRESHOLD, _NEVER)
+    try:
+        yield
+    finally:
+        _GLIBC.mallopt(_TRIM_THRESHOLD, _USUAL_TRIM)
+        _GLIBC.malloc_trim(0)
