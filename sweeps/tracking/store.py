@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from trainable.storage.cache import cache_folder
+from trainable.storage.store import Store
 
 DATABASE_FILE, ARTIFACTS_FOLDER = "mlflow.db", "mlartifacts"
 # No telemetry and no price list. With the default retries, one call to a dead server takes 4 min.
@@ -42,9 +43,7 @@ def local_uri(home: Path) -> str:
     database = home / DATABASE_FILE
     if not database.exists():
         # Making the tables takes seconds, and a kill halfway would leave a broken store.
-        partial = database.with_suffix(".partial")
-        shutil.copyfile(_empty_store(), partial)
-        partial.replace(database)
+        Store.at(home).write(DATABASE_FILE, _empty_store().read_bytes())
     _follow_move(database, (home / ARTIFACTS_FOLDER).as_uri())
     return sqlite_uri(database)
 
