@@ -60,8 +60,8 @@ def check_workers(launch: Launch, allocation: Allocation) -> None:
             ray.get(check, timeout=_CHECK_SECONDS)
         except ray.exceptions.RayTaskError as error:
             raise InputError(
-                f"the worker {node} cannot see {launch.store}: {error.cause}. Give --out a folder "
-                "that every node mounts, or a bucket that every node has credentials for"
+                f"the worker {node} cannot use the sweep's storage: {error.cause}. Give --out a "
+                "shared folder, or a bucket that every node has credentials for"
             ) from None
         except ray.exceptions.RayError:
             continue  # the node has just gone, or is busy; a run that meets a fault will say so

@@ -8,7 +8,7 @@ import secrets
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -51,7 +51,12 @@ def ray_session(address: str | None) -> Iterator[bool]:
         if is_own:
             keep_to_this_machine(stack)
         options = {"include_dashboard": False} if is_own else {"runtime_env": _runtime_env()}
-        with chdir(empty), handlers_kept(), warnings.catch_warnings(action="ignore"):
+        with (
+            chdir(empty),
+            handlers_kept(),
+            _command_line_redacted(),
+            warnings.catch_warnings(action="ignore"),
+        ):
             try:
                 ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
@@ -70,6 +75,14 @@ def keep_to_this_machine(stack: ExitStack) -> None:
     stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
     # The dashboard's process asks cloud metadata addresses, and has no switch for that.
     stack.enter_context(mock.patch.object(node.Node, "start_api_server", return_value=None))
+
+
+def _command_line_redacted() -> AbstractContextManager[Any]:
+    """Ray keeps a driver's command line, and shows it to all who use the cluster."""
+    from ray._private import utils
+
+    line = redacted(utils.get_entrypoint_name())
+    return mock.patch.object(utils, "get_entrypoint_name", return_value=line)
 
 
 def _runtime_env() -> dict[str, Any]:

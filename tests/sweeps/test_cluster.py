@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import secrets
 import subprocess
@@ -81,10 +82,13 @@ def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
-def test_a_fraction_of_a_gpu_is_granted_and_noted(tmp_path, monkeypatch):
+def test_a_job_is_granted_a_fraction_of_a_gpu_and_notes_it(tmp_path, monkeypatch):
     # The GPU is only declared, so this covers Ray's bookkeeping and not CUDA.
     file = sweep_file(tmp_path, base=tiny(), seeds=[0, 1], resources={"cpu": 0.5, "gpu": 0.5})
     with two_nodes(monkeypatch, gpus=1) as (address, _):
-        done = ended(start("run", file, "--out", tmp_path / "out", "--address", address))
+        # As `ray job submit` starts a driver. Its own server asks cloud metadata addresses.
+        job = {"runtime_env": {"env_vars": {"AWS_EC2_METADATA_DISABLED": "true"}}, "metadata": {}}
+        given = {"RAY_ADDRESS": address, "RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(job)}
+        done = ended(start("run", file, "--out", tmp_path / "out", env=os.environ | given))
     assert done.code == 0, done.err
     assert "GPU that runs shared" in done.out

@@ -1,7 +1,9 @@
-"""The embedded Ray keeps to this machine by itself."""
+"""The embedded Ray keeps to this machine by itself, and learns no credentials."""
 
 import ipaddress
 import os
+import subprocess
+import sys
 
 import psutil
 
@@ -23,3 +25,15 @@ def test_it_listens_on_loopback_and_starts_no_dashboard(monkeypatch, tmp_path):
     assert addresses
     assert all(address.is_loopback for address in addresses)
     assert "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER" not in os.environ
+
+
+def test_rays_list_of_jobs_holds_no_credentials():
+    program = """
+from sweeps.execution.ray_session import ray_session
+with ray_session(None):
+    import ray
+    print(ray._private.state.jobs())
+"""
+    command = [sys.executable, "-c", program, "s3://me:hunter2@bucket/a"]
+    jobs = subprocess.check_output(command, text=True)
+    assert ("s3://bucket/a" in jobs, "hunter2" in jobs) == (True, False)

@@ -32,5 +32,10 @@ class Launch:
 
     def check(self) -> None:
         current = self.store.read_json(LAUNCH_FILE)
-        if current is None or current["id"] != self.id:
-            raise Superseded(f"{self.store} was moved, or another launch has taken it")
+        if current is None:  # such as on a node that the autoscaler has only just added
+            raise Superseded(
+                f"{socket.gethostname()} cannot see {self.store}. It was moved, or is not a folder "
+                "that every node mounts"
+            )
+        if current["id"] != self.id:
+            raise Superseded(f"another launch has taken {self.store}, or this is a copy of it")
