@@ -3,6 +3,7 @@
 import copy
 import statistics
 import tempfile
+from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ import numpy as np
 import safetensors.torch
 import torch
 import torchattacks
+from torch import Tensor
 
+from benchmarks.apart import Apart, Work
 from benchmarks.timing import Scale, interleaved, ratio, show, spread
 from benchmarks.training import OURS
 from trainable.attacks.pgd import uniform_draws
@@ -83,36 +86,45 @@ def pgd50(scale: Scale) -> None:
     (network, unseen), device = _trained(scale), scale.hardware.device
     epsilon, unseen = _radius_leaving(0.25, 50, scale), unseen.take(slice(256))
     x, y = to_pixels(on_device(unseen.images, device)), on_device(unseen.labels, device)
-    plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
-    peer, accuracies = torchattacks.PGD(plain, epsilon, epsilon / 4, 50), {}
-
-    def theirs() -> None:
-        torch.manual_seed(0)  # on a CPU, both then attack from the same starts
-        attacked = peer(x.contiguous(), y)
-        with torch.no_grad():
-            accuracies["torchattacks"] = (plain(attacked).argmax(1) == y).float().mean()
-
-    def ours(precision: str) -> None:
-        attack = Attack(name="pgd50", epsilon=epsilon, step=epsilon / 4)
-        with under_attack(network, Hardware(device, precision)) as victim:
-            flags = attack_flags(
-                victim, x, y, attack, uniform_draws(torch.Generator().manual_seed(0))
-            )
-        accuracies[precision] = flags["robust"].float().mean()
-
     with torch.no_grad():
         clean = (network(x).argmax(1) == y).float().mean()
     print(f"PGD-50 on {len(y)} images at ε = {epsilon:.3f}, {clean:.0%} clean")
-    contenders = {"torchattacks": theirs} | {p: partial(ours, p) for p in scale.precisions}
-    seconds = interleaved(contenders, scale, warm_up=scale.on_gpu)
+    prepare = partial(_attack_of, network=network, x=x, y=y, epsilon=epsilon)
+    with ExitStack() as stack:
+        contenders = {
+            name: stack.enter_context(Apart(partial(prepare, name), scale))
+            for name in ("torchattacks", *scale.precisions)
+        }
+        robust = {name: attack() for name, attack in contenders.items()}
+        seconds = interleaved(contenders, scale, warm_up=False)
     for precision in scale.precisions:
         figure = ratio(seconds["torchattacks"], seconds[precision])
-        found = f"{accuracies[precision]:.2%} robust against {accuracies['torchattacks']:.2%}"
+        found = f"{robust[precision]:.2%} robust against {robust['torchattacks']:.2%}"
         show(f"speed over torchattacks', {OURS[precision]}", f"{figure}, {found}")
     with mock.patch.object(Victim, "search", autospec=True, side_effect=Victim.search) as search:
-        ours("fp32")
+        prepare("fp32")()
     needed = sum(len(call.args[1]) for call in search.call_args_list)
     show("share of the gradients that are still needed", f"{needed / (50 * len(y)):.0%}")
+
+
+def _attack_of(contender: str, network: Network, x: Tensor, y: Tensor, epsilon: float) -> Work:
+    """Gives the robust accuracy. `contender` is "torchattacks" or one of our precisions."""
+    device = Hardware.pick().device
+    plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
+
+    def theirs() -> float:
+        torch.manual_seed(0)  # on a CPU, both then attack from the same starts
+        attacked = torchattacks.PGD(plain, epsilon, epsilon / 4, 50)(x.contiguous(), y)
+        with torch.no_grad():
+            return float((plain(attacked).argmax(1) == y).float().mean())
+
+    def ours() -> float:
+        attack = Attack(name="pgd50", epsilon=epsilon, step=epsilon / 4)
+        draw = uniform_draws(torch.Generator().manual_seed(0))
+        with under_attack(network, Hardware(device, contender)) as victim:
+            return float(attack_flags(victim, x, y, attack, draw)["robust"].float().mean())
+
+    return theirs if contender == "torchattacks" else ours
 
 
 def probe(scale: Scale) -> None:

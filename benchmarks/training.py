@@ -1,19 +1,17 @@
 """Training speed against the plain loop, on random images, whose content does not affect it."""
 
 import itertools
-import multiprocessing
 import statistics
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks.apart import Apart, Work
 from benchmarks.baseline import PlainLoop
 from benchmarks.timing import Scale, interleaved, ratio, show
 from trainable.data.batches import TrainingBatches
@@ -65,17 +63,18 @@ def settings_of(model: str, method: str, scale: Scale) -> RunSettings:
 
 
 def images_for(settings: RunSettings, scale: Scale) -> Labelled:
-    batches = 2 if scale.tiny else 40 if scale.on_gpu else 4
+    batches = 40 if scale.on_gpu and not scale.tiny else 2 if settings.model.patch_size else 3
     count, draws = batches * settings.batch_size, np.random.RandomState(0)
     return Labelled(
         draws.randint(0, 256, (count, 32, 32, 3), np.uint8), draws.randint(0, 10, count)
     )
 
 
-def epoch_of(settings: RunSettings, contender: str, scale: Scale) -> Callable[[], object]:
+def epoch_of(model: str, method: str, contender: str, scale: Scale, compile: bool = False) -> Work:
     """`contender` is "baseline" or one of our precisions."""
+    settings = settings_of(model, method, scale).model_copy(update={"compile": compile})
     network, split = build_network(settings.model, SHAPE), images_for(settings, scale)
-    device = scale.hardware.device
+    device = Hardware.pick().device  # which turns TF32 off in this process, for the baseline too
     if contender == "baseline":
         return PlainLoop(network.body, split, settings, device).train_epoch
     batches = TrainingBatches(split, settings.batch_size, True, 0, device)
@@ -105,24 +104,26 @@ def resnet(scale: Scale) -> None:
 def compiled(scale: Scale) -> None:
     print("compile: true, against our eager passes")
     for model, method in (("resnet", "n_fgsm"), ("vit", "blacksmith"))[: 1 if scale.tiny else 2]:
-        eager = settings_of(model, method, scale)
-        epochs = {
-            name: epoch_of(eager.model_copy(update={"compile": on}), scale.precisions[-1], scale)
-            for name, on in (("eager", False), ("compiled", True))
-        }
+        prepare = partial(epoch_of, model, method, scale.precisions[-1], scale)
+        epochs = {"eager": prepare(), "compiled": prepare(compile=True)}
         first = interleaved(epochs, replace(scale, rounds=1), warm_up=False)
-        seconds = interleaved(epochs, scale)
+        seconds = interleaved(epochs, scale, warm_up=scale.on_gpu)
         wait = first["compiled"][0] - first["eager"][0]
         figure = f"{ratio(seconds['eager'], seconds['compiled'])}, after {wait:.0f} s of compiling"
-        show(f"{eager.model.name}, {method}, {OURS[scale.precisions[-1]]}", figure)
+        show(f"{model}, {method}, {OURS[scale.precisions[-1]]}", figure)
 
 
 def _compare(model: str, contenders: list[tuple[str, str]], scale: Scale) -> dict[str, list[float]]:
     first = settings_of(model, contenders[0][0], scale)
     count = len(images_for(first, scale).labels)
     print(f"Training {first.model.name}, batch {first.batch_size}, {count} images a round")
-    epochs = {f"{m} {c}": epoch_of(settings_of(model, m, scale), c, scale) for m, c in contenders}
-    seconds = interleaved(epochs, scale)
+    with ExitStack() as stack:
+        epochs = {
+            f"{m} {c}": stack.enter_context(Apart(partial(epoch_of, model, m, c, scale), scale))
+            for m, c in contenders
+        }
+        seconds = interleaved(epochs, scale)
+        memory = {name: epoch.peak_gib() for name, epoch in epochs.items()}
     for method, contender in contenders:
         own, rate = (
             seconds[f"{method} {contender}"],
@@ -135,10 +136,9 @@ def _compare(model: str, contenders: list[tuple[str, str]], scale: Scale) -> dic
         name = f"{first.method.name} {contender}"
         reached = _flops(first, contender, scale) / statistics.median(seconds[name])
         peak = _matmul_peak(torch.bfloat16 if contender == "bf16" else torch.float32, scale)
-        memory = _peak_gib(first, contender, scale)
         show(
             f"{name}: share of the matrix peak, and peak memory",
-            f"{reached / peak:.0%} of {peak / 1e9:.0f} GFLOP/s, {memory:.2f} GiB",
+            f"{reached / peak:.0%} of {peak / 1e9:.0f} GFLOP/s, {memory[name]:.2f} GiB",
         )
     return seconds
 
@@ -158,20 +158,3 @@ def _matmul_peak(dtype: torch.dtype, scale: Scale) -> float:
     return (
         2 * side**3 / min(interleaved({"": lambda: square @ square}, replace(scale, rounds=40))[""])
     )
-
-
-def _peak_gib(settings: RunSettings, contender: str, scale: Scale) -> float:
-    if scale.tiny:
-        return _train_and_weigh(settings, contender, scale)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        return fresh.submit(_train_and_weigh, settings, contender, scale).result()
-
-
-def _train_and_weigh(settings: RunSettings, contender: str, scale: Scale) -> float:
-    epoch = epoch_of(settings, contender, scale)
-    epoch(), epoch()
-    if scale.hardware.device.type == "cuda":
-        return torch.cuda.max_memory_allocated() / 2**30
-    # getrusage would give the parent's peak, which a child inherits.
-    status = Path("/proc/self/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 2**20
