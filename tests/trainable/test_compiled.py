@@ -3,7 +3,6 @@
 import shutil
 
 import pytest
-import safetensors.torch
 import torch
 
 from tests.support import finish, last_weights, open_run, tiny
@@ -21,6 +20,10 @@ def settings_of(method, model="small_cnn", **changes):
     return tiny(method=method, model=model, batch_size=40, epochs=2, optimizer=optimizer, **changes)
 
 
+def flat_weights(run):
+    return torch.cat([weight.detach().flatten() for weight in run._trainer.network.parameters()])
+
+
 @pytest.mark.parametrize(
     ("method", "model"),
     [
@@ -32,11 +35,14 @@ def settings_of(method, model="small_cnn", **changes):
     ids=str,
 )
 def test_compiling_changes_only_the_rounding(tmp_path, method, model):
-    weights = []
+    moves = []
     for compile in (False, True):
-        finish(open_run(tmp_path / str(compile), settings_of(method, model, compile=compile)))
-        weights.append(safetensors.torch.load(last_weights(tmp_path / str(compile))))
-    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+        run = open_run(tmp_path / str(compile), settings_of(method, model, compile=compile))
+        initial = flat_weights(run)
+        finish(run)
+        moves.append(flat_weights(run) - initial)
+    # Not closer, since rounding may flip the sign of a gradient near 0, and so move a pixel.
+    assert (moves[1] - moves[0]).norm() < 0.02 * moves[0].norm()
 
 
 def test_full_batches_are_compiled_and_attacks_compute_no_weight_gradient(tmp_path):

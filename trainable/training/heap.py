@@ -1,7 +1,7 @@
 """Lets each pass on a CPU use the memory that the last one freed.
 
 glibc gives freed pages back at once, and the kernel then zeroes new ones for the next pass, which
-costs a ResNet over a tenth of its time.
+is slow for a ResNet's large activations.
 """
 
 import ctypes
