@@ -43,7 +43,7 @@ def tiny(**changes):
     return merge(TINY, changes)
 
 
-def open_run(folder, settings, assets=None):
+def open_run(folder, settings, assets=None, device="cpu"):
     from trainable.assets import Assets
     from trainable.run import Run
     from trainable.settings.run import parse_settings
@@ -51,7 +51,7 @@ def open_run(folder, settings, assets=None):
     assets, run_folder = assets or Assets(), RunFolder(Store.at(folder))
     spec = assets.identify(parse_settings(settings))
     spec.describe_in(run_folder)
-    return Run(spec.settings, run_folder, assets, device="cpu")
+    return Run(spec.settings, run_folder, assets, device=device)
 
 
 def finish(run):
