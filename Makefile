@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow check bench
+.PHONY: setup demo test test-slow test-hub check bench
 
-# The only step that needs a network.
+# The only step of `make demo` and `make test` that needs a network.
 setup: .venv/installed
 
 .venv/installed: pyproject.toml
@@ -17,10 +17,14 @@ demo: setup
 	$(BIN)/blacksmith run quickstart
 
 test: setup
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow and not hub"
 
 test-slow: setup
 	$(BIN)/pytest -m slow
+
+# Needs a network, and starts neither Ray nor MLflow.
+test-hub: setup
+	$(BIN)/pytest -m hub
 
 check: setup
 	$(BIN)/ruff check .

@@ -1,30 +1,44 @@
-"""What a column is, going by its name: a result, a fact about the run, or a setting."""
+"""What a column is: a setting, a kind of result, or a fact about the run.
+
+A sweep stores each column's role. For results from elsewhere, the role goes by the name.
+"""
 
 import math
 import re
-from collections.abc import Iterable
-from typing import Any
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 import pandas as pd
 
+Role = Literal["setting", "accuracy", "error", "cost", "fact"]
+Roles = Mapping[str, Role]
+RATES = ("accuracy", "error")  # shares of the images
+RESULTS = (*RATES, "cost")
+
 OUTCOMES = ("finished", "collapsed", "diverged", "pruned", "failed", "unfinished")
 COUNTED_OUTCOMES = OUTCOMES[:3]
-# Results are comparable only where these agree.
-EXAM = ("dataset", "epsilon")
+# Results are of the same problem only where these agree.
+EXAM = ("dataset", "epsilon", "data.path_digest", "data.image_size")
 
 _ATTACK = re.compile(
     r"(clean|fgsm|pgd\d*(x\d+)?|apgd|autoattack|cr|worst_case)(@[\d./e-]+)?( \(.*\))?"
 )
-_OTHER_ACCURACY = re.compile(r"(^|_)(acc|accuracy|robust|clean|pgd\d*|fgsm|cw\d*|square)(_|$)")
+_OTHER_ACCURACY = re.compile(
+    r"(^|_)(acc\d?|accuracy|robust|robustness|clean|pgd\d*|fgsm|cw\d*|square|top_?\d|apgd"
+    r"|autoattack|aa|fab)(_|@|$)|^(natural|nat|standard|benign|adv|adversarial|bim|mim)$"
+)
+_ERROR_RATE = re.compile(r"(^|_)(err|errors?|asr|success_rate|attack_success)(_|$)")
 _COST = re.compile(r"(^|_)(seconds|minutes|hours|time|memory|passes|loss)(_|$)")
+_SPREAD = re.compile(r"(^|_)(std|stdev|stddev|sd|sem|stderr|std_err(or)?|standard_error)$")
 _SETTING_WORDS = re.compile(
-    r"\.|(^|_)(steps?|size|lr|weight|alpha|restarts|iters|eps|epsilon)(_|$)"
+    r"\.|(^|_)(steps?|size|lr|weight|alpha|beta|lambda|ratio|restarts|iters|eps|epsilon)(_|$)"
 )
 _FACTS = frozenset(
     "run_id id run run_name name cell seed role candidate candidate_state candidate_score outcome "
     "epochs_done collapse_epoch rescues device shared_gpu precision_used classes selected_epoch "
-    "selected_averaged best_epoch error masking note notes comment comments date timestamp "
-    "start_time end_time host checkpoint".split()
+    "selected_averaged aims_for_robustness beats_majority val_majority best_epoch error masking "
+    "note notes comment comments date timestamp start_time end_time host checkpoint".split()
 )
 _SYNONYMS = {
     "data": "dataset",
@@ -40,48 +54,67 @@ TITLES = {"train_seconds": "time (s)", "peak_memory_gb": "memory (GiB)", "epsilo
 
 
 def tidy_name(typed: object) -> str:
-    """`PGD-10 (%)` is pgd10, and `Train Seconds` is train_seconds."""
-    name = re.sub(r"[(\[]?%[)\]]?", "", str(typed)).strip().lower()
-    name = re.sub(r"^pgd[-_ ]?(\d+)[-x×](?=\d)", r"pgd\1x", name)
-    name = re.sub(r"^pgd[-_ ](?=\d)", "pgd", name)
-    if not _ATTACK.fullmatch(name.removesuffix("_images").removesuffix("_attack")):
-        name = re.sub(r"[\s-]+", "_", name)
+    """`PGD-10 (%)` is pgd10, `Clean Acc.` is clean, and `Train Seconds` is train_seconds."""
+    name = unicodedata.normalize("NFKC", str(typed)).lower()
+    name = re.sub(r"[(\[]?[%↑↓]+[)\]]?", "", name)
+    name = re.sub("[‐-―−]", "-", " ".join(name.split())).replace("c&w", "cw")
+    name = re.sub(r"\.(?= |$)", "", name)
+    name = re.sub(r"(?<![a-z])pgd[-_ ]?(\d+)[-x×](?=\d)", r"pgd\1x", name)
+    name = re.sub(r"^(pgd|cw)[-_ ](?=\d)", r"\1", name)
+    if logged := re.fullmatch(r"(test|eval|val|valid|validation|train)[./](.+)", name):
+        split, rest = logged[1], tidy_name(logged[2])
+        attack = re.sub("_acc(uracy)?$", "", rest)
+        return attack if split == "test" and is_attack(attack) else f"{split}_{rest}"
+    if not is_attack(name.removesuffix("_images").removesuffix("_attack")):
+        name = re.sub(r"[\s/-]+", "_", name)
     return _SYNONYMS.get(name, name)
 
 
-def is_fact(column: str) -> bool:
+def is_attack(column: str) -> bool:
+    """Whether this is the name that a sweep gives to the column of a test."""
+    return _ATTACK.fullmatch(column) is not None
+
+
+def role_by_name(column: str) -> Role:
+    """The role that a tidy name suggests."""
     stem, _, last = column.rpartition("_")
-    return column in _FACTS or (last in ("images", "attack") and bool(_ATTACK.fullmatch(stem)))
+    if column in _FACTS or (last in ("images", "attack") and is_attack(stem)):
+        return "fact"
+    if is_attack(column):
+        return "accuracy"
+    if _SETTING_WORDS.search(column):
+        return "setting"
+    if _SPREAD.search(column) and role_by_name(_SPREAD.sub("", column)) in RESULTS:
+        return "fact"
+    if _COST.search(column):
+        return "cost"
+    if _ERROR_RATE.search(column):
+        return "error"
+    return "accuracy" if _OTHER_ACCURACY.search(column) else "setting"
 
 
-def is_accuracy(column: str) -> bool:
-    if _ATTACK.fullmatch(column):
-        return True
-    is_other = is_fact(column) or _SETTING_WORDS.search(column) or _COST.search(column)
-    return bool(_OTHER_ACCURACY.search(column)) and not is_other
+def roles_of(runs: pd.DataFrame) -> dict[str, Role]:
+    """The role of each column: as it is stored with the frame, or else by its name."""
+    stored = dict.fromkeys(runs.attrs.get("axes", []), "setting") | runs.attrs.get("roles", {})
+    return {column: stored.get(column) or role_by_name(column) for column in runs.columns}
 
 
-def is_cost(column: str) -> bool:
-    """Less is better."""
-    return bool(_COST.search(column)) and not (is_fact(column) or _SETTING_WORDS.search(column))
+def columns_of(roles: Roles, wanted: Iterable[str]) -> list[str]:
+    """The columns that have one of the `wanted` roles."""
+    return [column for column, role in roles.items() if role in wanted]
 
 
-def is_result(column: str) -> bool:
-    return is_accuracy(column) or is_cost(column)
-
-
-def settings_among(runs: pd.DataFrame, metrics: Iterable[str] = ()) -> list[str]:
+def settings_among(roles: Roles) -> list[str]:
     """A file counts by the digest of its content, where there is one, and not by its path."""
-    taken = set(metrics)
     return [
         column
-        for column in runs.columns
-        if not (is_fact(column) or is_result(column) or column in taken)
-        and not (column in ("data.path", "method.file") and f"{column}_digest" in runs)
+        for column in columns_of(roles, ["setting"])
+        if not (column in ("data.path", "method.file") and f"{column}_digest" in roles)
     ]
 
 
 def label(column: str, value: Any) -> str:
+    """A setting's value as a table prints it."""
     if pd.isna(value):
         return ""
     if not isinstance(value, float):
@@ -94,4 +127,5 @@ def label(column: str, value: Any) -> str:
 
 
 def title(column: str) -> str:
+    """A column's name as a table prints it."""
     return TITLES.get(column, column.removeprefix("method."))

@@ -9,8 +9,18 @@ from typing import Any
 import pandas as pd
 from pyarrow import fs
 
-from analysis.columns import OUTCOMES, is_result, label, settings_among
+from analysis.columns import (
+    COUNTED_OUTCOMES,
+    RESULTS,
+    Role,
+    Roles,
+    columns_of,
+    label,
+    roles_of,
+    settings_among,
+)
 from analysis.errors import InputError, unknown
+from analysis.foreign import checked_runs
 from analysis.spreadsheets import read_table
 
 
@@ -24,7 +34,7 @@ class Results:
         return str(self.runs.attrs.get("name", "results"))
 
     def listed(self, key: str) -> list[Any]:
-        """What a sweep has noted of itself: `axes`, `searched`, `objectives`, `environments`."""
+        """What a sweep has noted of itself: `axes`, `searched`, `objectives` and the like."""
         return list(self.runs.attrs.get(key, []))
 
 
@@ -46,8 +56,12 @@ def load(*sources: Source, unit: str | None = None) -> Results:
         if not any(part.runs.equals(earlier.runs) for earlier in parts):
             parts.append(part)
     runs = pd.concat([part.runs for part in parts], ignore_index=True)
-    runs = _once_each(runs).reset_index(drop=True)
-    runs.attrs = parts[0].runs.attrs if len(parts) == 1 else _joined_notes(parts)
+    roles = _joined_roles(parts)
+    runs.attrs = {}  # pandas copies them at every step
+    runs = _once_each(runs, roles).reset_index(drop=True)
+    runs.attrs = (parts[0].runs.attrs if len(parts) == 1 else _joined_notes(parts)) | {
+        "roles": roles
+    }
     epochs = pd.concat([part.epochs for part in parts], ignore_index=True)
     return Results(runs, epochs.drop_duplicates(["run_id", "epoch"]) if len(epochs) else epochs)
 
@@ -57,10 +71,7 @@ def _read(source: str, unit: str | None) -> Results:
     if "://" in source or path.is_dir():
         return _read_folder(source if "://" in source else str(path.resolve()))
     runs = read_table(path, unit)
-    if "axes" not in runs.attrs:
-        runs = _checked(runs, path)
-        runs.attrs = {"name": path.stem}
-    return Results(runs)
+    return Results(runs if "axes" in runs.attrs else checked_runs(runs, path))
 
 
 def _read_folder(location: str) -> Results:
@@ -69,7 +80,7 @@ def _read_folder(location: str) -> Results:
     try:
         system, path = fs.FileSystem.from_uri(location) if "://" in location else (None, location)
         files = (f"{path.rstrip('/')}/{name}.parquet" for name in ("runs", "epochs"))
-        return Results(*(pd.read_parquet(file, filesystem=system) for file in files))
+        return Results(*(_read_parquet(file, system) for file in files))
     except (OSError, ValueError):
         raise InputError(
             f"{shown} has no readable runs.parquet and epochs.parquet. In a sweep's folder, "
@@ -77,54 +88,48 @@ def _read_folder(location: str) -> Results:
         ) from None
 
 
-def _checked(runs: pd.DataFrame, file: Path) -> pd.DataFrame:
-    """A file from elsewhere, which may have been typed by hand."""
-    if not len(runs):
-        raise InputError(f"{file}: has no runs")
-    if {"metric", "mean"} <= set(runs.columns):
-        raise InputError(f"{file}: holds means, not a row per run. Give it to --compare")
-    if "epoch" in runs and "seed" in runs and runs["epoch"].nunique() > 1 and "pgd" in runs:
-        raise InputError(f"{file}: has a row per epoch, not per run. `blacksmith replay` reads it")
-    for column in {"method", "seed"}.intersection(runs.columns):
-        if (blank := runs[column].isna()).any():
-            raise InputError(
-                f"{file}, line {runs.index[blank][0]}: has no {column}. Each row must be one "
-                "run, with no totals and no merged cells"
-            )
-    if "epsilon_255" in runs and "epsilon" not in runs:
-        runs["epsilon"] = runs.pop("epsilon_255") / 255
-    for column in settings_among(runs):
-        if pd.api.types.is_string_dtype(runs[column]):  # FGSM and fgsm are one method
-            runs[column] = (
-                runs[column]
-                .groupby(runs[column].str.normalize("NFKC").str.casefold())
-                .transform("first")
-            )
-    for column in {"outcome", "role"}.intersection(runs.columns):
-        runs[column] = runs[column].astype("str").str.strip().str.lower()
-    for outcome in runs["outcome"].dropna().unique() if "outcome" in runs else ():
-        if outcome not in OUTCOMES:
-            raise InputError(f"{file}: {unknown('outcome', outcome, OUTCOMES)}")
-    return runs
+def _read_parquet(file: str, system: fs.FileSystem | None) -> pd.DataFrame:
+    try:
+        return pd.read_parquet(file, filesystem=system)
+    except (OSError, ValueError):  # a bucket tears the read of a file that is being replaced
+        return pd.read_parquet(file, filesystem=system)
 
 
-def _once_each(runs: pd.DataFrame) -> pd.DataFrame:
+def _joined_roles(parts: list[Results]) -> dict[str, Role]:
+    joined: dict[str, Role] = {}
+    for part in parts:
+        for column, role in roles_of(part.runs).items():
+            earlier = joined.setdefault(column, role)
+            if earlier == "fact":
+                joined[column] = role
+            elif role not in (earlier, "fact"):
+                raise InputError(
+                    f"the column '{column}' is a {role} in {part.name}, and a {earlier} in an "
+                    "earlier source. Rename one of them"
+                )
+    return joined
+
+
+def _once_each(runs: pd.DataFrame, roles: Roles) -> pd.DataFrame:
     """Of two copies of a run, the one that is tabled and has more results stays."""
     ids = runs.get("run_id", pd.Series(None, runs.index))
-    results = [column for column in runs.columns if is_result(column)]
+    results = columns_of(roles, RESULTS)
     rank = runs[results].notna().sum(axis=1) - len(results) * _is_search(runs)
     ordered = runs.loc[rank.sort_values(ascending=False, kind="stable").index]
     if "seed" not in runs:
         return ordered[ids[ordered.index].isna() | ~ids[ordered.index].duplicated()].sort_index()
-    settings = settings_among(runs)
+    settings = settings_among(roles)
     # Our ids are digests of the settings. Other people's may restart from 1 in each file.
     is_ours = (
         ordered.get("cell", pd.Series(None, ordered.index)).notna() & ids[ordered.index].notna()
     )
     ours = ordered[is_ours].drop_duplicates("run_id") if is_ours.any() else ordered[:0]
     others = ordered[~is_ours].drop_duplicates([*settings, "seed", *results])
-    if (twice := others.duplicated([*settings, "seed"])).any():
-        run = others[twice].iloc[0][[*settings, "seed"]].dropna()
+    counted = others
+    if "outcome" in others:  # a seed may well have failed once and finished later
+        counted = others[others["outcome"].isna() | others["outcome"].isin(COUNTED_OUTCOMES)]
+    if (twice := counted.duplicated([*settings, "seed"])).any():
+        run = counted[twice].iloc[0][[*settings, "seed"]].dropna()
         named = ", ".join(f"{key} {label(key, value)}" for key, value in run.items())
         raise InputError(
             f"two rows have different results for {named}. "
@@ -139,7 +144,7 @@ def _is_search(runs: pd.DataFrame) -> pd.Series:
 
 def _joined_notes(parts: list[Results]) -> dict[str, Any]:
     notes: dict[str, Any] = {"name": " + ".join(dict.fromkeys(part.name for part in parts))}
-    for key in ("axes", "searched", "objectives", "environments"):
+    for key in ("axes", "searched", "objectives", "environments", "notes"):
         items = [item for part in parts for item in part.listed(key)]
         notes[key] = list({repr(item): item for item in items}.values())
     files = [part.runs.attrs.get("sweep_file") for part in parts]

@@ -12,18 +12,27 @@ from analysis.spreadsheets import read_table
 from analysis.summary import Summary
 
 PAPERS = {
-    "blacksmith": "Salmani et al., 2023, arXiv 2310.18975, with population standard deviations",
-    "fastat": "Pan and Yao, 2026, arXiv 2604.22853, with sample standard deviations",
+    "blacksmith": "Salmani et al., 2023, arXiv 2310.18975, on ViT-B and ViT-S, with population "
+    "standard deviations",
+    "fastat": "Pan and Yao, 2026, arXiv 2604.22853, on ResNet-18 (PreActResNet-18 for "
+    "Tiny-ImageNet), with sample standard deviations",
 }
 _FOLDER = Path(__file__).parent / "papers"
 _SPELLINGS = {"fgsm": "fgsmat", "rsfgsm": "fgsmrs"}
-_SMALL_VIT_DEPTH = 8
+# The Blacksmith paper's ViT-S is timm's early one, which has these arguments of its ViT-B.
+_PAPERS_SMALL_VIT = {
+    "embed_dim": 768,
+    "depth": 8,
+    "num_heads": 8,
+    "mlp_ratio": 3,
+    "qkv_bias": False,
+}
 
 Figures = dict[str, tuple[float, float]]  # mean and standard deviation, by metric
 
 
 def published_figures(summary: Summary, source: str) -> list[Figures]:
-    """For each group, the figures of the same data set, method, ε and variant."""
+    """For each group, the figures of the same data set, model, method, ε and variant."""
     by_method: dict[str, list[dict[str, Any]]] = {}
     for row in _read(source).to_dict("records"):
         by_method.setdefault(_plain(row["method"]), []).append(row)
@@ -41,13 +50,17 @@ def source_note(source: str, has_any: bool) -> str:
     origin = PAPERS.get(source, Path(source).name)
     if has_any:
         return f"Published figures are not measured here. They are from {origin}."
-    return f"No published figure is of these data sets, methods and radii ({origin})."
+    return f"No published figure is of these data sets, models, methods and radii ({origin})."
 
 
 def _read(source: str) -> pd.DataFrame:
     if source in PAPERS:
         wide = pd.read_csv(_FOLDER / f"{source}.csv", comment="#", dtype="str")
         facts = [c for c in wide if c in ("dataset", "model", "method", "epsilon_255", "variant")]
+        if "model" not in wide:
+            is_tiny = wide["dataset"] == "tiny-imagenet"
+            wide["model"] = is_tiny.map({True: "preact_resnet18", False: "resnet18"})
+            facts.append("model")
         long = wide.melt(facts, var_name="metric").dropna(subset="value")
         parts = long.pop("value").str.partition("±")
         return long.assign(mean=parts[0].astype(float), std=pd.to_numeric(parts[2]))
@@ -63,10 +76,12 @@ def _read(source: str) -> pd.DataFrame:
 
 def _conditions(row: dict[str, Any]) -> dict[str, Any]:
     conditions = {key: row.get(key) for key in ("dataset", "epsilon")}
+    if isinstance(row.get("model"), str):
+        conditions["architecture"] = _architecture(row["model"], {})
     if pd.notna(row.get("epsilon_255")):
         conditions["epsilon"] = float(row["epsilon_255"]) / 255
     if row.get("model") in ("vit_b", "vit_s"):  # the Blacksmith paper, and its unstated defaults
-        conditions |= {"size": row["model"], "forge_rate": "0.66 then 0.33"}
+        conditions |= {"forge_rate": "0.66 then 0.33"}
         conditions |= {"step_ratio": 0.5} if row["method"] == "pgd2" else {}
     if isinstance(row.get("variant"), str):
         key, _, value = row["variant"].partition("=")
@@ -76,14 +91,29 @@ def _conditions(row: dict[str, Any]) -> dict[str, Any]:
 
 def _facts(run: dict[str, Any]) -> dict[str, Any]:
     facts = run | {"step_ratio": run.get("method.step_ratio")}
-    is_small = _agree(run.get("model.args.depth"), _SMALL_VIT_DEPTH) and pd.notna(
-        run.get("model.args.depth")
-    )
-    facts["size"] = "vit_s" if is_small or run.get("model") == "vit_s" else "vit_b"
+    model = run.get("model.name", run.get("model"))
+    if isinstance(model, str):
+        facts["architecture"] = _architecture(model, run)
     kind, start, end = (run.get(f"method.forge_rate.{key}") for key in ("schedule", "start", "end"))
     if isinstance(kind, str):
         facts["forge_rate"] = {"constant": start, "step": f"{start} then {end}"}.get(kind, kind)
     return facts
+
+
+def _architecture(name: str, settings: dict[str, Any]) -> str:
+    """One name for the spellings of a paper's model. Another width or depth is another model."""
+    resized = {
+        key.removeprefix("model.args."): value
+        for key, value in settings.items()
+        if key.startswith("model.args.") and "drop" not in key and pd.notna(value)
+    }
+    plain = _plain(name)
+    if re.fullmatch(r"vitb(/?16)?|vitbase(patch16.*)?", plain):
+        plain = "vitb"
+        if resized == _PAPERS_SMALL_VIT:
+            return "vits"
+    plain = {"resnet18cifar": "resnet18", "vitsmall": "vits"}.get(plain, plain)
+    return f"{plain} resized" if resized else plain
 
 
 def _agree(ours: Any, theirs: Any) -> bool:

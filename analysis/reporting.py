@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.columns import is_accuracy
 from analysis.errors import InputError, unknown
 from analysis.loading import Results, Source, load
 from analysis.summary import Summary
@@ -39,7 +38,7 @@ def report(*sources: Source, format: str = "terminal", bold: bool = False, **opt
 
         return as_page(summary, table)
     if table is None:
-        return f"{NOTHING_YET}\n"
+        return "\n".join([NOTHING_YET, *summary.results.listed("notes")]) + "\n"
     if kind == "terminal":
         return formats.as_text(table, bold)
     return formats.as_markdown(table) if kind == "markdown" else formats.as_latex(table)
@@ -74,7 +73,7 @@ def _summary(results: Results, options: Options) -> Summary:
             "found no column of results, such as clean or pgd10. Name yours with --metrics"
         )
     if options.layout == "blacksmith" and not options.metrics:
-        accuracies = [metric for metric in summary.metrics if is_accuracy(summary.stem(metric))]
+        accuracies = [metric for metric in summary.metrics if summary.role(metric) == "accuracy"]
         wanted = ("clean", "pgd30x3" if "pgd30x3" in accuracies else summary.robust_metric)
         summary.metrics = [m for m in accuracies if m in wanted or summary.stem(m) in wanted]
     return summary

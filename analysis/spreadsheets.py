@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from analysis.columns import is_accuracy, is_result, tidy_name
+from analysis.columns import RATES, RESULTS, Roles, columns_of
 from analysis.errors import InputError
+from analysis.headers import header_of, headers_of
 
 _BLANKS = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
 _HEADER_WITHIN = 20  # rows, to allow for a title
@@ -35,13 +36,20 @@ def read_table(file: Path, unit: str | None = None) -> pd.DataFrame:
         ) from None
     if "axes" in table.attrs:  # a sweep's own runs.parquet
         return table
-    in_percent = {tidy_name(name) for name in table.columns if "%" in str(name)}
-    table.columns = [tidy_name(name) for name in table.columns]
+    headers = headers_of(table)
+    in_percent = {
+        h.name for h, typed in zip(headers, table.columns, strict=True) if "%" in str(typed)
+    }
+    table.columns = [header.name for header in headers]
     if table.columns.has_duplicates:
         raise InputError(
             f"{file}: has two columns named '{table.columns[table.columns.duplicated()][0]}'"
         )
-    return _with_fractions(_with_numbers(table, file, in_percent), file, in_percent, unit)
+    roles = dict(headers)
+    table = _with_numbers(table, roles, file, in_percent)
+    table = _with_fractions(table, columns_of(roles, RATES), file, in_percent, unit)
+    table.attrs = {"roles": roles}
+    return table
 
 
 def _csv(content: bytes, file: Path) -> pd.DataFrame:
@@ -73,26 +81,30 @@ def _find_header(text: str, file: Path) -> tuple[str, list[str]]:
         }
         delimiter = max(splits, key=lambda d: len(splits[d]))
         cells = [cell.strip() for cell in splits[delimiter]]
-        names = [tidy_name(cell) for cell in cells if cell]
-        if len(names) > 1 and any(is_result(n) or n in ("method", "seed") for n in names):
+        headers = [header_of(cell) for cell in cells if cell]
+        is_known = any(h.role in RESULTS or h.name in ("method", "seed") for h in headers)
+        if len(headers) > 1 and is_known:
             return delimiter, cells
     raise InputError(
         f"{file}: found no header row with columns such as method, seed, clean and pgd10"
     )
 
 
-def _with_numbers(table: pd.DataFrame, file: Path, in_percent: set[str]) -> pd.DataFrame:
+def _with_numbers(
+    table: pd.DataFrame, roles: Roles, file: Path, in_percent: set[str]
+) -> pd.DataFrame:
     """Results must be numbers. Any other column becomes numbers if all of its cells are."""
+    results = columns_of(roles, RESULTS)
     texts = {
-        name: table[name].mask(table[name].str.lower().isin(_BLANKS if is_result(name) else [""]))
+        name: table[name].mask(table[name].str.lower().isin(_BLANKS if name in results else [""]))
         for name in table.columns
         if pd.api.types.is_string_dtype(table[name])
     }
     distinct = {name: column.dropna().unique().tolist() for name, column in texts.items()}
-    parse = _number_parser(cell for name in texts if is_result(name) for cell in distinct[name])
+    parse = _number_parser(cell for name in texts if name in results for cell in distinct[name])
     for name, column in texts.items():
         numbers, is_percent = {}, {cell: cell.endswith("%") for cell in distinct[name]}
-        if name == "epsilon" or is_result(name):
+        if name == "epsilon" or name in results:
             for cell in distinct[name]:
                 try:
                     numbers[cell] = parse(cell)
@@ -104,10 +116,10 @@ def _with_numbers(table: pd.DataFrame, file: Path, in_percent: set[str]) -> pd.D
                 numbers = {cell: parse(cell) for cell in distinct[name]}
             except ValueError:
                 numbers = {}
-        if any(is_percent.values()) and is_accuracy(name):
+        if any(is_percent.values()) and roles[name] in RATES:
             _refuse_mixed_signs(column, is_percent, numbers, file)
             in_percent.add(name)
-        table[name] = column.map(numbers).astype(float) if numbers or is_result(name) else column
+        table[name] = column.map(numbers).astype(float) if numbers or name in results else column
     return table
 
 
@@ -156,9 +168,9 @@ def _decimal_mark(number: str) -> str:
 
 
 def _with_fractions(
-    table: pd.DataFrame, file: Path, in_percent: set[str], unit: str | None
+    table: pd.DataFrame, rates: list[str], file: Path, in_percent: set[str], unit: str | None
 ) -> pd.DataFrame:
-    highest = {name: table[name].astype(float).max() for name in table.columns if is_accuracy(name)}
+    highest = {name: table[name].astype(float).max() for name in rates}
     unmarked = {name: top for name, top in highest.items() if name not in in_percent and top > 0}
     above = [name for name, top in unmarked.items() if top > 1]
     if unit is None and above and (within := [name for name in unmarked if name not in above]):

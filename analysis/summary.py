@@ -10,18 +10,26 @@ import pandas as pd
 from analysis.columns import (
     COUNTED_OUTCOMES,
     EXAM,
-    is_accuracy,
-    is_result,
+    RATES,
+    RESULTS,
+    Role,
+    columns_of,
+    is_attack,
     label,
+    roles_of,
     settings_among,
     tidy_name,
+    title,
 )
 from analysis.errors import InputError, unknown
 from analysis.loading import Results
-from analysis.statistics import Sample, pareto_front
+from analysis.statistics import Sample
 
 IDENTITY = ("dataset", "model", "method", "epsilon")
 _STRONGEST_FIRST = ("autoattack", "apgd", "cr")
+# The classes of published data sets, for results from elsewhere that do not state them.
+_CLASSES = {"cifar10": 10, "cifar100": 100, "tinyimagenet": 200, "mnist": 10, "fashionmnist": 10}
+_NEAR_CHANCE = 1.1  # times chance
 
 
 class Summary:
@@ -33,6 +41,7 @@ class Summary:
         pool: Sequence[str] = (),
     ) -> None:
         """`keys` are grouped by in any case. Settings in `pool` are averaged over."""
+        self.roles = roles_of(results.runs)
         runs = results.runs.copy(deep=False)
         runs.attrs = {}  # pandas copies them at every step
         if "role" in runs:
@@ -40,7 +49,7 @@ class Summary:
         self.results, self.runs = results, runs
         self.pooled = [self.column_named(name) for name in pool]
         chosen = [self._metric_named(name) for name in metrics]
-        self.settings = [c for c in settings_among(runs, chosen) if c not in self.pooled]
+        self.settings = [c for c in settings_among(self.roles) if c not in (*self.pooled, *chosen)]
         self.keys = self._grouping([self.column_named(key) for key in keys])
         self.group = self.codes(self.keys)
         self.first_runs = runs.iloc[np.unique(self.group, return_index=True)[1]]
@@ -101,13 +110,25 @@ class Summary:
 
     @cached_property
     def exam(self) -> np.ndarray:
-        """For each group, a number that it shares with those that it may be compared with."""
-        return self.codes(self.exam_keys)[self.first_runs.index]
+        """For each group, a number that it shares with those of the same data and ε."""
+        return self._shared_by([key for key in EXAM if key in self.settings])
 
-    def exam_names(self) -> list[str]:
-        parts = [
-            [f"ε = {t}" if k == "epsilon" else t for t in self.labels(k)] for k in self.exam_keys
-        ]
+    @cached_property
+    def rivals(self) -> np.ndarray:
+        """For each group, a number that it shares with those of the same data, ε and model."""
+        return self._shared_by([key for key in EXAM if key in self.settings] + self._model_keys)
+
+    @cached_property
+    def rival_keys(self) -> list[str]:
+        """The grouping columns that tell one set of rivals from another."""
+        return self.exam_keys + [key for key in self._model_keys if key in self.keys]
+
+    def rival_names(self) -> list[str]:
+        """For each group, what it shares with its rivals, in a few words."""
+        parts = []
+        for key in self.rival_keys:
+            prefix = "" if key in ("dataset", "model") else f"{title(key)} = "
+            parts.append([f"{prefix}{text or 'none'}" for text in self.labels(key)])
         return [", ".join(group) for group in zip(*parts, strict=True)] or [""] * len(self)
 
     def fact(self, column: str) -> pd.Series:
@@ -128,6 +149,34 @@ class Summary:
         return self.fact("outcome").isna() | self.fact("outcome").isin(COUNTED_OUTCOMES)
 
     @cached_property
+    def has_collapsed(self) -> pd.Series:
+        """Also where the run was then pruned, diverged or failed."""
+        return (self.fact("outcome") == "collapsed") | self.fact("collapse_epoch").notna()
+
+    @cached_property
+    def records_collapses(self) -> pd.Series:
+        """Whether each run's source would say if it had collapsed."""
+        has_outcome = self.fact("outcome").notna() & ~self.fact("outcome_is_state").isin([True])
+        return has_outcome | self.has_collapsed
+
+    @cached_property
+    def is_at_majority(self) -> pd.Series:
+        """Whether a counted run does no better than always naming the commonest class."""
+        stated = self.fact("beats_majority")
+        looks_constant = pd.Series(False, self.runs.index)
+        if self.roles.get("clean") == "accuracy":
+            clean = self.runs["clean"].astype(float)
+            attacks = [c for c in self.roles if is_attack(c) and not c.startswith("clean")]
+            lowest = self.runs[attacks].astype(float).min(axis=1)
+            dataset = (
+                self.fact("dataset").astype("str").str.lower().str.replace(r"[\W_]", "", regex=True)
+            )
+            classes = pd.to_numeric(self.fact("classes"), errors="coerce").astype(float)
+            chance = 1 / classes.fillna(dataset.map(_CLASSES).astype(float))
+            looks_constant = (clean <= _NEAR_CHANCE * chance) | ((lowest == clean) & (clean < 1))
+        return self.is_counted & (stated.isin([False, "False"]) | (stated.isna() & looks_constant))
+
+    @cached_property
     def is_cut_short(self) -> pd.Series:
         done, outcome = self.fact("epochs_done").astype(float), self.fact("outcome")
         planned = (
@@ -137,49 +186,70 @@ class Summary:
         was_stopped = (done < planned) | (policy == "rescue") | (done.isna() & (policy == "stop"))
         return (outcome == "diverged") | ((outcome == "collapsed") & was_stopped)
 
-    def sample(self, metric: str) -> Sample:
-        """Accuracies in percent. The time of a run that was cut short is not its method's."""
+    def role(self, metric: str) -> Role:
+        return self.roles[self.stem(metric)]
+
+    def sample(self, metric: str, values: pd.Series | None = None) -> Sample:
+        """Rates in percent. The time of a run that was cut short is not its method's."""
         usable = self.is_counted
-        if not is_accuracy(self.stem(metric)) and not re.search("memory|passes", metric):
+        is_rate = self.role(metric) in RATES
+        if not is_rate and not re.search("memory|passes", metric):
             usable = usable & ~self.is_cut_short
-        scale = 100 if is_accuracy(self.stem(metric)) else 1
-        groups = (scale * self.runs[metric].astype(float).where(usable)).groupby(self.group)
+        values = self.runs[metric].astype(float) if values is None else values
+        groups = ((100 if is_rate else 1) * values.where(usable)).groupby(self.group)
         return Sample(groups.mean().to_numpy(), groups.var().to_numpy(), groups.count().to_numpy())
 
-    @staticmethod
-    def stem(metric: str) -> str:
-        return metric.partition(" [")[0]
+    def stem(self, metric: str) -> str:
+        """The column that a metric such as `pgd10 [20 images]` is a part of."""
+        return metric if metric in self.roles else metric.rpartition(" [")[0]
 
     @cached_property
     def robust_metric(self) -> str | None:
         """The strongest attack at the run's own ε that every group has a result for."""
-        attacks = [m for m in self.metrics if is_accuracy(self.stem(m)) and "@" not in m]
+        attacks = [m for m in self.metrics if self.role(m) == "accuracy" and "@" not in m]
         attacks = [
             m for m in attacks if "clean" not in m and m.partition(" (")[0] not in {*attacks} - {m}
         ]
         samples = {metric: self.sample(metric) for metric in attacks}
 
         def weakness(metric: str) -> tuple[int, int, float]:
-            rank = [*_STRONGEST_FIRST, metric, "worst_case"].index(metric)
+            stem = self.stem(metric)
+            rank = [*_STRONGEST_FIRST, stem, "worst_case"].index(stem)
             sample = samples[metric]
             return (
                 int((sample.n == 0).sum()),
-                rank + (metric == "worst_case"),
+                rank + (stem == "worst_case"),
                 np.nansum(sample.mean),
             )
 
         return min(attacks, key=weakness, default=None)
 
-    def pareto_sets(self) -> list[np.ndarray]:
-        """For each exam, the groups that no other beats on both time and robustness."""
-        if self.robust_metric is None or "train_seconds" not in self.runs:
-            return []
-        seconds, robust = self.sample("train_seconds").mean, self.sample(self.robust_metric).mean
-        exams = pd.Series(np.arange(len(self))).groupby(self.exam).indices.values()
-        return [rows[pareto_front(seconds[rows], robust[rows])] for rows in exams if len(rows) > 1]
+    @cached_property
+    def _model_keys(self) -> list[str]:
+        """What makes an architecture. A dropout rate does not, nor does what a search tuned."""
+        searched = self.results.listed("searched")
+        return [
+            key
+            for key in self.settings
+            if (key in ("model", "model.name", "model.patch_size") or key.startswith("model.args."))
+            and "drop" not in key
+            and key not in searched
+            and not (key == "model" and "model.name" in self.settings)
+        ]
+
+    def _shared_by(self, keys: Sequence[str]) -> np.ndarray:
+        """Numbers the groups by `keys`. A source that does not state one agrees with the others."""
+        codes = np.zeros(len(self), int)
+        is_foreign = self.fact("cell").isna()[self.first_runs.index]
+        for key in keys:
+            values = self.first_runs[key]
+            stated = values[values.notna() | ~is_foreign]
+            if stated.nunique(dropna=False) > 1:
+                codes = _combined(codes, values)
+        return codes
 
     def _metric_named(self, typed: str) -> str:
-        names = [c for c in self.runs.columns if is_result(c)]
+        names = columns_of(self.roles, RESULTS)
         name = next((n for n in (typed, tidy_name(typed)) if n in self.runs), None)
         if name is None:
             raise unknown("metric", typed, names)
@@ -211,8 +281,8 @@ class Summary:
         return keys
 
     def _default_metrics(self) -> list[str]:
-        present = [c for c in self.runs.columns if is_result(c) and self.runs[c].notna().any()]
-        accuracies = [column for column in present if is_accuracy(column)]
+        present = [c for c in columns_of(self.roles, RESULTS) if self.runs[c].notna().any()]
+        accuracies = [column for column in present if self.roles[column] in RATES]
         tests = [column for column in accuracies if not column.startswith(("val_", "train_"))]
         if "worst_case" in tests:
             tests.remove("worst_case")
@@ -227,12 +297,15 @@ class Summary:
         return (tests or accuracies) + costs
 
     def _split(self, metric: str) -> list[str]:
-        """Results of one group that were tested differently go into columns of their own."""
+        """Results of one problem that were tested differently go into columns of their own."""
         images, options = self.fact(f"{metric}_images"), self.fact(f"{metric}_attack")
         if images.nunique() <= 1 and options.nunique() <= 1:
             return [metric]
         ways = pd.Series(map(how_tested, images, options)).where(self.runs[metric].notna())
-        if ways.groupby(self.group).nunique().max() <= 1:
+        ways = ways.replace("", "images not stated")
+        stated = ways.mask(ways == "images not stated")
+        is_mixed = ways.groupby(self.group).nunique().max() > 1
+        if not is_mixed and stated.groupby(self.exam[self.group]).nunique().max() <= 1:
             return [metric]
         for way in ways.dropna().unique():
             self.runs[f"{metric} [{way}]"] = self.runs[metric].where(ways == way)

@@ -5,12 +5,10 @@ import statistics
 import tempfile
 from contextlib import ExitStack
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
-import safetensors.torch
 import torch
 import torchattacks
 from torch import Tensor
@@ -21,13 +19,15 @@ from benchmarks.training import OURS
 from trainable.attacks.pgd import uniform_draws
 from trainable.attacks.victim import Victim, under_attack
 from trainable.data.batches import TrainingBatches, on_device, to_pixels
-from trainable.data.parquet import read_parquet
+from trainable.data.loading import load_source
 from trainable.data.published import read_digits
+from trainable.data.settings import Parquet
 from trainable.data.source import Labelled
 from trainable.evaluation.measure import attack_flags
 from trainable.evaluation.settings import Attack
 from trainable.models.building import build_network
 from trainable.models.network import Network
+from trainable.models.saved import packed
 from trainable.probe import Probe
 from trainable.settings.run import RunSettings, parse_settings
 from trainable.storage.record import Record
@@ -51,7 +51,10 @@ def _settings(scale: Scale, **changes: Any) -> RunSettings:
 @cache
 def _trained(scale: Scale) -> tuple[Network, Labelled]:
     """The network, and images that it has not seen."""
-    source = read_parquet(Path(scale.data), 32, None) if scale.data else read_digits(32)
+    if scale.data:
+        source = load_source(Parquet(name="parquet", path=scale.data, image_size=32))
+    else:
+        source = read_digits(32)
     recipe = {"batch_size": 64, "epsilon": "8/255"} if scale.data else {"batch_size": 32}
     settings = _settings(scale, **recipe)
     in_colour = np.repeat(source.train.images, 3 // source.shape.channels, axis=3)
@@ -162,9 +165,8 @@ def _probe_cost(epsilon: float, hardware: Hardware, scale: Scale) -> None:
 def _checkpoint(trainer: Trainer, folder: RunFolder) -> None:
     files = {}
     for part, tensors in trainer.state().items():
-        packed = {key: value.cpu().contiguous() for key, value in tensors.items()}
-        files[part] = folder.save(part, safetensors.torch.save(packed))
-    folder.commit(Record(resume=files))
+        files[part] = folder.save(f"{part}-0000", packed(tensors))
+    folder.commit(Record(resume=files), previous=Record())
 
 
 def _gamma_cost(scale: Scale) -> None:

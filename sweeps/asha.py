@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from sweeps.spec.schema import Asha
+from trainable.majority import has_learnt
 from trainable.rescue import schedule_epoch
 from trainable.storage.record import Row
 
@@ -14,12 +15,12 @@ class Rungs:
     """With a quorum of one, these decide as Ray's ASHAScheduler does."""
 
     def __init__(self, settings: Asha) -> None:
-        self._settings = settings
+        self.settings = settings
         self._arrivals: dict[int, dict[Hashable, float]] = defaultdict(dict)
 
     def stops(self, run: Hashable, epochs_done: int, epochs: int, score: float) -> bool:
         """Enter a run at the highest rung that it has reached, and say whether it ends there."""
-        grace, reduction = max(1, round(self._settings.grace * epochs)), self._settings.reduction
+        grace, reduction = max(1, round(self.settings.grace * epochs)), self.settings.reduction
         if not grace <= epochs_done < epochs:
             return False
         rung = 0
@@ -30,7 +31,7 @@ class Rungs:
             return False
         earlier = list(arrivals.values())
         arrivals[run] = score
-        if len(earlier) < self._settings.quorum:
+        if len(earlier) < self.settings.quorum:
             return False
         return bool(score < np.percentile(earlier, 100 * (1 - 1 / reduction)))
 
@@ -46,4 +47,10 @@ def standing_at_rung(history: Sequence[Row], objective: str) -> tuple[int, float
     if objective == "seconds":
         return schedule_epoch(row) + 1, -sum(past["train_seconds"] for past in history)
     accuracy = "pgd" if objective == "robust" else "clean"
-    return schedule_epoch(row) + 1, max(row[f"val_{accuracy}"], row.get(f"val_avg_{accuracy}", 0))
+    scores = []
+    for weights in ("val", "val_avg"):
+        if f"{weights}_{accuracy}" in row:
+            score = row[f"{weights}_{accuracy}"]
+            # A constant classifier looks robust, so it ranks under every run that has learnt.
+            scores.append(score if has_learnt(row[f"{weights}_clean"], row) else score - 1)
+    return schedule_epoch(row) + 1, max(scores)

@@ -156,6 +156,8 @@ def report(
         results, format=format, bold=sys.stdout.isatty(), compare=compare, **options, **statistics
     )
     print(text, end="")
+    for note in results.listed("notes") if format.lower() == "csv" else ():
+        print(f"note: {note}", file=sys.stderr)
     if plots is not None:
         files = analysis.save_plots(results, out=plots, **options)
         print(f"Wrote {len(files)} files into {plots}", file=sys.stderr)
@@ -187,6 +189,8 @@ def replay(
         curves, asha=halving, orders=orders, probe_size=probe_size, classes=classes, unit=unit
     )
     print(outcome.text(format), end="")
+    for note in outcome.notes if format == "csv" else ():
+        print(f"note: {note}", file=sys.stderr)
 
 
 @app.command()

@@ -1,5 +1,7 @@
 """Recorded probe curves, from a sweep's folder or from a file with a row per run and epoch."""
 
+import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.columns import EXAM, label, settings_among
+from analysis.columns import EXAM, label, roles_of, settings_among
 from analysis.spreadsheets import read_table
 from sweeps.folder import SweepFolder
 from trainable.detector import Accuracies
@@ -17,6 +19,11 @@ from trainable.storage.store import Store
 
 _PROBES = Accuracies._fields
 _PER_EPOCH = ("epoch", "probe_size", "classes")
+_PROBE_WORDS = {
+    "clean": "clean|nat|natural|acc|accuracy",
+    "fgsm": "fgsm",
+    "pgd": r"pgd_?\d*|robust|adv",
+}
 
 
 @dataclass(frozen=True)
@@ -65,16 +72,17 @@ def _of_sweep(folder: SweepFolder) -> Iterator[Curve]:
                 rows[0]["probe_size"],
                 record.shape.classes,
                 run.settings["epochs"],
-                method != "natural",
+                method != "natural" and record.adversarial is not False,
                 record.outcome if record.outcome in ("finished", "diverged") else "unfinished",
             )
 
 
 def _of_file(file: Path, given: dict[str, int | None], unit: str | None) -> Iterator[Curve]:
     table = read_table(file, unit)
-    table = table.rename(columns={f"val_{p}": p for p in _PROBES if p not in table})
+    table = table.rename(columns=_probe_columns(table, file))
     table = table.assign(**{name: value for name, value in given.items() if value is not None})
     _check(table, file)
+    table = table.assign(**{probe: math.nan for probe in _PROBES if probe not in table})
     keys = _run_keys(table)
     for _, rows in table.groupby(keys, sort=False, dropna=False) if keys else [((), table)]:
         rows = rows.drop_duplicates(["epoch", *_PROBES]).sort_values("epoch")
@@ -96,8 +104,27 @@ def _of_file(file: Path, given: dict[str, int | None], unit: str | None) -> Iter
         )
 
 
+def _probe_columns(table: pd.DataFrame, file: Path) -> dict[str, str]:
+    """The probe that each column holds, for names such as `val_pgd` and `pgd10_acc`."""
+    renamed = {}
+    for probe, words in _PROBE_WORDS.items():
+        pattern = rf"((val|valid|validation|eval|test)_)?({words})(_acc|_accuracy)?"
+        found = [column for column in table if re.fullmatch(pattern, column)]
+        plainest = [column for column in (probe, f"val_{probe}") if column in found]
+        if len(found) > 1 and not plainest:
+            raise InputError(
+                f"{file}: both {found[0]} and {found[1]} could be the probe's {probe} accuracy. "
+                f"Name one of them '{probe}'"
+            )
+        if found:
+            renamed[(plainest or found)[0]] = probe
+    return renamed
+
+
 def _check(table: pd.DataFrame, file: Path) -> None:
     for column in (*_PROBES, *_PER_EPOCH):
+        if column not in table and column in ("clean", "fgsm"):
+            continue
         if column not in table:
             flag = f" Add it, or give --{column.replace('_', '-')}" * (column in _PER_EPOCH[1:])
             raise InputError(f"{file}: has no column '{column}'.{flag}")
@@ -116,7 +143,7 @@ def _run_keys(table: pd.DataFrame) -> list[str]:
         if c in ("run_id", "run", "name", "dataset", "model", "method", "epsilon", "seed")
     ]
     distinct = len(table.drop_duplicates([*keys, "epoch"]))
-    for column in settings_among(table):
+    for column in settings_among(roles_of(table)):
         if column not in (*keys, *_PER_EPOCH):
             with_it = len(table.drop_duplicates([*keys, column, "epoch"]))
             if with_it > distinct and table[column].nunique() * table["epoch"].nunique() <= 2 * len(

@@ -59,7 +59,9 @@ def evaluate_and_show(
         launch = stack.enter_context(sole_driver(folder.store))
         progress, runs = stack.enter_context(Progress()), folder.runs()
         for run in runs:
-            if run.entry.role != "search" and not run.record.is_final:
+            if run.damage:
+                progress.warn(f"{run.entry.name}: {run.damage[0]}")
+            elif run.entry.role != "search" and not run.record.is_final:
                 progress.warn(f"{run.entry.name} is {run.record.outcome}, so it is not tested")
         if not folder.is_sweep and address is None:
             Tests(runs, chosen, assets, launch).run_here(progress, "auto")

@@ -2,31 +2,26 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from sweeps.search.stored import SearchFolder
+from sweeps.search.stored import SearchFolder, Standing
 from sweeps.spec.schema import Sweep
-from sweeps.spec.yaml_text import dump_yaml, load_yaml
-from trainable.errors import InputError
-from trainable.evaluation.results import Result, stored_results
-from trainable.settings.blocks import explained
+from sweeps.spec.stored_text import SWEEP_FILE, parse_stored, stored_text
+from sweeps.spec.yaml_text import dump_yaml
+from trainable.errors import Damaged, InputError, StorageError
+from trainable.evaluation.results import Result, read_results
+from trainable.storage.copies import either_exists, read_either, write_twice
+from trainable.storage.launch import last_heartbeat
 from trainable.storage.record import FORMAT, Record
 from trainable.storage.run_folder import SETTINGS_FILE, RunFolder, check_format
 from trainable.storage.store import Store
 
-SWEEP_FILE = "sweep.yaml"
-# Columns of runs.parquet that no axis may replace.
-RESERVED_COLUMNS = frozenset(
-    "run_id name cell epsilon epochs seed role candidate candidate_state candidate_score tuning "
-    "outcome epochs_done collapse_epoch rescues train_seconds peak_memory_gb device val_clean "
-    "val_pgd clean worst_case masking error".split()
-)
 _READERS = 16  # threads; a bucket answers each request slowly, but many at once
 
 Role = Literal["grid", "search", "confirm"]
@@ -58,17 +53,30 @@ class Entry:
 
 @dataclass(frozen=True)
 class StoredRun:
+    """All that a run's folder holds, as far as it can be read."""
+
     entry: Entry
     folder: RunFolder
-    description: dict[str, Any]
-    record: Record
+    description: dict[str, Any] = field(default_factory=dict)  # empty where it is lost
+    record: Record = field(default_factory=Record)
     results: list[Result] = field(default_factory=list)
+    damage: list[str] = field(default_factory=list)  # what is wrong with its files
 
     @classmethod
     def read(cls, entry: Entry, folder: RunFolder) -> "StoredRun":
-        record = folder.record()
-        results = stored_results(folder) if record.is_final else []
-        return cls(entry, folder, folder.description(), record, results)
+        try:
+            description = folder.read_description()
+            if description.content is None:
+                cause = description.damage or f"{folder.store} is missing"
+                return cls(entry, folder, damage=[cause])
+            record, damage = folder.inspect()
+            results, results_damage = (
+                read_results(folder, record) if record.is_final else ([], None)
+            )
+        except StorageError as error:
+            return cls(entry, folder, damage=[str(error)])
+        damage += filter(None, [description.damage, results_damage])
+        return cls(entry, folder, description.content, record, results, damage)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -82,30 +90,44 @@ class SweepFolder:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self._damage: dict[str, str] = {}  # to the sweep's own files, by their names
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "SweepFolder":
         """A sweep's folder, or a single run's, which reads as a sweep of that run."""
         store = Store.at(location)
-        if store.exists(SWEEP_FILE):
+        if either_exists(store, SWEEP_FILE):
             return cls(store)
-        if store.exists(SETTINGS_FILE):
+        if either_exists(store, SETTINGS_FILE):
             return SingleRun(store)
         raise InputError(f"{store} is not the folder of a sweep or a run: it has no {SWEEP_FILE}")
 
     @classmethod
-    def write(cls, store: Store, sweep: Sweep, cells: Iterable[StoredCell]) -> "SweepFolder":
+    def write(
+        cls,
+        store: Store,
+        sweep: Sweep,
+        cells: Iterable[StoredCell],
+        code: Mapping[str, str],
+        earlier: "SweepFolder | None",
+    ) -> "SweepFolder":
+        """`code` says where the folder keeps the copy of each method file."""
         folder = cls(store)
         folder._content = {
             "format": FORMAT,
-            "id": cls(store).id if store.exists(SWEEP_FILE) else secrets.token_hex(8),
+            "id": earlier.id if earlier else secrets.token_hex(8),
             **sweep.model_dump(mode="json", exclude_defaults=True),
             "seeds": sweep.seeds,
             "evaluate": sweep.evaluate,
+            **({"code": dict(code)} if code else {}),
             "plan": [cell.model_dump(exclude_defaults=True) for cell in cells],
         }
-        store.write(SWEEP_FILE, dump_yaml(folder._content).encode())
+        write_twice(store, SWEEP_FILE, stored_text(folder._content))
         return folder
+
+    def check_readable(self) -> None:
+        """Raise Damaged if the sweep cannot be read, and InputError if it is of a later format."""
+        _ = self._content
 
     @property
     def id(self) -> str:
@@ -114,10 +136,7 @@ class SweepFolder:
 
     @cached_property
     def sweep(self) -> Sweep:
-        with explained(SWEEP_FILE):
-            return Sweep.model_validate(
-                {key: value for key, value in self._content.items() if key in Sweep.model_fields}
-            )
+        return _sweep_in(self._content)
 
     @cached_property
     def cells(self) -> list[StoredCell]:
@@ -136,36 +155,71 @@ class SweepFolder:
 
     def entries(self) -> list[Entry]:
         """One for each run. A run that two candidates share is listed under the first."""
-        stored, by_id = set((self.store / "runs").names()), dict[str, Entry]()
+        by_id: dict[str, Entry] = {}
         for cell in self.cells:
             for entry in self._entries_of(cell):
-                # A candidate's later seeds are listed once they have begun.
-                if entry.role != "search" or entry.run_id in stored:
-                    by_id.setdefault(entry.run_id, entry)
+                by_id.setdefault(entry.run_id, entry)
         return list(by_id.values())
 
-    def runs(self, entries: Sequence[Entry] | None = None) -> list[StoredRun]:
-        def read(entry: Entry) -> StoredRun | None:
-            folder = self.run_folder(entry.run_id)
-            if entry.role == "search" and not folder.store.exists(SETTINGS_FILE):
-                return None  # the driver was killed as it made the folder
-            return StoredRun.read(entry, folder)
+    def runs(self) -> list[StoredRun]:
+        """Every run of the sweep. One that is damaged says so, and does not spoil the others."""
+
+        def read(entry: Entry) -> StoredRun:
+            return StoredRun.read(entry, self.run_folder(entry.run_id))
 
         with ThreadPoolExecutor(1 if self.store.is_local else _READERS) as pool:
-            runs = pool.map(read, self.entries() if entries is None else entries)
-            return [run for run in runs if run is not None]
+            runs = list(pool.map(read, self.entries()))
+        return _with_lost_settings_filled(self._begun_or_due(runs))
+
+    def damage(self, runs: Iterable[StoredRun]) -> list[str]:
+        """A sentence for each damaged file of the sweep, and for each damaged run."""
+        self.check_readable()
+        found = list(self._damage.values())
+        for cell in self.cells:
+            if cell.search:
+                found += self.search_folder(cell).damage()
+        for run in runs:
+            if run.damage:
+                found.append(f"{run.entry.name} ({run.entry.run_id}): {run.damage[0]}")
+        return found
 
     @cached_property
     def _content(self) -> dict[str, Any]:
+        reading = read_either(self.store, SWEEP_FILE, self._parse)
+        if reading.content is None:
+            if last_heartbeat(self.store) is None:
+                raise Damaged(f"{self.store}/{SWEEP_FILE} is damaged, or no launch wrote it")
+            raise Damaged(f"{reading.damage}. `blacksmith run` on your sweep file writes it again")
+        if reading.damage:
+            self._damage[SWEEP_FILE] = reading.damage
+        return reading.content
+
+    def _parse(self, text: bytes) -> dict[str, Any]:
         where = f"{self.store}/{SWEEP_FILE}"
-        content = load_yaml(self.store.read(SWEEP_FILE), where)
-        if not (isinstance(content, dict) and "format" in content):
-            raise InputError(
-                f"{where} was not written by a launch, and a sweep's folder keeps its own file of "
-                "that name. Give `blacksmith run` another folder with --out"
-            )
+        content = parse_stored(text, SWEEP_FILE)
         check_format(content["format"], where)
+        seeds = _sweep_in(content).seeds
+        cells = [StoredCell.model_validate(cell) for cell in content["plan"]]
+        if "id" not in content or not cells:
+            raise ValueError("it is cut short")
+        if not all(cell.search or len(cell.runs.split()) == len(seeds) for cell in cells):
+            raise ValueError("its plan does not fit its seeds")
         return content
+
+    def _begun_or_due(self, runs: list[StoredRun]) -> list[StoredRun]:
+        """A candidate's runs are listed once they have begun, or where its search needed them."""
+        statuses = {run.entry.run_id: Standing.of(run.record) for run in runs}
+        due = set()
+        for cell in self.cells:
+            if cell.search and (search := self.search_folder(cell)).confirmation():
+                for candidate in search.candidates():
+                    if candidate.verdict(statuses).state == "running":
+                        due.update(candidate.runs_due(statuses))
+        return [
+            run
+            for run in runs
+            if run.description or run.entry.role != "search" or run.entry.run_id in due
+        ]
 
     def _entries_of(self, cell: StoredCell) -> Iterator[Entry]:
         if cell.search is None:
@@ -199,3 +253,25 @@ class SingleRun(SweepFolder):
         seed, name = base.pop("seed"), base["method"]["name"]
         plan = [{"name": name, "runs": run_id}]
         return {"id": run_id, "name": name, "base": base, "seeds": [seed], "plan": plan}
+
+
+def _sweep_in(content: Mapping[str, Any]) -> Sweep:
+    keys = {key: value for key, value in content.items() if key in Sweep.model_fields}
+    return Sweep.model_validate(keys)
+
+
+def _with_lost_settings_filled(runs: list[StoredRun]) -> list[StoredRun]:
+    """A run that lost its settings has those of its other seeds, and so is missed in their row."""
+
+    def group(entry: Entry) -> tuple[Any, ...]:
+        return entry.cell.name, entry.role, entry.candidate, entry.tuning
+
+    known = {group(run.entry): run.description for run in runs if run.description}
+    filled = []
+    for run in runs:
+        other = known.get(group(run.entry))
+        if other and not run.description:
+            settings = other["settings"] | {"seed": run.entry.seed}
+            run = replace(run, description=other | {"settings": settings})
+        filled.append(run)
+    return filled

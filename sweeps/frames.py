@@ -9,14 +9,18 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from analysis.columns import Role
 from analysis.loading import Results
-from sweeps.folder import SWEEP_FILE, StoredRun, SweepFolder
+from sweeps.folder import StoredRun, SweepFolder
 from sweeps.search.stored import Standing, Verdict
+from sweeps.spec.stored_text import SWEEP_FILE
 from trainable.errors import StorageError
 from trainable.evaluation.results import with_clean
 from trainable.evaluation.settings import Attack, column_names
 from trainable.evaluation.summary import result_columns
+from trainable.selection import latest_probe, passed_over_learning, weights_have_learnt
 from trainable.settings.merging import flattened
+from trainable.storage.copies import either_exists
 from trainable.storage.record import Record, Row
 from trainable.storage.run_folder import SETTINGS_FILE
 from trainable.storage.store import Store
@@ -51,7 +55,7 @@ def refreshed(source: str) -> str | Results:
     store = Store.at(source)
     if store.is_local and not Path(store.path).is_dir():
         return store.path
-    if not (store.exists(SWEEP_FILE) or store.exists(SETTINGS_FILE)):
+    if not (either_exists(store, SWEEP_FILE) or either_exists(store, SETTINGS_FILE)):
         return source
     folder = SweepFolder.at(source)
     frames = frames_of(folder, folder.runs())
@@ -61,6 +65,8 @@ def refreshed(source: str) -> str | Results:
 
 
 def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
+    damage = folder.damage(runs)
+    runs = [run for run in runs if run.description]
     table = _frame(run_rows(folder, runs), _LEADING)
     for column in _WHOLE_NUMBERS:
         if column in table:
@@ -69,6 +75,8 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
     table.attrs = {
         "name": sweep.name,
         "axes": list(dict.fromkeys(axis for cell in folder.cells for axis in cell.labels)),
+        "roles": _roles(table, runs),
+        "notes": [f"Damaged or missing, which `blacksmith run` mends: {text}." for text in damage],
         "searched": list(_searched_columns(folder)),
         "objectives": sweep.search.objectives if sweep.search else [],
         "seeds": len(sweep.seeds),
@@ -121,6 +129,8 @@ def run_row(run: StoredRun, columns: Mapping[Attack, str]) -> Row:
         **displaced,
         **place,
         **({"tuning": entry.tuning} if entry.cell.search else {}),
+        # Such a run's weights are not those that its settings select now, so it shares no mean.
+        **({"selected_by": "PGD alone"} if passed_over_learning(run.record) else {}),
         **_record_columns(run.record),
         **result_columns(run.results, columns),
     }
@@ -129,6 +139,25 @@ def run_row(run: StoredRun, columns: Mapping[Attack, str]) -> Row:
 def setting_columns(run: StoredRun) -> Row:
     columns = {_column(key): value for key, value in flattened(run.settings).items()}
     return columns | {f"{key}_digest": value for key, value in run.description["contents"].items()}
+
+
+def _roles(table: pd.DataFrame, runs: Sequence[StoredRun]) -> dict[str, Role]:
+    """What each column is, so that no reader has to go by its name."""
+    settings = {"dataset", "model", "method", "epsilon", "tuning", "selected_by"}
+    for run in runs:
+        settings.update(setting_columns(run), run.entry.cell.labels)
+        settings.update(f"{axis}.name" for axis in run.entry.cell.labels)
+    roles: dict[str, Role] = {}
+    for column in table.columns:
+        if column in settings and column != "seed":
+            roles[column] = "setting"
+        elif column in ("val_clean", "val_pgd") or f"{column}_images" in table:
+            roles[column] = "accuracy"
+        elif column.endswith(("_seconds", "_passes", "_memory_gb")):
+            roles[column] = "cost"
+        else:
+            roles[column] = "fact"
+    return roles
 
 
 def _column(key: str) -> str:
@@ -169,6 +198,9 @@ def _record_columns(record: Record) -> Row:
         "classes": record.shape.classes if record.shape else None,
         "selected_epoch": weights.epoch if weights else None,
         "selected_averaged": weights.averaged if weights else None,
+        "aims_for_robustness": record.adversarial,
+        "beats_majority": weights_have_learnt(record, weights) if weights else None,
+        "val_majority": (latest_probe(record) or {}).get("val_majority"),
         "error": record.error.strip().rpartition("\n")[2] if record.error else None,
         "val_clean": weights.val_clean if weights else None,
         "val_pgd": weights.val_pgd if weights else None,

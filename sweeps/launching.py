@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Any
 from sweeps.folder import StoredCell, SweepFolder
 from sweeps.locking import local_home, sole_driver
 from sweeps.outcome import SweepResult, conclude
+from sweeps.ownership import check_folder_for_sweep, check_same_sweep
 from sweeps.progress import Progress
 from sweeps.spec.reading import Overrides, read_sweep
 from sweeps.spec.schema import Sweep
 from sweeps.tracking.mirror import Mirror
-from trainable.errors import InputError
 from trainable.garbage import collector_paused
-from trainable.settings.identity import digest
 from trainable.storage.launch import Launch
-from trainable.storage.run_folder import SETTINGS_FILE, RunFolder
+from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
 
 if TYPE_CHECKING:
@@ -52,14 +51,16 @@ def launch(
         from sweeps.execution.stages import Stages  # which imports torch, and takes seconds
 
     store = output_store(sweep, out)
-    plan = checked_plan(sweep, fetch=True)
+    plan = checked_plan(sweep, store, fetch=True)
     with ExitStack() as stack:
         current = stack.enter_context(sole_driver(store))
         folder, progress = store_plan(plan, current), stack.enter_context(Progress())
         progress.say(f"{sweep.name}: {size_text(plan)}, in {store}")
+        for line in plan.notes:
+            progress.say(f"{sweep.name}: {line}")
         for warning in plan.warnings:
             progress.warn(warning)
-        agenda = agenda_of(plan, folder, current, stack)
+        agenda = agenda_of(plan, folder, current, stack, progress.warn)
         # Ray ends last, when the results are stored and MLflow's thread is done.
         stages = stack.enter_context(
             Stages(current, plan.assets, sweep.resources, address, progress)
@@ -75,24 +76,34 @@ def launch(
 
 def output_store(sweep: Sweep, out: Location | None) -> Store:
     store = Store.at(out or Path("results") / re.sub(r"[^\w.-]+|^\.", "-", sweep.name))
-    if store.exists(SETTINGS_FILE):
-        raise InputError(f"{store} holds a single run. Give the sweep another folder with --out")
-    if store.exists("sweep.yaml"):
-        SweepFolder(store).id  # noqa: B018 - refuses a user's own file, and a later format
+    check_folder_for_sweep(store, is_search=sweep.search is not None)
     return store
 
 
-def checked_plan(sweep: Sweep, fetch: bool) -> "Plan":
+def checked_plan(sweep: Sweep, store: Store, fetch: bool) -> "Plan":
+    """The plan, after every check that needs no Ray. Nothing is written."""
     from sweeps.spec.plan import make_plan
 
     plan = make_plan(sweep)
-    settings = [cell.spec.settings for cell in plan.cells]
+    searched = []
     if sweep.search:
         from sweeps.search.space import check_spaces
 
-        settings += check_spaces(plan)
-    for one in settings if fetch else ():
-        plan.assets.fetch(one)
+        searched = check_spaces(plan)
+    plan.check_forge_rates(searched)
+    earlier = check_folder_for_sweep(store, is_search=sweep.search is not None)
+    if earlier and (dropped := check_same_sweep(earlier, sweep.name, _stored_cells(plan))):
+        kind = "searches" if earlier.sweep.search else "runs"
+        plan.notes.append(
+            f"after this edit, {dropped} earlier {kind} stay stored but are not listed"
+        )
+    for settings in [*(cell.spec.settings for cell in plan.cells), *searched]:
+        if fetch:
+            plan.assets.fetch(settings)
+        plan.notes += plan.assets.data_summary(settings.data)
+        plan.warnings += plan.assets.warnings(settings)
+    plan.notes = list(dict.fromkeys(plan.notes))
+    plan.warnings = list(dict.fromkeys(plan.warnings))
     return plan
 
 
@@ -115,25 +126,42 @@ def _counted(count: int, noun: str) -> str:
 
 
 def store_plan(plan: "Plan", current: Launch) -> SweepFolder:
-    sweep, cells = plan.sweep, []
+    store, sweep = current.store, plan.sweep
+    earlier = check_folder_for_sweep(store, is_search=False)
+    plan.assets.store_code(store)
+    for cell in plan.cells if sweep.search is None else ():
+        for seed in sweep.seeds:
+            spec = cell.spec.with_seed(seed)
+            spec.describe_in(RunFolder.of_sweep(store, spec.id))
+    code = {path: bundle.stored_path for path, bundle in plan.assets.methods.bundles.items()}
+    return SweepFolder.write(store, sweep, _stored_cells(plan), code, earlier)
+
+
+def _stored_cells(plan: "Plan") -> list[StoredCell]:
+    cells = []
     for cell in plan.cells:
         stored = StoredCell(name=cell.name, labels=cell.labels)
-        if sweep.search:
-            stored.search = digest([cell.spec.id, sweep.search.space])
+        if plan.sweep.search:
+            from sweeps.search.space import Space
+
+            stored.search = Space(plan, cell).study_name()
         else:
-            specs = [cell.spec.with_seed(seed) for seed in sweep.seeds]
-            for spec in specs:
-                spec.describe_in(RunFolder.of_sweep(current.store, spec.id))
-            stored.runs = " ".join(spec.id for spec in specs)
+            stored.runs = " ".join(cell.spec.with_seed(seed).id for seed in plan.sweep.seeds)
         cells.append(stored)
-    return SweepFolder.write(current.store, sweep, cells)
+    return cells
 
 
-def agenda_of(plan: "Plan", folder: SweepFolder, current: Launch, stack: ExitStack) -> "Agenda":
+def agenda_of(
+    plan: "Plan",
+    folder: SweepFolder,
+    current: Launch,
+    stack: ExitStack,
+    warn: Callable[[str], None],
+) -> "Agenda":
     from sweeps.execution.agenda import Agenda, GridCell
     from sweeps.execution.board import Board
 
-    board, cells = Board(current), list(zip(plan.cells, folder.cells, strict=True))
+    board, cells = Board(current, warn), list(zip(plan.cells, folder.cells, strict=True))
     if plan.sweep.search is None:
         return Agenda(board, [GridCell(board, plan.sweep, *cell) for cell in cells])
     from sweeps.search.cell import SearchCell

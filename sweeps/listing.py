@@ -24,8 +24,12 @@ def planned_runs(sweep: "Sweep", out: str | None) -> str:
     from sweeps.launching import checked_plan, output_store, size_text
     from trainable.storage.run_folder import RunFolder
 
-    plan, store, lines = checked_plan(sweep, fetch=False), output_store(sweep, out), []
+    store = output_store(sweep, out)
+    plan = checked_plan(sweep, store, fetch=False)
+    lines = []
     stored = set((store / "runs").names())
+    for note in plan.notes:
+        print(f"{sweep.name}: {note}", file=sys.stderr)
     for warning in plan.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     for cell in plan.cells:

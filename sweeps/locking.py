@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from trainable.errors import InputError, StorageError
 from trainable.settings.identity import digest
 from trainable.storage.cache import cache_folder
-from trainable.storage.launch import LAUNCH_FILE, Launch
+from trainable.storage.launch import Launch, last_heartbeat
 from trainable.storage.store import Store
 
 _BEAT_SECONDS = 15
@@ -49,9 +49,10 @@ def sole_driver(store: Store) -> Iterator[Launch]:
 
 
 def has_driver(store: Store) -> bool:
-    if (last := store.read_json(LAUNCH_FILE)) is None or last["ended"]:
+    last = last_heartbeat(store)
+    if last is None or last.ended:
         return False
-    if last["host"] != socket.gethostname():
+    if last.host != socket.gethostname():
         return _other_host(store) is not None
     try:
         with _lock(store).acquire(timeout=0):
@@ -67,10 +68,10 @@ def _lock(store: Store) -> FileLock:
 
 
 def _other_host(store: Store) -> str | None:
-    last = store.read_json(LAUNCH_FILE)
-    if last is None or last["ended"] or time.time() - last["time"] > _SILENT_SECONDS:
+    last = last_heartbeat(store)
+    if last is None or last.ended or time.time() - last.time > _SILENT_SECONDS:
         return None
-    return None if last["host"] == socket.gethostname() else last["host"]
+    return None if last.host == socket.gethostname() else last.host
 
 
 @contextmanager

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 import analysis
-from sweeps.folder import SWEEP_FILE, SweepFolder
+from sweeps.folder import SweepFolder
 from sweeps.frames import frames_of
 from sweeps.search.summary import search_summary
+from sweeps.spec.stored_text import SWEEP_FILE
 from sweeps.tracking.mirror import Mirror
 
 REPORT_FILE = "report.html"

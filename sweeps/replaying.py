@@ -28,6 +28,7 @@ class Replay:
     cells: pd.DataFrame  # the epochs spent and the points lost, in each set of rival runs
     lost: pd.Series  # for each run, the points of its own best PGD accuracy that its stop cost
     method: str
+    notes: tuple[str, ...] = ()  # on the rules that the curves lack a column for
 
     def text(self, format: str = "terminal") -> str:
         if format == "csv":
@@ -45,7 +46,10 @@ class Replay:
             for part in (stops, self.cells)
             if len(part)
         ]
-        return "\n\n".join([f"{len(self.runs)} runs: {counts}.", *tables, self.method]) + "\n"
+        return (
+            "\n\n".join([f"{len(self.runs)} runs: {counts}.", *tables, *self.notes, self.method])
+            + "\n"
+        )
 
 
 def replay(
@@ -80,7 +84,21 @@ def replay(
         for c, s in zip(recorded, stops, strict=True)
     ]
     runs = pd.DataFrame(rows).astype({"epoch": "Int64"})
-    return Replay(runs, pd.DataFrame(cells), pd.Series(lost), _method_text(halving, orders))
+    notes = _unmeasured_notes(recorded)
+    return Replay(runs, pd.DataFrame(cells), pd.Series(lost), _method_text(halving, orders), notes)
+
+
+def _unmeasured_notes(curves: list[Curve]) -> tuple[str, ...]:
+    first = curves[0].probes[0]
+    lacking = [
+        name for name, value in (("FGSM", first.fgsm), ("clean", first.clean)) if np.isnan(value)
+    ]
+    if not lacking:
+        return ()
+    return (
+        f"The curves have no {' or '.join(lacking)} accuracy, so only the fall rule was applied. "
+        "The gap rule needs both, and so does telling a collapse from a trade for clean accuracy.",
+    )
 
 
 def _detected(curve: Curve) -> Stop:

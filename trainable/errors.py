@@ -10,8 +10,16 @@ class InputError(ValueError):
     """The settings, files or arguments are wrong. The command exits with 2."""
 
 
+class LaterFormat(InputError):
+    """A later release wrote the file. That is no damage, so nothing may replace it."""
+
+
 class StorageError(OSError):
     """A stored file cannot be written, or is damaged. The command exits with 1."""
+
+
+class Damaged(StorageError):
+    """A stored file can be reached, but it is not what was written."""
 
 
 class Superseded(StorageError):

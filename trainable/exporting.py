@@ -5,11 +5,10 @@ import os
 import warnings
 from pathlib import Path
 
-import safetensors.torch
 import torch
 
 from trainable.errors import InputError, suggest
-from trainable.models.saved import load_network
+from trainable.models.saved import load_network, packed
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
 
@@ -26,7 +25,7 @@ def export(
         raise InputError(
             f"weights = '{weights}': is not one of the choices. {suggest(weights, _WEIGHTS)}"
         )
-    chosen = record.selected_weights if weights == "selected" else record.weights.get(weights)
+    chosen = record.weights_named(weights)
     if chosen is None or record.shape is None:
         raise InputError(f"{folder.store} has no weights yet: the run is {record.outcome}")
     files = [target / name for name in ("model.pt", "weights.safetensors", "settings.json")]
@@ -36,15 +35,16 @@ def export(
 
     network = load_network(folder, record, chosen)
     shape = [record.shape.channels, record.shape.side, record.shape.side]
-    # A trace, because torch.export's modules refuse .eval(), which attack libraries call.
-    with warnings.catch_warnings(action="ignore"):
-        traced = torch.jit.trace(network, torch.full([2, *shape], 0.5), check_trace=False)
-        other_batch = torch.linspace(0, 1, 3 * torch.Size(shape).numel()).view(3, *shape)
-        if not torch.allclose(traced(other_batch), network(other_batch), atol=1e-4):
-            raise InputError(f"{folder.store}: this model cannot be traced for other batch sizes")
-        target.mkdir(parents=True, exist_ok=True)
-        files[0].write_bytes(traced.save_to_buffer())
-    safetensors.torch.save_file(network.state_dict(), files[1])
+    try:
+        traced = _traced(network, shape)
+    except (RuntimeError, AssertionError):
+        raise InputError(
+            f"{folder.store}: this model cannot be traced for every batch size, so it cannot be "
+            "exported. `load_model` gives it in Python"
+        ) from None
+    target.mkdir(parents=True, exist_ok=True)
+    files[0].write_bytes(traced)
+    files[1].write_bytes(packed(network.state_dict()))
     facts: dict[str, object] = {
         "outcome": record.outcome,
         "input_shape": shape,
@@ -53,3 +53,13 @@ def export(
     facts["weights"] = chosen.model_dump(exclude={"file"})
     files[2].write_text(json.dumps(description | facts, indent=1))
     return files
+
+
+def _traced(network: torch.nn.Module, shape: list[int]) -> bytes:
+    """A trace, because torch.export's modules refuse .eval(), which attack libraries call."""
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        traced = torch.jit.trace(network, torch.full([2, *shape], 0.5), check_trace=False)
+        for count in (1, 3):
+            batch = torch.linspace(0, 1, count * torch.Size(shape).numel()).view(count, *shape)
+            torch.testing.assert_close(traced(batch), network(batch), atol=1e-4, rtol=1e-5)
+        return traced.save_to_buffer()

@@ -1,5 +1,6 @@
 """The probe: clean, FGSM and PGD accuracy on validation images, after every epoch."""
 
+import numpy as np
 import torch
 
 from trainable.attacks.autoattack import auto_attack
@@ -25,6 +26,7 @@ class Probe:
         self.images = to_pixels(on_device(images, hardware.device))
         self.labels = on_device(labels, hardware.device)
         self.size = len(labels)
+        self.majority = float(np.bincount(labels).max() / self.size)  # the commonest class's share
 
     def measure(self, network: Network) -> Accuracies:
         epsilon, probe = self._run.epsilon, self._run.probe

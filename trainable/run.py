@@ -11,8 +11,8 @@ from trainable import rescue, selection
 from trainable.assets import Assets
 from trainable.data.batches import TrainingBatches
 from trainable.detector import Accuracies, has_collapsed
-from trainable.errors import StorageError
-from trainable.models.saved import load_network
+from trainable.majority import has_learnt
+from trainable.models.saved import load_network, packed
 from trainable.probe import Probe
 from trainable.settings.run import RunSettings
 from trainable.storage.record import Record, Row, StoredFile, Weights
@@ -33,7 +33,7 @@ class Run:
         shared_gpu: bool = False,
     ) -> None:
         self._settings, self._folder, self._assets = settings, folder, assets
-        self.record, self.warnings = _last_intact_record(folder)
+        self.record, self.warnings = folder.last_intact_record()
         if self.record.is_final:
             return
         self._hardware = Hardware.pick(self.record.precision or settings.precision, device)
@@ -89,6 +89,7 @@ class Run:
                 "weights": dict(old.weights),
                 "rescues": list(old.rescues),
                 "shape": self._shape,
+                "adversarial": self._trainer.method.adversarial,
                 "precision": self._hardware.precision,
                 "environments": old.environments + [self._environment] * moved,
             }
@@ -103,12 +104,15 @@ class Run:
             row |= {f"val_avg_{name}": value for name, value in seen["averaged"]._asdict().items()}
         if (gamma_star := self._probe.gamma_star(trainer.network)) is not None:
             row["gamma_star"] = gamma_star
-        row |= {"probe_size": self._probe.size, "probe_seconds": time.perf_counter() - started}
+        row["val_majority"] = self._probe.majority
+        row["probe_size"] = self._probe.size
+        row["probe_seconds"] = time.perf_counter() - started
         record.resume = {
             part: self._save(f"{part}-{epoch:04d}", tensors)
             for part, tensors in trainer.state().items()
         }
-        better = max(seen, key=lambda part: seen[part].pgd)  # the raw weights on a tie
+        # The raw weights on a tie.
+        better = max(seen, key=lambda part: (has_learnt(seen[part].clean, row), seen[part].pgd))
         record.weights["last"] = _weights(record.resume[better], epoch, seen[better], better)
 
     def _judge(self, record: Record, schedule_epoch: int) -> None:
@@ -155,25 +159,10 @@ class Run:
         record.outcome, record.selected = "diverged", "last"
 
     def _save(self, stem: str, tensors: Mapping[str, Tensor]) -> StoredFile:
-        packed = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
-        return self._folder.save(stem, safetensors.torch.save(packed))
+        return self._folder.save(stem, packed(tensors))
 
 
 def _weights(file: StoredFile, epoch: int, seen: Accuracies, part: str) -> Weights:
     return Weights(
         file=file, epoch=epoch, averaged=part != "raw", val_clean=seen.clean, val_pgd=seen.pgd
     )
-
-
-def _last_intact_record(folder: RunFolder) -> tuple[Record, list[str]]:
-    """The newest record whose files are whole, and what was wrong with any newer ones."""
-    damage: list[str] = []
-    for record in folder.records():
-        try:
-            for file in record.files():
-                folder.load(file)
-        except StorageError as error:
-            damage.append(str(error))
-            continue
-        return record, [f"{cause}. Going on from epoch {len(record.history)}" for cause in damage]
-    return Record(), [f"{cause}. Training from the start" for cause in damage[:1]]

@@ -5,6 +5,7 @@ import tempfile
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,17 @@ from trainable.garbage import collector_paused
 
 with collector_paused():  # every new worker waits for these
     from trainable.assets import Assets
-    from trainable.errors import InputError, StorageError
+    from trainable.errors import Damaged, InputError, StorageError
     from trainable.evaluation.measure import count_test_images, measure_chunk
     from trainable.evaluation.results import Evaluation
     from trainable.evaluation.settings import Attack
     from trainable.redaction import redacted
     from trainable.run import Run
-    from trainable.settings.run import parse_settings
     from trainable.storage.launch import Launch
     from trainable.storage.record import Row
     from trainable.storage.run_folder import RunFolder
     from trainable.storage.store import Store
+    from trainable.watchdog import ended_if_stalled
 
 
 class AdversarialTrainable(tune.Trainable):
@@ -38,7 +39,7 @@ class AdversarialTrainable(tune.Trainable):
 
     def setup(self, config: dict[str, Any]) -> None:
         self._assets = self._assets or Assets()  # a reused actor keeps the data that it has read
-        self._spec = self._assets.identify(parse_settings(config))
+        self._spec = self._assets.identify(self._assets.parse(config))
         self._scratch = tempfile.TemporaryDirectory(prefix="blacksmith-")
         self._folder = RunFolder(Store.at(self._scratch.name))
         self._spec.describe_in(self._folder)
@@ -78,14 +79,19 @@ class SweepTrainable(tune.Trainable):
         launch: Launch,
         device: str,
         attacks: Sequence[Attack],
+        stall_minutes: float,
     ) -> None:
         self._assets, self._launch, self._device, self._attacks = assets, launch, device, attacks
         self._run: Run | None = None
-        assets.install_methods()
+        self._stall_minutes = stall_minutes
         gc.freeze()  # or each collection between runs would walk all of torch, for 0.3 s
 
     def step(self) -> Row:
         folder = RunFolder.of_sweep(self._launch.store, self.config["run_id"], self._launch)
+        with ended_if_stalled(self._stall_minutes, partial(folder.mark, "failed")):
+            return self._step(folder)
+
+    def _step(self, folder: RunFolder) -> Row:
         try:
             warnings = [] if self._run else self._open(folder)
             assert self._run is not None
@@ -94,6 +100,8 @@ class SweepTrainable(tune.Trainable):
                 self._test_quickly(folder)
             # As pairs, because Tune flattens mappings and overwrites `timestamp`.
             return {"done": result["done"], "row": list(result.items()), "warnings": warnings}
+        except Damaged as error:
+            return {"done": True, "failure": str(error)}
         except StorageError as error:
             return {"done": True, "halt": str(error)}  # every other run would meet it too
         except Exception as error:  # a user's method may raise anything
@@ -118,7 +126,7 @@ class SweepTrainable(tune.Trainable):
 
     def _open(self, folder: RunFolder) -> list[str]:
         folder.check_fence()
-        settings = parse_settings(folder.description()["settings"])
+        settings = self._assets.parse(folder.description()["settings"])
         shared = 0 < self.trial_resources.required_resources.get("GPU", 0) < 1
         self._run = Run(settings, folder, self._assets, self._device, shared_gpu=shared)
         return self._run.warnings

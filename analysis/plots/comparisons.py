@@ -1,4 +1,4 @@
-"""Methods side by side, on one data set at one ε."""
+"""Methods side by side, on one model and one data set at one ε."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
-from analysis.columns import is_cost, title
+from analysis.columns import title
 from analysis.plots.canvas import BLUE, GREY, MOST_PANELS, Plot, cut_note, panels, single, wrapped
+from analysis.ranking import pareto_sets, ranked_means
 from analysis.summary import Summary
 
 _MOST_EXAMS = 6
@@ -22,13 +23,13 @@ _SHORT_TITLES = {
 
 
 def pareto_fronts(summary: Summary) -> Iterator[Plot]:
-    fronts = [front for front in summary.pareto_sets() if len(front)][:_MOST_EXAMS]
+    fronts = pareto_sets(summary)[:_MOST_EXAMS]
     for number, front in enumerate(fronts):
         seconds, robust = (
             summary.sample(m).mean for m in ("train_seconds", str(summary.robust_metric))
         )
         peers = np.flatnonzero(
-            (summary.exam == summary.exam[front[0]]) & ~np.isnan(seconds + robust)
+            (summary.rivals == summary.rivals[front[0]]) & ~np.isnan(seconds + robust)
         )
         if len(peers) < 2:
             continue
@@ -48,11 +49,11 @@ def pareto_fronts(summary: Summary) -> Iterator[Plot]:
             _log_scale(axes)
         axes.margins(0.08)
         _number_points(axes, seconds[ranked], robust[ranked])
-        names = summary.names(without=summary.exam_keys)
+        names = summary.names(without=summary.rival_keys)
         labels = [wrapped(f"{place}  {names[group]}", 36) for place, group in enumerate(ranked, 1)]
         handles = [Line2D([], [], ls="", markersize=5, **style) for style in styles]  # type: ignore[arg-type]
         figure.legend(handles, labels, loc="outside right upper", handlelength=1)
-        axes.set_title(summary.exam_names()[front[0]])
+        axes.set_title(summary.rival_names()[front[0]])
         caption = (
             "Time against robustness. Filled diamonds are the Pareto set. Runs that were "
             "cut short have no time."
@@ -62,17 +63,22 @@ def pareto_fronts(summary: Summary) -> Iterator[Plot]:
 
 def radar_charts(summary: Summary) -> Iterator[Plot]:
     metrics = [metric for metric in summary.metrics if "@" not in metric]
-    means = pd.DataFrame({metric: summary.sample(metric).mean for metric in metrics})
+    means = pd.DataFrame({metric: ranked_means(summary, metric) for metric in metrics})
+    means = means.dropna(how="all")
     exams = (
-        [rows for _, rows in means.groupby(summary.exam) if len(rows) > 1][:_MOST_EXAMS]
+        [rows for _, rows in means.groupby(summary.rivals[means.index]) if len(rows) > 1][
+            :_MOST_EXAMS
+        ]
         if len(metrics) > 2
         else []
     )
-    names = summary.names(without=summary.exam_keys)
+    names = summary.names(without=summary.rival_keys)
     angles = np.linspace(0, 2 * np.pi, len(metrics) + 1)
     for number, rows in enumerate(exams):
         # As a share of the best, so that a small gap looks small.
-        shares = rows.apply(lambda own: own.min() / own if is_cost(own.name) else own / own.max())
+        shares = rows / rows.max()
+        lowest = [metric for metric in metrics if summary.role(metric) in ("cost", "error")]
+        shares[lowest] = rows[lowest].min() / rows[lowest]
         figure, axes = panels([names[group] for group in rows.index[:MOST_PANELS]], polar=True)
         for panel, share in zip(axes, shares.to_numpy(), strict=False):
             closed = np.append(share, share[0])
@@ -88,7 +94,7 @@ def radar_charts(summary: Summary) -> Iterator[Plot]:
                 theta_offset=np.pi / 2,
                 theta_direction=-1,
             )
-        figure.suptitle(summary.exam_names()[rows.index[0]])
+        figure.suptitle(summary.rival_names()[rows.index[0]])
         caption = (
             "Each axis runs from 0 to the best row's value. For speed and memory, it is "
             "the lowest cost over this one."

@@ -54,9 +54,15 @@ def attack_radius_curve(summary: Summary) -> Iterator[Plot]:
 
 def largest_safe_epsilon(summary: Summary) -> Iterator[Plot]:
     groups, outcome = _by_radius(summary), summary.fact("outcome")
-    if groups is None or outcome.isna().all():
+    if groups is None or not summary.records_collapses.any():
         return
-    is_lost = outcome.isin(["collapsed", "diverged"]) | (summary.fact("rescues").astype(float) > 0)
+    # A run that never was robust has nothing to lose, so no collapse does not make it safe.
+    method = summary.fact("method.name").astype("str").fillna(summary.fact("method").astype("str"))
+    is_natural = (method.str.lower() == "natural") | summary.fact("aims_for_robustness").isin(
+        [False]
+    )
+    is_lost = summary.has_collapsed | (outcome == "diverged") | is_natural | summary.is_at_majority
+    is_lost |= summary.fact("rescues").astype(float) > 0
     is_safe = (summary.count(is_lost) == 0) & (summary.count(outcome == "finished") > 0)
     ordered = groups.assign(safe=is_safe).sort_values("epsilon")
     safe = ordered["epsilon"].where(ordered.groupby("name")["safe"].cummin())
@@ -67,9 +73,12 @@ def largest_safe_epsilon(summary: Summary) -> Iterator[Plot]:
     axes.set_yticks(range(len(largest)), [wrapped(name, 45) for name in largest.index])
     ticks = _ticks(groups)
     axes.set_xticks(list(ticks), list(ticks.values()))
-    axes.set(xlabel="largest ε with no collapse", xlim=(0, 1.12 * max(ticks)))
+    axes.set(xlabel="largest safe ε", xlim=(0, 1.12 * max(ticks)))
     axes.invert_yaxis()
-    caption = "The largest ε tried up to which no seed collapsed, diverged or needed a rescue."
+    caption = (
+        "The largest ε tried up to which every seed learnt, and none collapsed, diverged or needed "
+        "a rescue. Natural training has none."
+    )
     yield Plot("largest-epsilon", caption + cut_note(groups["name"].nunique()), figure)
 
 

@@ -54,9 +54,11 @@ def _candidates(runs: pd.DataFrame, epochs: pd.DataFrame) -> pd.DataFrame:
         measures.append("mean_forge_rate")
     candidates = runs.drop_duplicates("candidate").set_index("candidate").sort_index()
     candidates[measures] = runs.groupby("candidate")[measures].mean()
-    candidates.loc[candidates["candidate_state"].isin(["collapsed", "diverged"]), measures[:2]] = (
-        0.0
-    )
+    is_lost = candidates["candidate_state"].isin(["collapsed", "diverged"])
+    if "beats_majority" in runs:
+        is_constant = runs["beats_majority"].isin([False]).groupby(runs["candidate"]).any()
+        is_lost |= is_constant & (candidates["candidate_state"] == "complete")
+    candidates.loc[is_lost, ["val_pgd", "val_clean"]] = 0.0
     return candidates[candidates["candidate_state"].isin(_STATES)]
 
 
@@ -75,7 +77,7 @@ def _progress(candidates: pd.DataFrame, objective: str) -> Iterator[Plot]:
     figure.legend(loc="outside right upper")
     caption = (
         "A complete candidate is at its mean over seeds, a pruned one at its best "
-        "until then, and a lost one at 0."
+        "until then, and one that was lost or did not beat the majority class at 0."
     )
     yield Plot("search-progress", caption, figure)
 

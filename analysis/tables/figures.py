@@ -15,8 +15,7 @@ def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
     """For each metric, a row per group."""
     baselines = _baselines(summary, options.baseline) if options.baseline else None
     published = published_figures(summary, options.compare) if options.compare else None
-    outcome = summary.fact("outcome")
-    collapsed = pd.Series(summary.count(outcome == "collapsed"), dtype="Int64")
+    collapsed = pd.Series(summary.count(summary.has_collapsed), dtype="Int64")
     figures = {}
     for metric in summary.metrics:
         sample = summary.sample(metric)
@@ -24,7 +23,7 @@ def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
             "mean": sample.mean,
             "std": deviation(sample, options.ddof),
             "n": sample.n,
-            "collapsed": collapsed.where(summary.count(outcome.notna()) > 0),
+            "collapsed": collapsed.where(summary.count(summary.records_collapses) > 0),
         }
         if options.ci:
             margin = student_margin(sample, options.confidence)

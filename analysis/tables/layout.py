@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from analysis.columns import is_accuracy, is_cost, title
+from analysis.columns import RATES, title
 from analysis.published import source_note
+from analysis.ranking import best_groups
 from analysis.summary import Summary
 from analysis.tables.notes import caption, has_results, marks_of, notes_on
 from analysis.tables.options import Options
@@ -109,20 +110,14 @@ def _head(key: str, text: str) -> str:
 def _lines(
     summary: Summary, metric: str, part: pd.DataFrame, counted: np.ndarray
 ) -> Iterator[Line]:
-    stem = summary.stem(metric)
-    digits = 2 if is_accuracy(stem) or not part["mean"].max() >= 100 else 0
-    shown = part["mean"].round(digits)
-    rivals = shown.groupby(summary.exam)
-    is_best = (shown == rivals.transform("min" if is_cost(stem) else "max")) & (
-        rivals.transform("count") > 1
-    )
-    is_best &= is_accuracy(stem) or is_cost(stem)
+    digits = 2 if summary.role(metric) in RATES or not part["mean"].max() >= 100 else 0
+    is_best = best_groups(summary, metric, digits)
     rows: list[Any] = list(part.itertuples(index=False))
     yield (
         title(metric),
         [
             Cell(_measured(row, digits, n), "best" * best)
-            for row, n, best in zip(rows, counted, is_best.tolist(), strict=True)
+            for row, n, best in zip(rows, counted, is_best, strict=True)
         ],
     )
     if "difference" in part:
@@ -157,14 +152,13 @@ def _difference(row: Any, digits: int) -> str:
 def _count_lines(
     summary: Summary, counted: np.ndarray, marks: list[str], is_stacked: bool
 ) -> list[Line]:
-    outcome = summary.fact("outcome")
-    ended = summary.count(summary.is_counted & outcome.notna())
+    ended = summary.count((summary.is_counted & summary.records_collapses) | summary.has_collapsed)
     ns = [f"{n}/{asked}" for n, asked in zip(counted, np.bincount(summary.group), strict=True)]
     falls = [
         f"{k}/{n}" if n else MISSING
-        for k, n in zip(summary.count(outcome == "collapsed"), ended, strict=True)
+        for k, n in zip(summary.count(summary.has_collapsed), ended, strict=True)
     ]
-    parts = {"n": ns} | ({"collapsed": falls} if outcome.notna().any() else {})
+    parts = {"n": ns} | ({"collapsed": falls} if summary.records_collapses.any() else {})
     parts |= {"marks": marks} if any(marks) else {}
     if is_stacked:
         parts = {

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from analysis.columns import is_accuracy, label
+from analysis.columns import RATES, label
+from analysis.ranking import pareto_sets
 from analysis.summary import IDENTITY, Summary, how_tested
 from analysis.tables.options import Options
 
@@ -18,12 +19,15 @@ MARKS = {
     "F": "that failed; they do not count",
     "M": "missing: not finished, or not tested",
     "G": "with signs of masked gradients",
+    "C": "that do not beat always naming the majority class; they count in the means, but as 0 in "
+    "any ranking",
+    "B": "that have learnt, but are less robust than always naming the majority class",
 }
 _MOST_NAMED = 6
 
 
 def has_results(summary: Summary) -> pd.Series:
-    accuracies = [m for m in summary.metrics if is_accuracy(summary.stem(m))] or summary.metrics
+    accuracies = [m for m in summary.metrics if summary.role(m) in RATES] or summary.metrics
     return summary.is_counted & summary.runs[accuracies].notna().any(axis=1)
 
 
@@ -38,6 +42,8 @@ def marks_of(summary: Summary) -> list[str]:
         "F": outcome == "failed",
         "M": ~has_results(summary) & ~outcome.isin(["pruned", "failed"]),
         "G": summary.masking != "",
+        "C": summary.is_at_majority,
+        "B": _is_below_majority(summary),
     }
     counts = np.stack([summary.count(mask) for mask in masks.values()], axis=1).tolist()
     return [" ".join(f"{n}{m}" for m, n in zip(masks, row, strict=True) if n) for row in counts]
@@ -49,12 +55,19 @@ def caption(summary: Summary, options: Options) -> str:
         for key in IDENTITY
         if key in summary.settings and key not in summary.keys
     ]
+    errors = [metric for metric in summary.metrics if summary.role(metric) == "error"]
+    rates = "Accuracy"
+    if errors:
+        has_both = any(summary.role(metric) == "accuracy" for metric in summary.metrics)
+        rates = "Accuracy and error rates" if has_both else "Error rates"
     kind = "sample" if options.ddof else "population"
     sentences = [
         summary.results.name + (f" ({', '.join(filter(None, fixed))})" if any(fixed) else ""),
-        f"Accuracy in %, as mean ± {kind} standard deviation (ddof {options.ddof}) over seeds",
+        f"{rates} in %, as mean ± {kind} standard deviation (ddof {options.ddof}) over seeds",
         "n is the runs counted, of those asked for",
     ]
+    if errors:
+        sentences.append(f"Lower is better for {', '.join(errors)}")
     level = f"{100 * options.confidence:g}%"
     if options.ci:
         sentences.append(f"Brackets give the mean's {level} interval (Student's t)")
@@ -71,9 +84,52 @@ def notes_on(summary: Summary, marks: list[str]) -> list[str]:
     notes = [f"{mark}: runs {text}." for mark, text in MARKS.items() if mark in used]
     if summary.pooled:
         notes.append(f"Runs that differ in {', '.join(summary.pooled)} are pooled, as asked.")
-    for part in (_masking, _tests, _protocol, _hardware, _pareto):
+    notes += summary.results.listed("notes")
+    for part in (_majority, _masking, _tests, _models, _lone_seeds, _protocol, _hardware, _pareto):
         notes += part(summary)
     return notes
+
+
+def _imbalanced_majority(summary: Summary) -> pd.Series:
+    """The commonest class's share, for the runs whose classes are far from equal."""
+    majority = pd.to_numeric(summary.fact("val_majority"), errors="coerce")
+    return majority.where(summary.fact("data.majority_digest").notna())
+
+
+def _is_below_majority(summary: Summary) -> pd.Series:
+    if summary.robust_metric is None:
+        return pd.Series(False, summary.runs.index)
+    is_below = summary.runs[summary.robust_metric] < _imbalanced_majority(summary)
+    return is_below & summary.is_counted & ~summary.is_at_majority
+
+
+def _majority(summary: Summary) -> Iterator[str]:
+    shares = [f"{share:.1%}" for share in _imbalanced_majority(summary).dropna().unique()]
+    if shares:
+        yield (
+            f"The classes are imbalanced: always naming the majority class scores {_some(shares)} "
+            "on the validation images, under any attack."
+        )
+
+
+def _models(summary: Summary) -> Iterator[str]:
+    if len(set(summary.rivals)) > len(set(summary.exam)):
+        yield "Rows on different models are not ranked against each other."
+
+
+def _lone_seeds(summary: Summary) -> Iterator[str]:
+    """In a file from elsewhere, an unknown measurement is taken for a setting."""
+    others = [key for key in summary.keys if key not in IDENTITY]
+    is_foreign = summary.fact("cell").isna().all()
+    if is_foreign and others and len(summary) == len(summary.runs):
+        seeds = summary.fact("seed").groupby(
+            summary.codes([k for k in summary.keys if k in IDENTITY])
+        )
+        if seeds.nunique().max() > 1:
+            yield (
+                f"No two seeds agree in {', '.join(others)}, so there are no means. Name what is a "
+                "result with --metrics, and what does not matter with --pool."
+            )
 
 
 def _masking(summary: Summary) -> Iterator[str]:
@@ -93,6 +149,8 @@ def _tests(summary: Summary) -> Iterator[str]:
             facts = pd.DataFrame({k: summary.fact(f"{metric}_{k}") for k in ("images", "attack")})
             ways = facts[facts["images"].notna()].drop_duplicates().itertuples(index=False)
             by_ways[" or ".join(how_tested(*way) for way in ways)].append(metric)
+    if any(summary.stem(metric) != metric for metric in summary.metrics):
+        yield "Tests on other images or with other options have columns of their own."
     if by_ways:
         yield (
             "Tested: " + "; ".join(f"{', '.join(ms)} on {way}" for way, ms in by_ways.items()) + "."
@@ -159,12 +217,11 @@ def _hardware(summary: Summary) -> Iterator[str]:
 def _pareto(summary: Summary) -> Iterator[str]:
     if "train_seconds" not in summary.metrics:
         return
-    names, exams = summary.names(without=summary.exam_keys), summary.exam_names()
-    for front in summary.pareto_sets()[:10]:
-        if len(front):
-            where = f", {exams[front[0]]}" if exams[front[0]] else ""
-            members = _some([names[group] for group in front], most=20)
-            yield f"Pareto set of time and {summary.robust_metric}{where}: {members}."
+    names, shared = summary.names(without=summary.rival_keys), summary.rival_names()
+    for front in pareto_sets(summary)[:10]:
+        where = f", {shared[front[0]]}" if shared[front[0]] else ""
+        members = _some([names[group] for group in front], most=20)
+        yield f"Pareto set of time and {summary.robust_metric}{where}: {members}."
 
 
 def _some(names: list[str], between: str = ", ", most: int = _MOST_NAMED) -> str:

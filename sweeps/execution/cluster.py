@@ -23,6 +23,7 @@ class Allocation:
     gpu: float
     device: str
     slots: int  # runs that fit at once, when the cluster has grown as far as it may
+    stall_minutes: float
 
 
 def allocate(resources: Resources) -> Allocation:
@@ -40,9 +41,8 @@ def allocate(resources: Resources) -> Allocation:
             f"The nodes have {', or '.join(kinds)}"
         )
     # Ray does not count Apple's GPU, so only a stated 0 keeps a run off it.
-    return Allocation(
-        resources.cpu, gpu, "cpu" if resources.gpu == 0 else "auto", min(slots, _MOST_SLOTS)
-    )
+    device = "cpu" if resources.gpu == 0 else "auto"
+    return Allocation(resources.cpu, gpu, device, min(slots, _MOST_SLOTS), resources.stall_minutes)
 
 
 def check_workers(launch: Launch, allocation: Allocation) -> None:
@@ -69,9 +69,9 @@ def check_workers(launch: Launch, allocation: Allocation) -> None:
 
 def make_shippable(assets: Assets) -> None:
     """A method from the user's own program goes by value, since workers cannot import it."""
-    for method in assets.script_methods.values():
-        if method.__module__ != "__main__" and method.__module__ in sys.modules:
-            ray.cloudpickle.register_pickle_by_value(sys.modules[method.__module__])
+    for module in assets.program_modules:
+        if module != "__main__" and module in sys.modules:
+            ray.cloudpickle.register_pickle_by_value(sys.modules[module])
 
 
 def _offers() -> list[tuple[dict[str, Any], int]]:

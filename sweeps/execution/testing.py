@@ -9,7 +9,7 @@ from sweeps.interrupts import check_interrupt
 from sweeps.progress import Progress
 from trainable.assets import Assets
 from trainable.errors import StorageError
-from trainable.evaluation.measure import count_test_images, measure_chunk
+from trainable.evaluation.measure import count_test_images, measure_chunk, measure_in_worker
 from trainable.evaluation.results import Chunk, Evaluation
 from trainable.evaluation.settings import Attack
 from trainable.redaction import redacted
@@ -52,14 +52,17 @@ class Tests:
 
         # Without max_calls=0, Ray starts a new worker for every task on a GPU.
         resources = {"num_cpus": allocation.cpu, "num_gpus": allocation.gpu}
-        measure = ray.remote(max_calls=0, max_retries=3, **resources)(measure_chunk)
+        measure = ray.remote(max_calls=0, max_retries=3, **resources)(measure_in_worker)
         assets, waiting = ray.put(self._assets), list(reversed(self._chunks))
         started: dict[Any, Entry] = {}
         while waiting or started:
             while waiting and len(started) < 2 * allocation.slots:
                 entry, chunk = waiting.pop()
                 folder = self._evaluations[entry.run_id].folder
-                started[measure.remote(folder, chunk, assets, allocation.device)] = entry
+                task = measure.remote(
+                    folder, chunk, assets, allocation.device, allocation.stall_minutes
+                )
+                started[task] = entry
             check_interrupt()
             for task in ray.wait(list(started), timeout=0.5)[0]:
                 entry = started.pop(task)

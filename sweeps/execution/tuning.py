@@ -96,6 +96,7 @@ def train_all(
     warn: Callable[[str], None],
 ) -> None:
     shared = {"assets": assets, "launch": agenda.board.launch, "device": allocation.device}
+    shared["stall_minutes"] = allocation.stall_minutes
     pending = {"TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots + 1)}
     with (
         mock.patch.dict(os.environ, _TUNE_SETTINGS | pending),

@@ -10,11 +10,12 @@ from sweeps.execution.board import Board, Job
 from sweeps.folder import Entry, StoredCell, SweepFolder
 from sweeps.search.space import Space
 from sweeps.search.stored import WINNER_FILE, Candidate, Confirmation, Verdict, winner
-from sweeps.search.study import Study
+from sweeps.search.study import RANDOM_CANDIDATES, Study
 from sweeps.spec.plan import Cell, Plan
 from sweeps.spec.yaml_text import dump_yaml
 from trainable.assets import RunSpec
-from trainable.settings.merging import Layer
+from trainable.errors import InputError
+from trainable.settings.merging import Layer, merge
 
 
 class SearchCell:
@@ -37,9 +38,12 @@ class SearchCell:
         self._verdicts: dict[int, Verdict] = {}
         self._open: dict[int, list[Job]] = {}  # candidates with runs to come or under way
         self._confirming: list[Job] | None = None
-        for candidate in self._folder.candidates():
-            self._study.ask(candidate.number, known=candidate.values)
-            self._admit(candidate.values)
+        known = {candidate.number: candidate.values for candidate in self._folder.candidates()}
+        for number in range(max(known, default=-1) + 1):
+            if number in known:
+                self._study.ask(number, known[number])
+            # One whose file is lost is drawn again.
+            self._admit(known[number] if number in known else self._ask())
         board.enrol(job for jobs in self._open.values() for job in jobs)
         self._settle()
         if self._confirming is None:
@@ -52,7 +56,7 @@ class SearchCell:
             for job in wanted + (self._confirming or []):
                 if self._board.can_start(job.entry.run_id):
                     return job
-            if len(self._candidates) == self._search.candidates:
+            if len(self._candidates) == self._search.candidates or self._waits_to_learn():
                 return None
             self._board.enrol(self._admit(self._ask()))
 
@@ -77,6 +81,20 @@ class SearchCell:
         confirming = 2 * epochs * len(sweep.confirm_seeds) * (self._confirming is None)
         return left + each * (self._search.candidates - len(self._candidates)) + confirming
 
+    def _waits_to_learn(self) -> bool:
+        """With many free slots, TPE would draw every candidate before any result, so at random."""
+        asked = len(self._candidates)
+        under_way = asked - len(self._verdicts)
+        if self._search.sampler != "tpe" or asked < len(self._search.first) or not under_way:
+            return False
+        results = sum(
+            verdict.state != "failed" or self._candidates[number].error is not None
+            for number, verdict in self._verdicts.items()
+        )
+        if results < RANDOM_CANDIDATES:
+            return results + under_way >= RANDOM_CANDIDATES
+        return under_way >= results
+
     def _ask(self) -> Layer:
         number, recipes = len(self._candidates), self._search.first
         known = self._space.recipe(recipes[number]) if number < len(recipes) else None
@@ -84,8 +102,15 @@ class SearchCell:
 
     def _admit(self, values: Layer) -> list[Job]:
         """Store a candidate, with its runs at the sweep's present seeds."""
-        number, spec = len(self._candidates), self._spec(values)
-        specs = [spec.with_seed(seed) for seed in self._plan.sweep.seeds]
+        number = len(self._candidates)
+        specs, error = [], None
+        try:
+            spec = self._spec(values)
+            self._plan.assets.fetch(spec.settings)
+            specs = [spec.with_seed(seed) for seed in self._plan.sweep.seeds]
+        except InputError as cause:
+            error = " ".join(str(cause).splitlines())
+            self._board.warn(f"candidate #{number} of {self.name} is invalid, and fails: {error}")
         self._open[number] = [
             Job(
                 Entry(spec.id, self._stored, spec.settings.seed, "search", number),
@@ -96,7 +121,7 @@ class SearchCell:
             for spec in specs
         ]
         runs = {job.entry.seed: job.entry.run_id for job in self._open[number]}
-        self._candidates.append(Candidate(number=number, values=values, runs=runs))
+        self._candidates.append(Candidate(number=number, values=values, runs=runs, error=error))
         self._folder.save(self._candidates[-1])
         return self._open[number]
 
@@ -104,6 +129,8 @@ class SearchCell:
         jobs, standings = self._open[number], self._board.standings
         if number in self._verdicts:  # it is lost, but no run is left half done
             return [job for job in jobs if standings[job.entry.run_id].epochs_done]
+        if not jobs:
+            return []
         first_is_in = standings[jobs[0].entry.run_id].outcome == "finished"
         return jobs if first_is_in or self._rungs is None else jobs[:1]
 
@@ -114,19 +141,18 @@ class SearchCell:
                 continue
             if number not in self._verdicts:
                 self._verdicts[number] = verdict
-                self._study.tell(number, verdict, self._curve(jobs[0], verdict))
+                curve = self._curve(jobs[0]) if verdict.state == "pruned" else []
+                self._study.tell(self._candidates[number], verdict, curve)
             if not any(self._board.is_open(job.entry.run_id) for job in self._wanted(number)):
                 del self._open[number]
         all_asked = len(self._candidates) == self._search.candidates
         if all_asked and not self._open and self._confirming is None:
             self._confirm(winner(dict(sorted(self._verdicts.items())), self._search.objectives))
 
-    def _curve(self, job: Job, verdict: Verdict) -> list[float]:
-        if verdict.state != "pruned":
-            return []
+    def _curve(self, job: Job) -> list[float]:
         history = self._board.folder(job.entry.run_id).record().history
         scores = [standing_at_rung(history[: n + 1], job.objective)[1] for n in range(len(history))]
-        return list(map(abs, scores))
+        return [-score for score in scores] if job.objective == "seconds" else scores
 
     def _confirm(self, best: int | None) -> None:
         sweep, specs = self._plan.sweep, dict[str, RunSpec]()
@@ -153,7 +179,10 @@ class SearchCell:
             self._folder.store.delete(WINNER_FILE)
             return
         kept = sweep.model_dump(mode="json", include={"evaluate", "resources"}, exclude_none=True)
-        ready = {"name": f"{sweep.name}-winner", "base": self._space.layer(values)}
+        base = self._space.layer(values)
+        if bundle := self._plan.assets.methods.bundles.get(base["method"].get("file")):
+            base = merge(base, {"method.file": f"../../{bundle.stored_path}"})
+        ready = {"name": f"{sweep.name}-winner", "base": base}
         text = dump_yaml(ready | {"seeds": sweep.confirm_seeds} | kept)
         self._folder.store.write(WINNER_FILE, text.encode())
 

@@ -1,16 +1,22 @@
 """What a search stores, and what its candidates' runs say about them. Needs no Optuna."""
 
+import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
+from trainable.selection import weights_have_learnt
+from trainable.storage.copies import COPIES_FOLDER, Reading, delete_both, read_either, write_twice
 from trainable.storage.record import Outcome, Record
+from trainable.storage.seals import sealed, unsealed
 from trainable.storage.store import Store
 
 CONFIRMATION_FILE, WINNER_FILE = "confirmation.json", "winner.yaml"
+_CANDIDATE_FILE = re.compile(r"candidate-(\d+)\.json")
 
+ModelT = TypeVar("ModelT", bound=BaseModel)
 State = Literal["running", "complete", "pruned", "collapsed", "diverged", "failed"]
 
 
@@ -22,29 +28,44 @@ class Standing(NamedTuple):
     robust: float = 0.0  # validation accuracies of the selected weights
     clean: float = 0.0
     seconds: float = 0.0  # of training
+    has_collapsed: bool = False  # whatever became of it afterwards
+    has_learnt: bool = True  # whether the selected weights beat the majority class
 
     @classmethod
     def of(cls, record: Record) -> "Standing":
         weights = record.selected_weights
         accuracies = (weights.val_pgd, weights.val_clean) if weights else (0.0, 0.0)
         seconds = sum(row["train_seconds"] for row in record.history)
-        return cls(record.outcome, len(record.history), *accuracies, seconds)
+        return cls(
+            record.outcome,
+            len(record.history),
+            *accuracies,
+            seconds,
+            has_collapsed=record.collapse_epoch is not None,
+            has_learnt=weights is None or weights_have_learnt(record, weights),
+        )
 
 
 class Verdict(NamedTuple):
     state: State
     scores: dict[str, float]  # each objective's mean over the seeds; only when complete
+    has_learnt: bool = True  # whether every seed beat the majority class
 
 
 class Candidate(BaseModel):
     number: int
     values: dict[str, Any]
     runs: dict[int, str]  # by seed. The first faces ASHA, and the others wait for it to finish
+    error: str | None = None  # why its values are invalid; it then has no runs
 
     def verdict(self, standings: Mapping[str, Standing]) -> Verdict:
         """One lost seed decides the candidate, so no mean is ever taken over the survivors."""
         seeds = [standings.get(run_id, Standing()) for run_id in self.runs.values()]
         outcomes = [seed.outcome for seed in seeds]
+        if self.error is not None:
+            return Verdict("failed", {})
+        if any(seed.has_collapsed and seed.outcome == "pruned" for seed in seeds):
+            return Verdict("collapsed", {})
         for lost in ("collapsed", "diverged", "pruned", "failed"):
             if lost in outcomes:
                 return Verdict(lost, {})
@@ -56,7 +77,14 @@ class Candidate(BaseModel):
                 objective: statistics.fmean(getattr(seed, objective) for seed in seeds)
                 for objective in ("robust", "clean", "seconds")
             },
+            all(seed.has_learnt for seed in seeds),
         )
+
+    def runs_due(self, standings: Mapping[str, Standing]) -> list[str]:
+        """The first seed's run, and the others' once that has finished."""
+        run_ids = list(self.runs.values())
+        is_first_in = standings.get(run_ids[0], Standing()).outcome == "finished"
+        return run_ids if is_first_in else run_ids[:1]
 
 
 class Confirmation(BaseModel):
@@ -82,12 +110,12 @@ def gains(scores: Mapping[str, float], objectives: Sequence[str]) -> tuple[float
 
 def winner(verdicts: Mapping[int, Verdict], objectives: Sequence[str]) -> int | None:
     """The first objective decides. Ties go to the next, then to the earlier candidate."""
-    complete = {n: gains(v.scores, objectives) for n, v in verdicts.items() if v.scores}
+    complete = _contenders(verdicts, objectives)
     return max(complete, key=complete.__getitem__, default=None)
 
 
 def pareto_set(verdicts: Mapping[int, Verdict], objectives: Sequence[str]) -> list[int]:
-    complete = {n: gains(v.scores, objectives) for n, v in verdicts.items() if v.scores}
+    complete = _contenders(verdicts, objectives)
     return [
         number
         for number, own in complete.items()
@@ -98,27 +126,56 @@ def pareto_set(verdicts: Mapping[int, Verdict], objectives: Sequence[str]) -> li
     ]
 
 
+def _contenders(
+    verdicts: Mapping[int, Verdict], objectives: Sequence[str]
+) -> dict[int, tuple[float, ...]]:
+    """The complete candidates' gains. If any has learnt, only those that have."""
+    complete = {number: verdict for number, verdict in verdicts.items() if verdict.scores}
+    learnt = {number: verdict for number, verdict in complete.items() if verdict.has_learnt}
+    return {
+        number: gains(verdict.scores, objectives)
+        for number, verdict in (learnt or complete).items()
+    }
+
+
 class SearchFolder:
+    """One cell's candidates, and the confirmation of its winner."""
+
     def __init__(self, store: Store, budget: int) -> None:
-        self.store, self._budget = store, budget
+        self.store = store
+        self._budget = budget
 
     def candidates(self) -> list[Candidate]:
         """Those within the budget. Any others stay stored, in case it is raised again."""
-        names = [
-            n for n in self.store.names() if n.startswith("candidate-") and n.endswith(".json")
-        ]
-        return [Candidate.model_validate(self.store.read_json(n)) for n in names[: self._budget]]
+        readings = [self._read(name, Candidate) for name in self._candidate_files()]
+        return [reading.content for reading in readings if reading.content is not None]
 
     def save(self, candidate: Candidate) -> None:
-        self.store.write_json(f"candidate-{candidate.number:05d}.json", candidate.model_dump())
+        self._write(f"candidate-{candidate.number:05d}.json", candidate)
 
     def confirmation(self) -> Confirmation | None:
-        stored = self.store.read_json(CONFIRMATION_FILE)
-        return None if stored is None else Confirmation.model_validate(stored)
+        return self._read(CONFIRMATION_FILE, Confirmation).content
 
     def confirm(self, confirmation: Confirmation | None) -> None:
         if confirmation is not None:
-            self.store.write_json(CONFIRMATION_FILE, confirmation.model_dump())
+            self._write(CONFIRMATION_FILE, confirmation)
         else:
-            self.store.delete(CONFIRMATION_FILE)
+            delete_both(self.store, CONFIRMATION_FILE)
             self.store.delete(WINNER_FILE)
+
+    def damage(self) -> list[str]:
+        """What is wrong with the search's files."""
+        found = [self._read(name, Candidate).damage for name in self._candidate_files()]
+        found.append(self._read(CONFIRMATION_FILE, Confirmation).damage)
+        return [cause for cause in found if cause is not None]
+
+    def _candidate_files(self) -> list[str]:
+        names = sorted({*self.store.names(), *(self.store / COPIES_FOLDER).names()})
+        matches = filter(None, map(_CANDIDATE_FILE.fullmatch, names))
+        return [match[0] for match in matches if int(match[1]) < self._budget]
+
+    def _read(self, name: str, kind: type[ModelT]) -> Reading[ModelT]:
+        return read_either(self.store, name, lambda content: kind.model_validate(unsealed(content)))
+
+    def _write(self, name: str, content: BaseModel) -> None:
+        write_twice(self.store, name, sealed(content.model_dump_json()))

@@ -10,14 +10,16 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import Trial, TrialState
 
-from sweeps.search.space import Dimension, Space
-from sweeps.search.stored import Verdict
+from sweeps.search.dimensions import Dimension
+from sweeps.search.space import Space
+from sweeps.search.stored import Candidate, Verdict
 from sweeps.spec.schema import Search
 from sweeps.tracking.store import sqlite_uri
 from trainable.settings.identity import digest
 from trainable.settings.merging import Layer
 
 STUDY_FILE = "optuna.db"
+RANDOM_CANDIDATES = 10  # TPE draws at random until so many have ended
 _WORST = {"robust": 0.0, "clean": 0.0, "seconds": 1e9}
 
 
@@ -52,23 +54,27 @@ class Study:
         """The next candidate's values. Where `known` is given, the cell's own fill its gaps."""
         # A reloaded sampler would repeat its first draws, so each candidate seeds its own.
         seed = int(digest([number, [d.key for d in self._space.dimensions]])[:8], 16)
-        samplers = {"tpe": optuna.samplers.TPESampler, "random": optuna.samplers.RandomSampler}
-        self._study.sampler = samplers[self._search.sampler](seed=seed)
+        if self._search.sampler == "tpe":
+            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_CANDIDATES)
+            self._study.sampler = sampler
+        else:
+            self._study.sampler = optuna.samplers.RandomSampler(seed=seed)
         if known is not None:
             self._study.enqueue_trial(self._fixed_params(known))
         trial = self._open[number] = self._study.ask()
         with warnings.catch_warnings(action="ignore"):  # of ranges that a step does not divide
             return self._space.draw(lambda dimension, among, _: _suggest(trial, dimension, among))
 
-    def tell(self, number: int, verdict: Verdict, curve: Sequence[float]) -> None:
+    def tell(self, candidate: Candidate, verdict: Verdict, curve: Sequence[float]) -> None:
         """`curve` is the first seed's first objective, by which TPE ranks pruned candidates."""
-        trial, objectives = self._open.pop(number), self._search.objectives
+        trial, objectives = self._open.pop(candidate.number), self._search.objectives
         trial.set_user_attr("state", verdict.state)
-        if verdict.state == "failed":
+        if verdict.state == "failed" and candidate.error is None:
             self._study.tell(trial, state=TrialState.FAIL)
             return
         # TPE ranks a broken constraint below a pruned trial, and no such trial is ever the best.
-        trial.set_constraint("lost", float(verdict.state in ("collapsed", "diverged")))
+        is_lost = verdict.state in ("collapsed", "diverged", "failed") or not verdict.has_learnt
+        trial.set_constraint("lost", float(is_lost))
         if verdict.state == "pruned":
             if len(objectives) == 1 and curve:  # Optuna takes no curve for several objectives
                 trial.report(curve[-1], len(curve) - 1)

@@ -32,7 +32,7 @@ def _of_cell(
     best = confirmation.winner if confirmation else None
     for candidate in candidates:
         marks = ["winner"] * (candidate.number == best) + ["Pareto"] * (candidate.number in front)
-        if marks or in_full:
+        if marks or in_full or candidate.error:
             lines.append(_line(candidate, verdicts[candidate.number], marks, search.objectives))
     if best is not None:
         lines.append(f"  The winner as a sweep file: {stored.store}/{WINNER_FILE}")
@@ -45,6 +45,7 @@ def _cost(candidates: Sequence[Candidate], runs: Mapping[str, StoredRun]) -> lis
     planned: dict[str, int] = {}
     for candidate in candidates:
         begun = [runs[run_id] for run_id in candidate.runs.values() if run_id in runs]
+        begun = [run for run in begun if run.description]
         planned |= (
             dict.fromkeys(candidate.runs.values(), begun[0].settings["epochs"]) if begun else {}
         )
@@ -61,4 +62,7 @@ def _line(
     words = {"robust": "validation PGD {:.2%}", "clean": "clean {:.2%}", "seconds": "{:.1f} s"}
     scores = [words[name].format(verdict.scores[name]) for name in objectives if verdict.scores]
     values = " ".join(f"{key}={value_text(key, value)}" for key, value in candidate.values.items())
-    return f"  #{candidate.number} {', '.join(marks + scores) or verdict.state}: {values}"
+    if not verdict.has_learnt:
+        scores.append("does not beat the majority class")
+    line = f"  #{candidate.number} {', '.join(marks + scores) or verdict.state}: {values}"
+    return f"{line} (invalid: {candidate.error})" if candidate.error else line

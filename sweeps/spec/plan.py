@@ -3,20 +3,30 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from sweeps.folder import RESERVED_COLUMNS
-from sweeps.spec.reading import is_variants
+from sweeps.spec.axes import flat_grid, is_variants
 from sweeps.spec.schema import MOST_RUNS, Sweep
 from sweeps.spec.words import value_text
 from trainable.assets import Assets, RunSpec
 from trainable.errors import InputError
-from trainable.evaluation.settings import column_names
-from trainable.methods.registry import method_class
+from trainable.evaluation.settings import is_result_column
+from trainable.methods.forge_rate import check_keys_take_effect
 from trainable.settings.merging import Layer, flattened, joined, merge
-from trainable.settings.run import RunSettings, parse_settings
+from trainable.settings.run import RunSettings
+from trainable.user_code.bundle import CodeBundle
+
+# Columns of runs.parquet that no axis may replace, beside those of the tests.
+RESERVED_COLUMNS = frozenset(
+    "run_id name cell epsilon epochs seed role candidate candidate_state candidate_score tuning "
+    "outcome epochs_done collapse_epoch rescues rescue_passes train_seconds probe_seconds "
+    "forward_passes backward_passes peak_memory_gb device shared_gpu precision_used classes "
+    "selected_epoch selected_averaged selected_by aims_for_robustness beats_majority val_majority "
+    "val_clean val_pgd masking error metric".split()
+)
 
 
 class Choice(NamedTuple):
@@ -31,6 +41,7 @@ class Choice(NamedTuple):
 class Cell:
     name: str
     labels: dict[str, str]  # the variant on each axis that names them
+    varied: Layer  # what its axes set
     layer: Layer  # its settings, as the user wrote them
     spec: RunSpec  # at seed 0
 
@@ -40,17 +51,28 @@ class Plan:
     sweep: Sweep
     assets: Assets = field(default_factory=Assets)
     cells: list[Cell] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # such as what the data holds
     warnings: list[str] = field(default_factory=list)
 
     def layer_with(self, layer: Layer, values: Mapping[str, Any]) -> Layer:
         # The overrides come twice: first so that `values` meet the method that they name.
         return merge(layer, self.sweep.overrides, values, self.sweep.overrides)
 
+    def check_forge_rates(self, searched: Iterable[RunSettings]) -> None:
+        """Refuse a key of the forge rate that no cell and no candidate would read."""
+        layers = self.sweep.provenance.layers
+        stacks = ([*layers["base"], cell.varied, *layers["overrides"]] for cell in self.cells)
+        settings = [*(cell.spec.settings for cell in self.cells), *searched]
+        rates = [getattr(run.method, "forge_rate", None) for run in settings]
+        if any(rates):
+            self.warnings += check_keys_take_effect(stacks, rates)
+
 
 def make_plan(sweep: Sweep) -> Plan:
     plan, axes = Plan(sweep), list(_axes(sweep.grid or {}))
+    _use_stored_code(plan)
     _check_size(sweep, math.prod(map(len, axes)))
-    _check_labels(sweep, [axis[0].axis for axis in axes if axis[0].label is not None])
+    _check_labels([axis[0].axis for axis in axes if axis[0].label is not None])
     by_id: dict[str, Cell] = {}
     for choices in itertools.product(*axes):
         cell = _cell(plan, choices)
@@ -58,23 +80,29 @@ def make_plan(sweep: Sweep) -> Plan:
             plan.warnings.append(
                 f"'{cell.name}' has the settings of '{twin.name}', so it runs once"
             )
-        plan.warnings += method_class(cell.spec.settings.method).warnings(cell.spec.settings)
     plan.cells = _distinctly_named(list(by_id.values()))
     if sweep.halving and not sweep.search:
         plan.warnings.append("ASHA stops a grid's weaker seeds, so its means will be too high")
-    plan.warnings = list(dict.fromkeys(plan.warnings))
     return plan
 
 
-def _axes(grid: Mapping[str, Any], prefix: str = "") -> Iterator[list[Choice]]:
-    for key, axis in grid.items():
-        name = prefix + key
+def _use_stored_code(plan: Plan) -> None:
+    for path, copy in plan.sweep.provenance.code.items():
+        plan.assets.methods.bundles[path] = copy
+        with suppress(InputError):  # the original may be gone, as on another machine
+            if CodeBundle.read(path).digest != copy.digest:
+                plan.warnings.append(
+                    f"{path} has changed, but a stored sweep runs from its copy, "
+                    f"{copy.stored_path}. Run your own sweep file to train the new code"
+                )
+
+
+def _axes(grid: Mapping[str, Any]) -> Iterator[list[Choice]]:
+    for name, axis in flat_grid(grid).items():
         if axis is None or axis in ([], {}):
             raise InputError(f"grid.{name}: is empty, so the grid has no cells")
-        if is_variants(axis) and not prefix:
+        if is_variants(name, axis):
             yield [_variant(name, label, layer) for label, layer in axis.items()]
-        elif isinstance(axis, Mapping):
-            yield from _axes(axis, f"{name}.")
         else:
             values = axis if isinstance(axis, list) else [axis]
             yield [Choice(name, {name: value}, None) for value in values]
@@ -92,14 +120,15 @@ def _variant(axis: str, label: str, layer: Any) -> Choice:
 def _cell(plan: Plan, choices: tuple[Choice, ...]) -> Cell:
     words = [_word(choice) for choice in choices]
     try:
-        layer = plan.layer_with(plan.sweep.base, joined(*(choice.layer for choice in choices)))
+        varied = joined(*(choice.layer for choice in choices))
+        layer = plan.layer_with(plan.sweep.base, varied)
         if "seed" in layer:
             raise InputError("seed: a sweep lists its seeds under the top-level key `seeds`")
-        spec = plan.assets.identify(parse_settings(layer))
+        spec = plan.assets.identify(plan.assets.parse(layer))
     except InputError as error:
         raise InputError(f"{error}\n(in the cell {' '.join(words)})" if words else error) from None
     labels = {choice.axis: choice.label for choice in choices if choice.label is not None}
-    return Cell(_name(spec.settings, choices, words), labels, layer, spec)
+    return Cell(_name(spec.settings, choices, words), labels, varied, layer, spec)
 
 
 def _word(choice: Choice) -> str:
@@ -130,10 +159,10 @@ def _check_size(sweep: Sweep, cells: int) -> None:
         raise InputError(f"grid: this sweep has {runs:,} runs, over the limit of {MOST_RUNS:,}")
 
 
-def _check_labels(sweep: Sweep, axes: list[str]) -> None:
-    taken = {*RESERVED_COLUMNS, *column_names(attack.variant for attack in sweep.attacks).values()}
-    for axis in taken.intersection(axes):
-        raise InputError(
-            f"grid.{axis}: an axis of named variants becomes a column, and '{axis}' is taken. "
-            "Give the axis another name"
-        )
+def _check_labels(axes: list[str]) -> None:
+    for axis in axes:
+        if axis in RESERVED_COLUMNS or is_result_column(axis):
+            raise InputError(
+                f"grid.{axis}: an axis of named variants becomes a column, and '{axis}' is taken. "
+                "Give the axis another name"
+            )

@@ -1,12 +1,22 @@
 """The keys of a sweep file. The settings of its runs are validated later, cell by cell."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from trainable.evaluation.settings import DEFAULT_ATTACKS, Attack, parse_attacks
 from trainable.settings.blocks import Block, Count, NonNegative, Number, Positive, Seed, key_error
+from trainable.settings.merging import Layer
+from trainable.user_code.bundle import CodeBundle
 
 MOST_RUNS = 20_000
 FRESH_SEEDS_FROM = 1000
@@ -51,6 +61,7 @@ class Resources(Block):
 
     cpu: Positive = 1.0
     gpu: NonNegative | None = None  # by default 1 where Ray has GPUs
+    stall_minutes: Positive = 60.0  # without a batch done, after which its worker is replaced
 
     @model_validator(mode="after")
     def _whole_above_one(self) -> Self:
@@ -60,6 +71,16 @@ class Resources(Block):
         if (self.gpu or 0) > 1:
             raise key_error("gpu", "a run trains on one device, so at most 1 is of use")
         return self
+
+
+@dataclass
+class Provenance:
+    """What reading a sweep found out beyond its keys. None of it is stored."""
+
+    # Each layer of `base` and of `overrides` as it was written, the weakest first.
+    layers: dict[str, list[Layer]] = field(default_factory=lambda: {"base": [], "overrides": []})
+    # Of a stored sweep: the copies of its method files, by `method.file`.
+    code: dict[str, CodeBundle] = field(default_factory=dict)
 
 
 class Sweep(Block):
@@ -74,6 +95,7 @@ class Sweep(Block):
     )
     resources: Resources = Resources()
     overrides: dict[str, Any] = {}  # noqa: RUF012 - settings that outrank the grid and the search
+    _provenance: Provenance = PrivateAttr(default_factory=Provenance)
 
     @field_validator("asha", mode="before")
     @classmethod
@@ -89,6 +111,13 @@ class Sweep(Block):
         if shared := set(self.confirm_seeds) & set(self.seeds):
             raise key_error("search", f"confirm_seeds must be fresh, but {min(shared)} is in seeds")
         return self
+
+    def check_attacks(self) -> None:
+        parse_attacks(self.evaluate)
+
+    @property
+    def provenance(self) -> Provenance:
+        return self._provenance
 
     @property
     def attacks(self) -> list[Attack]:

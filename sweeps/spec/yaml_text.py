@@ -20,14 +20,16 @@ class _PlainConstructor(SafeConstructor):
 _PlainConstructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
-def load_yaml(text: bytes | str, where: object) -> Any:
-    if len(text) > MOST_BYTES:
+def load_yaml(text: bytes | str, where: object, *, any_size: bool = False) -> Any:
+    """`where` names the text in messages."""
+    if len(text) > MOST_BYTES and not any_size:
         raise InputError(f"{where} is larger than the limit of {MOST_BYTES // 2**20} MiB")
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _PlainConstructor
     try:
         root = yaml.compose(text)
-        if root is not None and _expanded_size(root, {}) > MOST_VALUES:
+        most_values = max(MOST_VALUES, len(text)) if any_size else MOST_VALUES
+        if root is not None and _expanded_size(root, {}) > most_values:
             raise InputError(f"{where}: its aliases expand to more than {MOST_VALUES:,} values")
         return None if root is None else yaml.constructor.construct_document(root)
     except RecursionError:

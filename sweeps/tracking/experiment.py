@@ -4,6 +4,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -11,14 +12,17 @@ from typing import Any
 
 import pandas as pd
 from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
 
 from sweeps.folder import StoredRun, SweepFolder
 from sweeps.frames import setting_columns
+from sweeps.tracking.store import SWEEP_TAG
+from trainable.errors import Damaged
 from trainable.settings.identity import PATH_KEYS, digest
 from trainable.storage.record import Row
 from trainable.storage.run_folder import SETTINGS_FILE
 
-SWEEP_TAG, RUN_TAG, PARENT_TAG = "blacksmith.sweep", "blacksmith.run_id", "mlflow.parentRunId"
+RUN_TAG, PARENT_TAG = "blacksmith.run_id", "mlflow.parentRunId"
 # What has been logged: epochs, the last one's timestamp, and a digest of all the rest.
 _LOGGED_TAG = "blacksmith.logged"
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -103,7 +107,12 @@ class Experiment:
     def _experiment_id(self, name: str, artifacts: str | None) -> str:
         found = self._client.get_experiment_by_name(name)
         if found is None:
-            return self._client.create_experiment(name, artifacts)
+            try:
+                return self._client.create_experiment(name, artifacts)
+            except MlflowException:  # another sweep of this name may have just made it
+                found = self._client.get_experiment_by_name(name)
+                if found is None:
+                    raise
         if found.lifecycle_stage == "deleted":  # its name cannot be used again
             self._client.restore_experiment(found.experiment_id)
         return found.experiment_id
@@ -160,14 +169,15 @@ class Experiment:
     def _attach_files(self, copy: _Copy, run: StoredRun) -> None:
         record = run.record
         files = {
-            SETTINGS_FILE: run.folder.store.read(SETTINGS_FILE),
+            SETTINGS_FILE: json.dumps(run.description, indent=1).encode(),
             "curves.csv": pd.DataFrame(record.history).to_csv(index=False).encode(),
         }
         if record.error:
             files["error.txt"] = record.error.encode()
         is_new = copy.epochs < len(record.history) or copy.status != "FINISHED"
         if record.is_final and record.selected_weights and is_new:
-            files["weights.safetensors"] = run.folder.store.read(record.selected_weights.file.name)
+            with suppress(Damaged):  # a launch trains that run again, and this then logs it anew
+                files["weights.safetensors"] = run.folder.load(record.selected_weights.file)
         self._attach(copy, files)
 
     def _attach(self, copy: _Copy, files: Mapping[str, bytes]) -> None:

@@ -93,10 +93,12 @@ class Mirror:
             if self._closing.is_set():
                 return
             run = StoredRun.read(self._changed.pop(run_id), self._folder.run_folder(run_id))
-            self._experiment.update(run, run_row(run, {}), is_training=True)
+            if run.description:
+                self._experiment.update(run, run_row(run, {}), is_training=True)
 
     def _log_all(self) -> None:
         status, runs, files = self._ending
+        runs = [run for run in runs if run.description]
         for run, row in zip(runs, run_rows(self._folder, runs), strict=True):
             self._experiment.update(run, row, is_training=False)
             self._last_progress = time.monotonic()

@@ -14,12 +14,15 @@ from trainable.storage.cache import cache_folder
 from trainable.storage.store import Store
 
 DATABASE_FILE, ARTIFACTS_FOLDER = "mlflow.db", "mlartifacts"
+SWEEP_TAG = "blacksmith.sweep"  # on every run that a sweep logs
 # No telemetry and no price list. With the default retries, one call to a dead server takes 4 min.
 ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
+    # A kept connection would go on writing to a store that has since been replaced.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
     "MLFLOW_LOGGING_LEVEL": "CRITICAL",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -33,17 +36,21 @@ def configure_mlflow() -> None:
 
 
 def open_client(uri: str) -> Any:
+    """An MlflowClient. A SQLite store that is not there yet is made first."""
     from mlflow import MlflowClient
+    from sqlalchemy import make_url
 
+    if uri.startswith("sqlite") and (file := make_url(uri).database) not in (None, "", ":memory:"):
+        _create_if_absent(Path(str(file)).absolute())
     return MlflowClient(uri)
 
 
 def local_uri(home: Path) -> str:
-    """The URI of the folder's own store, which this makes if it is absent."""
+    """The URI of the folder's own store, which this makes anew if it is absent or damaged."""
     database = home / DATABASE_FILE
-    if not database.exists():
-        # Making the tables takes seconds, and a kill halfway would leave a broken store.
-        Store.at(home).write(DATABASE_FILE, _empty_store().read_bytes())
+    if database.exists() and _is_damaged(database):
+        database.replace(database.with_name(f"{DATABASE_FILE}.damaged"))
+    _create_if_absent(database)
     _follow_move(database, (home / ARTIFACTS_FOLDER).as_uri())
     return sqlite_uri(database)
 
@@ -52,6 +59,35 @@ def sqlite_uri(file: Path) -> str:
     from sqlalchemy import URL
 
     return URL.create("sqlite", database=str(file)).render_as_string()
+
+
+def _create_if_absent(database: Path) -> None:
+    """MLflow takes seconds to make its tables, and a kill or a second maker would break them."""
+
+    def is_absent() -> bool:
+        return not database.exists() or database.stat().st_size == 0
+
+    if not is_absent():
+        return
+    database.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(database.with_name(f".{database.name}.lock")):
+        if is_absent():
+            with closing(sqlite3.connect(":memory:")) as store:
+                store.deserialize(_empty_store().read_bytes())
+                with store:  # where MLflow itself puts the Default experiment's files
+                    location = str(Path("mlruns/0").absolute())
+                    store.execute("UPDATE experiments SET artifact_location = ?", [location])
+                Store.at(database.parent).write(database.name, store.serialize())
+
+
+def _is_damaged(database: Path) -> bool:
+    try:
+        with closing(sqlite3.connect(database)) as connection:
+            return connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return True
+        raise
 
 
 def _empty_store() -> Path:
@@ -73,13 +109,17 @@ def _empty_store() -> Path:
 
 def _follow_move(database: Path, artifacts: str) -> None:
     """MLflow stores absolute paths, and has no call that changes them."""
+    ours = "SELECT run_uuid FROM tags WHERE key = :tag"  # a user may log to this store too
+    values = {"new": artifacts, "tag": SWEEP_TAG}
     with closing(sqlite3.connect(database)) as connection, connection:
         connection.execute(
-            "UPDATE experiments SET artifact_location = :new WHERE artifact_location != :new",
-            {"new": artifacts},
+            "UPDATE experiments SET artifact_location = :new WHERE artifact_location != :new "
+            f"AND experiment_id IN (SELECT experiment_id FROM runs WHERE run_uuid IN ({ours}))",
+            values,
         )
         connection.execute(
             "UPDATE runs SET artifact_uri = :new || '/' || run_uuid || '/artifacts' "
-            "WHERE artifact_uri != :new || '/' || run_uuid || '/artifacts'",
-            {"new": artifacts},
+            "WHERE artifact_uri != :new || '/' || run_uuid || '/artifacts' "
+            f"AND run_uuid IN ({ours})",
+            values,
         )

@@ -38,3 +38,9 @@ class Faulty(RsFgsm):
                 os.kill(os.getpid(), signal.SIGKILL)
             case "fill the disk":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+            case "hang once":
+                fault.unlink()
+                time.sleep(3600)
+            case "forget":  # stands for training that does not repeat bit for bit
+                with torch.no_grad():
+                    self.engine.network.body.head.weight.neg_()

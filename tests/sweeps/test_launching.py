@@ -192,7 +192,7 @@ def test_storage_that_workers_cannot_see_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     private = Store(Store.at(".").filesystem, "/proc/self/cwd/out")  # another folder in a worker
     with pytest.raises(trainable.InputError, match="cannot see /proc/self/cwd/out"):
-        check_workers(Launch.begin(private), Allocation(1, 0, "cpu", 1))
+        check_workers(Launch.begin(private), Allocation(1, 0, "cpu", 1, 60))
 
 
 def test_a_sweep_in_a_bucket(tmp_path, bucket, first_launch):

@@ -6,6 +6,7 @@ import optuna
 import pytest
 
 from sweeps import launching
+from sweeps.asha import standing_at_rung
 from sweeps.folder import SweepFolder
 from sweeps.frames import candidate_verdicts, frames_of
 from sweeps.locking import sole_driver
@@ -24,10 +25,10 @@ RATES = {"optimizer.lr": {"low": 1e-4, "high": 0.3, "log": True}}
 def drive(out, most_epochs=10**6, **keys):
     """Returns the run and epoch of all that it trained."""
     sweep = read_sweep({"base": tiny(epochs=4), "seeds": [0, 1]} | keys, ())
-    plan, trained = launching.checked_plan(sweep, fetch=False), []
+    plan, trained = launching.checked_plan(sweep, Store.at(out), fetch=False), []
     with ExitStack() as stack:
         launch = stack.enter_context(sole_driver(Store.at(out)))
-        agenda = launching.agenda_of(plan, launching.store_plan(plan, launch), launch, stack)
+        agenda = launching.agenda_of(plan, launching.store_plan(plan, launch), launch, stack, print)
         while job := agenda.next_job():
             run_id, failure = job.entry.run_id, None
             agenda.board.start(job)
@@ -151,6 +152,74 @@ def test_conditional_and_integer_dimensions(tmp_path):
     assert any(values.get("method.step_ratio", 1) % 1 for values in drawn)
 
 
+@pytest.mark.parametrize(
+    ("base", "key", "span", "kind"),
+    [
+        (
+            {"model": {"name": "small_vit", "args": {"drop_path_rate": 0}}},
+            "model.args.drop_path_rate",
+            (0, 0.3),
+            float,
+        ),
+        ({"model": "small_vit"}, "model.args.mlp_ratio", (1.0, 2.0), float),
+        ({"model": {"args": {"width": 4}}}, "model.args.width", (2, 9), int),
+        ({"method": "fgsm_pgi"}, "method.reset_period", (1, 5), int),
+        ({}, "grad_clip", (1, 5), float),
+    ],
+)
+def test_a_range_has_the_declared_type_or_else_the_written_one(tmp_path, base, key, span, kind):
+    search = {"candidates": 3, "space": {key: {"low": span[0], "high": span[1]}}}
+    drive(tmp_path, base=tiny(epochs=1, **base), seeds=[0], search=search)
+    drawn = [candidate.values[key] for candidate in candidates(tmp_path)]
+    assert {type(value) for value in drawn} == {kind}
+    assert len(set(drawn)) > 1
+
+
+def test_an_invalid_draw_costs_one_candidate(tmp_path):
+    key = "model.args.num_heads"  # the width, 32, does not divide by 3
+    recipes = [{key: heads} for heads in (2, 3, 4)]
+    search = {"candidates": 3, "first": recipes, "space": {key: {"low": 2, "high": 4}}}
+    for _ in range(2):
+        drive(tmp_path, base=tiny(model="small_vit", epochs=1), seeds=[0], search=search)
+        assert states(tmp_path) == [["complete", "failed", "complete"]]
+    assert "#1 failed: model.args.num_heads=3 (invalid: " in command("status", tmp_path).out
+
+
+def test_with_many_free_slots_tpe_still_waits_for_results(tmp_path):
+    search = {"candidates": 40, "space": RATES}
+    sweep = read_sweep({"base": tiny(epochs=1), "search": search}, ())
+    plan, waves = launching.checked_plan(sweep, Store.at(tmp_path), fetch=False), []
+    with ExitStack() as stack:
+        launch = stack.enter_context(sole_driver(Store.at(tmp_path)))
+        agenda = launching.agenda_of(plan, launching.store_plan(plan, launch), launch, stack, print)
+        while len(waves) < 3:
+            waves.append([])
+            while job := agenda.next_job():
+                agenda.board.start(job)
+                waves[-1].append(job)
+            for job in waves[-1]:
+                Run(job.spec.settings, agenda.board.folder(job.entry.run_id), plan.assets).advance()
+                agenda.board.end(job.entry.run_id)
+    assert list(map(len, waves)) == [10, 10, 20]
+
+
+def test_pruned_runs_are_judged_again_only_under_another_rule(tmp_path):
+    keys = {"seeds": [0], "search": {"candidates": 5, "space": RATES}}
+    drive(tmp_path, **keys, asha={"quorum": 1})
+    assert "pruned" in states(tmp_path)[0]
+    assert drive(tmp_path, **keys, asha={"quorum": 1}) == []
+    drive(tmp_path, **keys, asha={"quorum": 5})
+    assert states(tmp_path) == [["complete"] * 5]
+
+
+def test_a_constant_classifier_neither_wins_nor_sets_the_bar():
+    constant = Verdict("complete", {"robust": 0.9}, has_learnt=False)
+    assert winner({0: constant, 1: Verdict("complete", {"robust": 0.6})}, ["robust"]) == 1
+    row = {"epoch": 0, "val_majority": 0.9, "probe_size": 150}
+    constant_score = standing_at_rung([row | {"val_clean": 0.9, "val_pgd": 0.9}], "robust")
+    assert constant_score < standing_at_rung([row | {"val_clean": 0.98, "val_pgd": 0}], "robust")
+
+
 def test_each_cell_has_its_own_budget_and_rungs_with_several_objectives(tmp_path):
     search = {"candidates": 2, "space": RATES, "objectives": ["robust", "clean", "seconds"]}
     drive(tmp_path, seeds=[0], grid={"epsilon": [0.01, 0.5]}, search=search, asha={"quorum": 2})
@@ -174,7 +243,7 @@ def test_a_pruned_run_goes_on_when_a_later_launch_needs_it_in_full(tmp_path):
 def test_one_lost_seed_decides_a_candidate(lost):
     standings = {"a": Standing("finished", 9, 0.9), "b": Standing(lost, 3, 0.9)}
     verdict = Candidate(number=0, values={}, runs={0: "a", 1: "b"}).verdict(standings)
-    assert verdict == (lost, {})
+    assert verdict == Verdict(lost, {})
     assert winner({0: verdict, 1: Verdict("complete", {"robust": 0.01})}, ["robust"]) == 1
 
 

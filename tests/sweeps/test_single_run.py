@@ -92,7 +92,7 @@ def test_an_evaluation_stopped_halfway_ends_with_the_same_flags(folder, measured
     count, measure = len(measured), testing.measure_chunk
 
     def interrupted(*arguments):
-        if len(measured) == count + 6:
+        if len(measured) == count + 2:
             raise KeyboardInterrupt
         measure(*arguments)
 

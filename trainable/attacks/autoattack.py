@@ -11,6 +11,7 @@ from torch import Tensor
 
 from trainable.attacks.victim import Victim
 from trainable.training.randomness import seeded_globally
+from trainable.watchdog import note_progress
 
 SEED = 0
 _MOST_TARGETS = 9
@@ -39,6 +40,7 @@ def auto_attack(
     # pyautoattack views its tensors, which fails for channels-last ones.
     model: Any = copy.deepcopy(victim.model)
     model.to(memory_format=torch.contiguous_format)
+    model.register_forward_hook(lambda *_: note_progress())
     x = images.clone(memory_format=torch.contiguous_format)
     attacks = attack_list(name, classes)
     suite = AutoAttack(

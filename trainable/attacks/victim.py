@@ -12,6 +12,7 @@ from trainable.errors import InputError
 from trainable.models.network import weights_frozen
 from trainable.training.hardware import Hardware
 from trainable.training.heap import freed_memory_kept
+from trainable.watchdog import note_progress
 
 Objective = Callable[[Tensor, Tensor], Tensor]  # logits and labels to what an attack raises
 _USUAL_SPREAD = 3.0  # the standard deviation of a confident model's logits; 1 attacks too weakly
@@ -59,6 +60,7 @@ class Victim:
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
+        note_progress()
         return self.model(images)
 
     def classifies(self, images: Tensor, labels: Tensor) -> Tensor:
@@ -86,6 +88,7 @@ class Victim:
         self, points: Tensor, labels: Tensor, objective: Objective = summed_cross_entropy
     ) -> tuple[Tensor, Tensor]:
         """The logits at `points`, and the objective's gradient there."""
+        note_progress()
         points = points.detach().requires_grad_()
         with self.hardware.autocast():
             logits = self._searched(points)

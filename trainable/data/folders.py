@@ -1,49 +1,70 @@
 """Class folders of images: PATH/train/CLASS/ with PATH/test/CLASS/, or just PATH/CLASS/."""
 
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
-from trainable.data.images import Encoded, decode, usual_side
-from trainable.data.source import Labelled, Source, content_digest, make_source
-from trainable.errors import InputError
+from trainable.data.images import Decoder, Encoded
+from trainable.data.settings import LocalImages, SplitNames
+from trainable.data.source import Labelled, Source, local_source
+from trainable.data.split_names import is_only_a_split_name, plainest, role_of
+from trainable.errors import InputError, suggest
 
 IMAGE_SUFFIXES = frozenset(
-    {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    ".apng .avif .bmp .dib .gif .j2k .jfif .jif .jp2 .jpe .jpeg .jpg .jpx .mpo .pbm .pcx .pfm .pgm "
+    ".pjp .pjpeg .png .pnm .ppm .qoi .tga .tif .tiff .webp".split()
 )
-TEST_SPLIT_NAMES = ("test", "validation", "valid", "val")  # the first that exists is the test set
+# A store that keeps equal files once, such as DVC's, links a data set's few duplicates together.
+_MOST_SHARED_FILES = 0.01  # of the test images
+_HOW_TO_SETTLE = (
+    "Name the splits with data.splits={train: NAME, test: NAME}, or set data.splits=false if "
+    "these folders are the classes"
+)
 
 ByClass = Mapping[str, list[Path]]
 
 
-def read_folder(root: Path, side: int | None) -> Source:
-    subfolders = {name.lower(): folder for name, folder in _subfolders(root).items()}
-    if "train" not in subfolders:
-        return source_from_files(files_by_class(root), None, side)
-    test = next((subfolders[name] for name in TEST_SPLIT_NAMES if name in subfolders), None)
-    train_files = files_by_class(subfolders["train"])
-    return source_from_files(train_files, files_by_class(test) if test else None, side)
+def read_folder(root: Path, settings: LocalImages) -> Source:
+    """The images under `root`, divided as its folders or `settings.splits` say."""
+    folders = _subfolders(root)
+    notes: list[str] = []
+    train_folder, test_folder = root, None
+    if settings.splits is not False:
+        named = settings.splits or SplitNames()
+        train_folder = _named(root, named.train) if named.train else _training_folder(root, folders)
+        if isinstance(named.test, str) and named.test != "auto":
+            test_folder = _named(root, named.test)
+        elif named.test == "auto" and train_folder != root:
+            test_folder = _test_folder(folders, train_folder, notes)
+    train = files_by_class(train_folder)
+    test = files_by_class(test_folder) if test_folder else None
+    used = [file for split in (train, test or {}) for files in split.values() for file in files]
+    notes += _skipped(root, used, [train_folder, test_folder or train_folder])
+    return source_from_files(train, test, settings, notes)
 
 
 def files_by_class(split: Path) -> ByClass:
+    """The images in each folder of `split`, at any depth."""
     by_class = {}
     for name, folder in _subfolders(split).items():
-        by_class[name] = sorted(
-            file
-            for file in folder.rglob("*")
-            if file.suffix.lower() in IMAGE_SUFFIXES
-            and not any(map(_is_stray, file.relative_to(folder).parts))
-        )
+        by_class[name] = sorted(_images_in(folder))
         if not by_class[name]:
-            raise InputError(f"data: the class folder {folder} holds no images")
+            kinds = _by_suffix(_files_in(folder))
+            found = f", only {kinds}" if kinds else ""
+            raise InputError(f"data: the class folder {folder} holds no images{found}")
     if not by_class:
         raise InputError(f"data: {split} holds no class folders")
     return by_class
 
 
-def source_from_files(train: ByClass, test: ByClass | None, side: int | None) -> Source:
+def source_from_files(
+    train: ByClass, test: ByClass | None, settings: LocalImages, notes: Sequence[str] = ()
+) -> Source:
+    """Decode the files. Classes are numbered in the order of their names."""
     class_names = sorted(train)
     if unknown := sorted(set(test or ()) - set(train)):
         raise InputError(f"data: the test class '{unknown[0]}' has no training images")
@@ -51,28 +72,150 @@ def source_from_files(train: ByClass, test: ByClass | None, side: int | None) ->
     def listed(split: ByClass) -> list[Encoded]:
         return [Encoded(str(file), file) for name in class_names for file in split.get(name, ())]
 
-    def labelled(split: ByClass, side: int) -> Labelled:
-        counts = [len(split.get(name, ())) for name in class_names]
-        return Labelled(decode(listed(split), side), np.repeat(np.arange(len(counts)), counts))
+    def counts(split: ByClass) -> list[int]:
+        return [len(split.get(name, ())) for name in class_names]
 
-    def parts() -> Iterator[bytes]:
+    def labelled(split: ByClass) -> Labelled:
+        labels = np.repeat(np.arange(len(class_names)), counts(split))
+        return Labelled(decoder.decode(listed(split)), labels)
+
+    def content() -> Iterator[bytes]:
         for split in (train, test or {}):
-            yield str([len(split.get(name, ())) for name in class_names]).encode()
+            yield str(counts(split)).encode()
             yield from (file.read() for file in listed(split))
+        yield from decoder.rule.content()
 
-    side = side or usual_side(listed(train))
-    test_split = labelled(test, side) if test else None
-    return make_source(labelled(train, side), test_split, class_names, content_digest(parts()))
+    _refuse_shared_files(train, test or {})
+    decoder = Decoder(listed(train), listed(test or {}), settings)
+    test_split = labelled(test) if test else None
+    all_notes = [*notes, *decoder.rule.notes()]
+    return local_source(labelled(train), test_split, class_names, content(), all_notes)
+
+
+def is_stray(name: str) -> bool:
+    """Whether an operating system or a tool put it there, and not the user."""
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+def _training_folder(root: Path, folders: Mapping[str, Path]) -> Path:
+    """The root itself, where its folders are the classes. A class may well be called `train`."""
+    inner = {name: set(_subfolders(folder)) for name, folder in folders.items()}
+    with_classes = [name for name in folders if len(inner[name]) > 1]
+    name = plainest(with_classes, "train")
+    if name is not None:
+        return folders[name]
+    split_like = [name for name in folders if is_only_a_split_name(name)]
+    if folders and all(map(role_of, folders)):
+        split_like = list(folders)
+    if len(set(map(role_of, split_like))) > 1 or set(split_like) & set(with_classes):
+        listed = ", ".join(sorted(split_like))
+        raise InputError(
+            f"data: {root} has splits ({listed}), but no training split with a folder for each "
+            f"class. {_HOW_TO_SETTLE}"
+        )
+    for first, second in pairwise(with_classes):
+        if _are_alike(inner[first], inner[second]):
+            example = min(inner[first] & inner[second])
+            raise InputError(
+                f"data: '{first}' and '{second}' in {root} hold the same folders, such as "
+                f"'{example}', so they could be splits or classes. {_HOW_TO_SETTLE}"
+            )
+    return root
+
+
+def _test_folder(folders: Mapping[str, Path], train: Path, notes: list[str]) -> Path | None:
+    """The test split if it has labels, and otherwise the validation split."""
+    classes = set(_subfolders(train))
+    others = {name: folder for name, folder in folders.items() if folder != train}
+    for role in ("test", "validation"):
+        name = plainest(others, role)
+        if name is None:
+            continue
+        inner = set(_subfolders(others[name]))
+        if len(inner) > 1 or inner & classes:
+            if role == "validation":
+                notes.append(f"The runs are tested on {name}/")
+            return others[name]
+        notes.append(f"{name}/ has no class folders, so its images have no labels")
+    for name, folder in others.items():
+        if role_of(name) != "train" and _are_alike(classes, set(_subfolders(folder))):
+            raise InputError(
+                f"data: {folder} holds the classes of {train.name}/, but its name is no split's. "
+                f"Set data.splits.test={name} to test on it, or data.splits.test=null not to"
+            )
+    return None
+
+
+def _are_alike(first: set[str], second: set[str]) -> bool:
+    shared = len(first & second)
+    return shared > 1 and 2 * shared > min(len(first), len(second))
+
+
+def _named(root: Path, name: str) -> Path:
+    if not (root / name).is_dir():
+        hint = suggest(name, _subfolders(root))
+        raise InputError(f"data.splits: there is no folder '{name}' in {root}. {hint}")
+    return root / name
+
+
+def _refuse_shared_files(train: ByClass, test: ByClass) -> None:
+    def identity(file: Path) -> tuple[int, int] | Path:
+        status = file.stat()
+        return (status.st_dev, status.st_ino) if status.st_ino else file.resolve()
+
+    tested = [file for files in test.values() for file in files if file.exists()]
+    trained = {identity(file) for files in train.values() for file in files if file.exists()}
+    shared = [file for file in tested if identity(file) in trained]
+    if len(shared) > _MOST_SHARED_FILES * len(tested):
+        raise InputError(
+            f"data: {len(shared)} of the {len(tested)} test images, such as {shared[0]}, are the "
+            "same files as training images. Set data.splits.test=null to hold out a test split"
+        )
+
+
+def _skipped(root: Path, used: Iterable[Path], splits: Sequence[Path]) -> Iterator[str]:
+    """Folders beside the splits are named, and other files counted."""
+    unread = [
+        folder
+        for folder in _subfolders(root).values()
+        if not any(split.is_relative_to(folder) or split == root for split in splits)
+    ]
+    if unread:
+        yield f"Not read: {', '.join(f'{folder.name}/' for folder in unread)}"
+    found = {file for file in root.iterdir() if not (file.is_dir() or is_stray(file.name))}
+    for split in splits:
+        found.update(_files_in(split))
+        for folder in _subfolders(split).values():  # a class folder may be a link
+            found.update(_files_in(folder))
+    skipped = found.difference(used, *(_subfolders(split).values() for split in splits))
+    if skipped:
+        yield (
+            f"Files skipped, since they are not images in a class folder: {len(skipped)} "
+            f"({_by_suffix(skipped)}), such as {min(skipped).relative_to(root)}"
+        )
+
+
+def _by_suffix(files: Iterable[Path]) -> str:
+    counts = Counter(file.suffix.lower() or "without a suffix" for file in files)
+    return ", ".join(f"{count} {suffix}" for suffix, count in sorted(counts.items()))
+
+
+def _images_in(folder: Path) -> Iterator[Path]:
+    return (file for file in _files_in(folder) if file.suffix.lower() in IMAGE_SUFFIXES)
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """At any depth. A link to a folder is not followed, and counts as a file."""
+    for path in folder.rglob("*"):
+        is_hidden = any(map(is_stray, path.relative_to(folder).parts))
+        if not is_hidden and (path.is_symlink() or not path.is_dir()):
+            yield path
 
 
 def _subfolders(folder: Path) -> dict[str, Path]:
     # macOS stores accents decomposed, which would sort and number the classes differently.
     return {
         unicodedata.normalize("NFC", child.name): child
-        for child in folder.iterdir()
-        if child.is_dir() and not _is_stray(child.name)
+        for child in sorted(folder.iterdir())
+        if child.is_dir() and not is_stray(child.name)
     }
-
-
-def _is_stray(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"

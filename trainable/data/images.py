@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
+from trainable.data.pixels import PixelSurvey
+from trainable.data.settings import LocalImages
 from trainable.errors import InputError
 
 MOST_GIB = 32  # of decoded images in one split
@@ -17,6 +19,8 @@ _SIDE_SAMPLE = 500
 
 
 class Encoded(NamedTuple):
+    """An image that has not been decoded yet: a file, or its bytes."""
+
     name: str  # says where the image is, in messages
     content: bytes | Path
 
@@ -24,7 +28,44 @@ class Encoded(NamedTuple):
         return self.content.read_bytes() if isinstance(self.content, Path) else self.content
 
 
-def usual_side(files: Sequence[Encoded]) -> int:
+class Decoder:
+    """Decodes all images of one data set to one size, by one rule for their pixels."""
+
+    def __init__(
+        self, train: Sequence[Encoded], test: Sequence[Encoded], settings: LocalImages
+    ) -> None:
+        self._side = settings.image_size or _usual_side(train)
+        _check_size(max(len(train), len(test)), self._side, 3)
+        survey = PixelSurvey()
+        for file in (*train, *test):
+            with _opened(file) as image:
+                survey.add(file.name, image)
+        self.rule = survey.rule(settings)
+
+    def decode(self, files: Sequence[Encoded]) -> np.ndarray:
+        """Scale each image's shorter side to the data's size, and keep the centre."""
+        size = (self._side, self._side)
+        images = np.empty((len(files), *size, 3), np.uint8)
+        for row, file in enumerate(files):
+            with _opened(file) as image:
+                upright = self.rule.to_rgb(ImageOps.exif_transpose(image))
+                images[row] = np.asarray(ImageOps.fit(upright, size, Image.Resampling.BILINEAR))
+        return images
+
+
+def resized(images: np.ndarray, side: int | None) -> np.ndarray:
+    """N×H×W×C bytes at another size, or as they are where `side` is None."""
+    if side is None or side == images.shape[1]:
+        return images
+    _check_size(len(images), side, images.shape[3])
+    result = np.empty((len(images), side, side, images.shape[3]), np.uint8)
+    for row, pixels in enumerate(images):
+        image = Image.fromarray(pixels.squeeze()).resize((side, side), Image.Resampling.BILINEAR)
+        result[row] = np.atleast_3d(np.asarray(image))
+    return result
+
+
+def _usual_side(files: Sequence[Encoded]) -> int:
     """The median shorter side, over an even sample of the files."""
     sides = []
     for file in files[:: max(1, len(files) // _SIDE_SAMPLE)]:
@@ -33,37 +74,13 @@ def usual_side(files: Sequence[Encoded]) -> int:
     return statistics.median_low(sides)
 
 
-def decode(files: Sequence[Encoded], side: int) -> np.ndarray:
-    """Scale each image's shorter side to `side`, and keep the centre."""
-    images = _allocate(len(files), side, 3)
-    for row, file in enumerate(files):
-        with _opened(file) as image:
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith("I;16"):  # Pillow would clip these to 255, not scale them
-                upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-            square = ImageOps.fit(upright.convert("RGB"), (side, side), Image.Resampling.BILINEAR)
-            images[row] = np.asarray(square)
-    return images
-
-
-def resized(images: np.ndarray, side: int | None) -> np.ndarray:
-    if side is None or side == images.shape[1]:
-        return images
-    result = _allocate(len(images), side, images.shape[3])
-    for row, pixels in enumerate(images):
-        image = Image.fromarray(pixels.squeeze()).resize((side, side), Image.Resampling.BILINEAR)
-        result[row] = np.atleast_3d(np.asarray(image))
-    return result
-
-
-def _allocate(count: int, side: int, channels: int) -> np.ndarray:
+def _check_size(count: int, side: int, channels: int) -> None:
     gib = count * side * side * channels / 2**30
     if gib > MOST_GIB:
         raise InputError(
             f"data: {count} images of {side}×{side} would take {gib:.0f} GiB, over the limit of "
             f"{MOST_GIB}. Set a smaller data.image_size"
         )
-    return np.empty((count, side, side, channels), np.uint8)
 
 
 @contextmanager

@@ -22,9 +22,9 @@ def load_source(settings: DataSettings) -> Source:
         case TinyImagenet(path=path):
             return read_tiny_imagenet(_existing(path) if path else None, side)
         case Folder(path=path):
-            return read_folder(_existing(path), side)
+            return read_folder(_existing(path), settings)
         case Parquet(path=path):
-            return read_parquet(_existing(path, may_be_file=True), side, settings.label_column)
+            return read_parquet(_existing(path, may_be_file=True), settings)
     return read_digits(side)
 
 

@@ -1,55 +1,201 @@
 """Parquet files in the Hugging Face layout: train-*.parquet and test-*.parquet."""
 
+import hashlib
 import json
-import re
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainable.data.folders import TEST_SPLIT_NAMES
-from trainable.data.images import Encoded, decode, usual_side
-from trainable.data.source import Labelled, Source, content_digest, make_source
+from trainable.data.images import Decoder, Encoded
+from trainable.data.parquet_files import all_files, files_of, matching
+from trainable.data.settings import Parquet, SplitNames
+from trainable.data.source import Labelled, Source, local_source
+from trainable.data.split_names import role_of
 from trainable.errors import InputError, suggest
 
+_SPLIT_COLUMN = "split"
 
-def read_parquet(root: Path, side: int | None, label_column: str | None) -> Source:
-    train_files = [root] if root.is_file() else _files_of(root, "train")
+
+@dataclass(frozen=True)
+class _Rows:
+    name: str  # says where they are from, in messages
+    files: list[Path]
+    images: list[Encoded]
+    labels: list[Any]  # None where an image has no label
+    splits: list[Any]  # what the column `split` says of each
+
+    def of_role(self, role: str) -> "_Rows":
+        rows = [row for row, name in enumerate(self.splits) if role_of(str(name)) == role]
+        return _Rows(
+            f"the {role} rows",
+            [],
+            [self.images[row] for row in rows],
+            [self.labels[row] for row in rows],
+            [],
+        )
+
+
+def read_parquet(root: Path, settings: Parquet) -> Source:
+    """The images and labels of a Parquet file, or of a folder of them."""
+    named = settings.splits or SplitNames()
+    if settings.splits is False:
+        train_files = all_files(root)
+    else:
+        train_files = matching(root, named.train) if named.train else files_of(root, "train")
     if not train_files:
         raise InputError(f"data.path: {root} holds no train-*.parquet file")
-    if len({file.parent for file in train_files}) > 1:
-        folders = ", ".join(sorted({str(file.parent) for file in train_files}))
-        raise InputError(f"data.path: there are training files in {folders}. Name one of them")
-    test_files = next((files for name in TEST_SPLIT_NAMES if (files := _files_of(root, name))), [])
+    reader = _Reader(train_files[0], settings.label_column)
+    train = reader.rows(train_files)
+    content = [file.read_bytes() for file in train_files]
 
-    schema = _read(train_files[0]).schema
-    columns = _image_column(schema), _label_column(schema, label_column)
-    train_images, train_labels = _rows(train_files, *columns)
-    class_names, number_of = _classes(schema, columns[1], train_labels)
-    side = side or usual_side(train_images)
+    if settings.splits is False or named.test is None:
+        offered: Iterator[_Rows] = iter([])
+    elif named.test != "auto":
+        offered = iter([reader.rows(matching(root, named.test))])
+    elif len(set(map(str, train.splits))) > 1:
+        offered = iter([train.of_role("test"), train.of_role("validation")])
+        content.append(b"divided by its split column")
+        train = _training_rows(train)
+    else:
+        offered = (reader.rows(files_of(root, role)) for role in ("test", "validation"))
+    notes: list[str] = []
+    test = _first_labelled(offered, notes)
+    test_files = test.files if test else []
+    _refuse_shared_files(train_files, test_files)
+    if unread := sorted(set(all_files(root)) - {*train_files, *test_files}):
+        notes.append(f"Parquet files not read: {len(unread)}, such as {unread[0].name}")
 
-    def labelled(images: list[Encoded], labels: list[object]) -> Labelled:
-        for image, label in zip(images, labels, strict=True):
+    class_names, number_of = reader.classes(train.labels)
+    decoder = Decoder(train.images, test.images if test else [], settings)
+
+    def labelled(rows: _Rows) -> Labelled:
+        for image, label in zip(rows.images, rows.labels, strict=True):
+            if label is None:
+                raise InputError(f"data: {image.name} has no label, though other rows do")
             if label not in number_of:
                 raise InputError(f"data: {image.name} has the label {label!r}, which is no class")
-        return Labelled(decode(images, side), np.array([number_of[label] for label in labels]))
+        numbers = np.array([number_of[label] for label in rows.labels])
+        return Labelled(decoder.decode(rows.images), numbers)
 
-    test = labelled(*_rows(test_files, *columns)) if test_files else None
-    content = content_digest(file.read_bytes() for file in (*train_files, *test_files))
-    return make_source(labelled(train_images, train_labels), test, class_names, content)
+    content += [*(file.read_bytes() for file in test_files), *decoder.rule.content()]
+    notes += decoder.rule.notes()
+    return local_source(
+        labelled(train), labelled(test) if test else None, class_names, content, notes
+    )
 
 
-def _files_of(root: Path, split: str) -> list[Path]:
-    """Files that carry the split's name, or lie in a folder that does."""
-    in_name = re.compile(rf"(^|[-_/]){split}[-_./]")
-    paths = (file.relative_to(root).as_posix() for file in root.rglob("*.parquet"))
-    return sorted(root / path for path in paths if in_name.search(path) and "/." not in f"/{path}")
+class _Reader:
+    """Reads the columns that the first training file has."""
+
+    def __init__(self, first: Path, label_column: str | None) -> None:
+        schema = _read(first).schema
+        self._first = first
+        self._image_column = _image_column(schema)
+        self._label_column = _label_column(schema, label_column)
+        self._class_names = self._names_in(schema)
+
+    def rows(self, files: list[Path]) -> _Rows:
+        images: list[Encoded] = []
+        labels: list[Any] = []
+        splits: list[Any] = []
+        for file in files:
+            table = _read(file)
+            if self._image_column not in table.column_names:
+                raise InputError(f"data: {file} has no column '{self._image_column}'")
+            for row, image in enumerate(table[self._image_column].to_pylist()):
+                images.append(Encoded(f"row {row} of {file}", (image or {}).get("bytes") or b""))
+            labels += self._labels(table, file)
+            splits += _column(table, _SPLIT_COLUMN)
+        return _Rows(files[0].name if files else "", files, images, labels, splits)
+
+    def classes(self, labels: list[Any]) -> tuple[list[str], dict[Any, int]]:
+        """The class names, and the class number of each label."""
+        if self._class_names:
+            return self._class_names, {number: number for number in range(len(self._class_names))}
+        try:
+            distinct = sorted(set(labels) - {None})
+        except TypeError:
+            raise InputError("data: some files have numbers as labels, and some text") from None
+        if not distinct:
+            raise InputError(f"data: no training row has a label in '{self._label_column}'")
+        return list(map(str, distinct)), {label: number for number, label in enumerate(distinct)}
+
+    def _labels(self, table: pa.Table, file: Path) -> list[Any]:
+        if self._names_in(table.schema) not in (None, self._class_names) and self._class_names:
+            raise InputError(
+                f"data: {file} and {self._first} list different classes, or in different orders"
+            )
+        labels = []
+        for label in _column(table, self._label_column):
+            if isinstance(label, list | dict):
+                raise InputError(
+                    f"data: '{self._label_column}' in {file} holds values such as {label}, but a "
+                    "classifier needs one label per image. Choose another with data.label_column"
+                )
+            # Hugging Face marks an image without a label with -1, and pandas with NaN.
+            if label == -1 or (isinstance(label, float) and math.isnan(label)):
+                label = None
+            if isinstance(label, float) and not label.is_integer():
+                raise InputError(
+                    f"data: '{self._label_column}' in {file} holds {label:g}, which is no class. "
+                    "Choose another column with data.label_column"
+                )
+            labels.append(label)
+        return labels
+
+    def _names_in(self, schema: pa.Schema) -> list[str] | None:
+        metadata = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
+        features = metadata.get("info", {}).get("features", {})
+        feature = features.get(self._label_column)
+        return feature.get("names") if isinstance(feature, dict) else None
+
+
+def _training_rows(rows: _Rows) -> _Rows:
+    unknown = {str(name) for name in rows.splits if role_of(str(name)) is None}
+    train = rows.of_role("train")
+    if unknown or not train.images:
+        found = ", ".join(sorted(set(map(str, rows.splits)))[:5])
+        raise InputError(
+            f"data: the column '{_SPLIT_COLUMN}' holds {found}, where train and test are expected. "
+            "Set data.splits=false to ignore it"
+        )
+    return train
+
+
+def _first_labelled(offered: Iterator[_Rows], notes: list[str]) -> _Rows | None:
+    for position, rows in enumerate(offered):
+        if any(label is not None for label in rows.labels):
+            if position:
+                notes.append(f"The runs are tested on {rows.name}")
+            return rows
+        if rows.images:
+            notes.append(f"There are no labels in {rows.name}")
+    return None
+
+
+def _refuse_shared_files(train: list[Path], test: list[Path]) -> None:
+    trained = {hashlib.sha256(file.read_bytes()).digest(): file for file in train}
+    for file in test:
+        if twin := trained.get(hashlib.sha256(file.read_bytes()).digest()):
+            raise InputError(
+                f"data: the test split's {file} is the same file as the training split's {twin}. "
+                "Set data.splits.test=null to hold out a test split"
+            )
+
+
+def _column(table: pa.Table, name: str) -> list[Any]:
+    return table[name].to_pylist() if name in table.column_names else [None] * len(table)
 
 
 def _read(file: Path) -> pa.Table:
     try:
-        return pq.read_table(file)
+        return pq.ParquetFile(file).read()
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"data: {file} is not a readable Parquet file: {error}") from None
 
@@ -67,24 +213,3 @@ def _label_column(schema: pa.Schema, asked: str | None) -> str:
             return name
     name = asked or "label"
     raise InputError(f"data.label_column: there is no '{name}'. {suggest(name, schema.names)}")
-
-
-def _rows(files: list[Path], image_column: str, label_column: str) -> tuple[list, list]:
-    images, labels = [], []
-    for file in files:
-        table = _read(file)
-        if not len(table) or {image_column, label_column} - set(table.column_names):
-            raise InputError(f"data: {file} has no rows of '{image_column}' and '{label_column}'")
-        for row, image in enumerate(table[image_column].to_pylist()):
-            images.append(Encoded(f"row {row} of {file}", (image or {}).get("bytes") or b""))
-        labels += table[label_column].to_pylist()
-    return images, labels
-
-
-def _classes(schema: pa.Schema, column: str, labels: list) -> tuple[list[str], dict[object, int]]:
-    """The class names, and the class number of each label."""
-    metadata = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    if names := metadata.get("info", {}).get("features", {}).get(column, {}).get("names"):
-        return names, {number: number for number in range(len(names))}
-    distinct = sorted(set(labels) - {None, -1})  # Hugging Face marks unlabelled images with -1
-    return list(map(str, distinct)), {label: number for number, label in enumerate(distinct)}

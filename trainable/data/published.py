@@ -9,7 +9,7 @@ from filelock import FileLock
 from torchvision import datasets
 
 from trainable.data.images import resized
-from trainable.data.source import Labelled, Source, make_source
+from trainable.data.source import Labelled, Source, published_source
 from trainable.errors import InputError
 from trainable.storage.cache import cache_folder
 
@@ -24,7 +24,7 @@ def read_digits(side: int | None) -> Source:
     whole = Labelled(resized(grey, side), digits.target.astype(np.int64))
     train = whole.take(slice(_DIGITS_TO_TRAIN_AND_VALIDATE))
     test = whole.take(slice(_DIGITS_TO_TRAIN_AND_VALIDATE, None))
-    return make_source(train, test, list("0123456789"))
+    return published_source(train, test, list("0123456789"))
 
 
 def read_cifar(name: str, path: Path | None, side: int | None) -> Source:
@@ -47,7 +47,7 @@ def read_cifar(name: str, path: Path | None, side: int | None) -> Source:
         images = resized(np.ascontiguousarray(split.data), side)
         return Labelled(images, np.array(split.targets, np.int64))
 
-    return make_source(labelled(train), labelled(test), train.classes)
+    return published_source(labelled(train), labelled(test), train.classes)
 
 
 @contextmanager

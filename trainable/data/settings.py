@@ -1,11 +1,11 @@
 """The `data` block."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
 
-from trainable.settings.blocks import Count, Named, choose
+from trainable.settings.blocks import Block, Count, Named, Number, Whole, choose
 
 
 class DataSettings(Named):
@@ -44,12 +44,50 @@ class TinyImagenet(DataSettings):
         return None if self.path else (200, 3, 64)
 
 
-class Folder(DataSettings):
-    path: str
+class SplitNames(Block):
+    """Where under `data.path` the splits are, if their names do not say."""
+
+    train: str | None = None  # by default found by its name
+    test: str | None = "auto"  # null holds out a tenth of the training images
+
+    @field_validator("train", "test", mode="before")
+    @classmethod
+    def _as_typed(cls, given: Any) -> Any:
+        return str(given) if type(given) is int else given  # a folder such as 2024
 
 
-class Parquet(DataSettings):
+class LocalImages(DataSettings):
+    """Image files of the user's own."""
+
     path: str
+    splits: SplitNames | Literal[False] | None = None  # false: the data is not divided
+    pixel_range: tuple[Number, Number] | None = None  # black and white, beyond 8 bits a pixel
+    background: Annotated[Whole, Field(le=255)] | None = None  # the grey behind transparent pixels
+
+    @field_validator("splits", mode="before")
+    @classmethod
+    def _one_kind_at_a_time(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            return SplitNames.model_validate(given)
+        if given not in (None, False):
+            raise ValueError("expected false or {train: NAME, test: NAME}")
+        return given
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rising(cls, span: tuple[float, float] | None) -> tuple[float, float] | None:
+        if span is not None and span[0] >= span[1]:
+            raise ValueError("expected [LOW, HIGH], with HIGH above LOW")
+        return span
+
+
+class Folder(LocalImages):
+    """A folder of images for each class."""
+
+
+class Parquet(LocalImages):
+    """Images and labels in Parquet files."""
+
     label_column: str | None = None  # needed where there are several and none is called label
 
 

@@ -9,6 +9,7 @@ from torchvision.datasets.utils import download_and_extract_archive
 
 from trainable.data.folders import ByClass, files_by_class, source_from_files
 from trainable.data.published import downloading
+from trainable.data.settings import Folder
 from trainable.data.source import Source
 from trainable.errors import InputError
 
@@ -22,7 +23,8 @@ def read_tiny_imagenet(path: Path | None, side: int | None) -> Source:
     root = root / _FOLDER if (root / _FOLDER).is_dir() else root
     if not ((root / "train").is_dir() and (root / "val").is_dir()):
         raise InputError(f"data.path: {root} is not Tiny-ImageNet: it needs train/ and val/")
-    source = source_from_files(files_by_class(root / "train"), _test_files(root / "val"), side)
+    settings = Folder(name="folder", path=str(root), image_size=side)
+    source = source_from_files(files_by_class(root / "train"), _test_files(root / "val"), settings)
     return source if path else replace(source, content=None)
 
 

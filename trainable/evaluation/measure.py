@@ -15,12 +15,13 @@ from trainable.attacks.victim import Victim, is_saturated, rescaled_cross_entrop
 from trainable.data.batches import on_device, to_pixels
 from trainable.data.settings import Data, DataSettings
 from trainable.errors import InputError
-from trainable.evaluation.results import FOLDER, Chunk, Measured
+from trainable.evaluation.results import Chunk, Measured, store_chunk
 from trainable.evaluation.settings import Attack
 from trainable.models.saved import load_network
 from trainable.storage.run_folder import RunFolder
 from trainable.training.hardware import Hardware
 from trainable.training.randomness import generator
+from trainable.watchdog import ended_if_stalled
 
 _DATA: TypeAdapter[DataSettings] = TypeAdapter(Data)
 
@@ -32,7 +33,10 @@ def count_test_images(folder: RunFolder, assets: Assets) -> int:
     source = assets.source(data)
     if source.content != description["contents"].get("data.path"):
         path = description["settings"]["data"]["path"]
-        raise InputError(f"data.path: {path} has changed since {folder.store} was trained")
+        raise InputError(
+            f"data.path: {path} has changed since {folder.store} was trained, or an earlier "
+            "release misread it. Train the run again to test it"
+        )
     return source.sizes(data)[2]
 
 
@@ -54,9 +58,15 @@ def measure_chunk(folder: RunFolder, chunk: Chunk, assets: Assets, device: str =
         for name in parts[0]
     }
     details = _details(chunk.attack, source.shape.classes) | {"precision": hardware.precision}
-    measured = Measured(flags=flags, details=details | hardware.describe())
-    folder.check_fence()
-    (folder.store / FOLDER).write_json(chunk.file, measured.model_dump())
+    store_chunk(folder, chunk, Measured(flags=flags, details=details | hardware.describe()))
+
+
+def measure_in_worker(
+    folder: RunFolder, chunk: Chunk, assets: Assets, device: str, stall_minutes: float
+) -> None:
+    """As `measure_chunk`, but a stall ends the process, so that the chunk is tried again."""
+    with ended_if_stalled(stall_minutes, report=print):
+        measure_chunk(folder, chunk, assets, device)
 
 
 def attack_flags(

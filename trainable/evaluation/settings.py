@@ -105,3 +105,9 @@ def column_names(variants: Iterable[Attack]) -> dict[Attack, str]:
             column += f" ({', '.join(variant.options) or 'defaults'})"
         columns[variant] = column
     return columns
+
+
+def is_result_column(column: str) -> bool:
+    """Whether a test, now or later, could give runs.parquet a column of this name."""
+    name = re.sub(r"([@ ].*)?(_images|_attack)?$", "", column)
+    return name in (*ATTACKS, "worst_case") or _PGD.fullmatch(name) is not None

@@ -28,7 +28,7 @@ def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> 
             for result in named.values()
             if result.attack.name != "clean"
             and result.attack.epsilon is None
-            and result.weights.file == clean.weights.file
+            and result.weights.file.checksum == clean.weights.file.checksum
         ]
         if attacks:
             row["worst_case"], notes["worst_case_images"] = worst_case([clean, *attacks])

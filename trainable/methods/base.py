@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import torch
-from pydantic import model_validator
+from pydantic import PrivateAttr, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -25,6 +25,7 @@ class MethodSettings(Named):
     only_with: ClassVar[dict[str, str]] = {}
 
     file: str | None = None  # the Python file of a user's own method
+    _method: Any = PrivateAttr(None)  # the class that these are the settings of
 
     @model_validator(mode="after")
     def _refuse_idle_settings(self) -> Self:

@@ -1,10 +1,13 @@
 """Schedules of Blacksmith's forge rate λ: the chance that a batch is forged, set each epoch."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
+from trainable.errors import InputError
 from trainable.settings.blocks import Block, Share
+from trainable.settings.merging import Layer, flattened, merge, nested
 from trainable.training.schedules import cosine_between, has_reached
 
 _UNUSED_KEYS = {"constant": ("end", "at"), "linear": ("at",), "cosine": ("at",)}
@@ -43,3 +46,36 @@ class ForgeRate(Block):
 def _used(keys: dict[str, Any]) -> dict[str, Any]:
     unused = _UNUSED_KEYS.get(str(keys.get("schedule")), ())
     return {key: value for key, value in keys.items() if key not in unused}
+
+
+def check_keys_take_effect(stacks: Iterable[Sequence[Layer]], rates: Iterable[Any]) -> list[str]:
+    """Refuse `end` or `at` laid over a schedule that never reads it, and return warnings.
+
+    `stacks` has the layers of each run's settings, the weakest first. `rates` has the forge rate
+    of each run, or None.
+    """
+    read = {key for rate in rates if isinstance(rate, ForgeRate) for key in rate.model_dump()}
+    warnings = []
+    for layers in stacks:
+        merged = _stated(merge(*layers))
+        idle = [key for key in _UNUSED_KEYS.get(str(merged.get("schedule")), ()) if key in merged]
+        for key in (key for key in idle if key not in read):
+            stated = map(_stated, reversed(layers))
+            last = next(own for own in stated if key in own or "schedule" in own)
+            message = (
+                f"method.forge_rate.{key} has no effect under the schedule {merged['schedule']}"
+            )
+            if "schedule" not in last:
+                raise InputError(
+                    f"{message}, which it inherits (a plain number is constant). "
+                    "Add method.forge_rate.schedule: step"
+                )
+            if key in last:
+                warnings.append(message)
+    return list(dict.fromkeys(warnings))
+
+
+def _stated(layer: Layer) -> Layer:
+    prefix = "method.forge_rate."
+    flat = flattened(nested(layer))
+    return {key.removeprefix(prefix): flat[key] for key in flat if key.startswith(prefix)}

@@ -1,30 +1,27 @@
 """Methods by name. The sweep file, the listings and the tests all read this one registry."""
 
-import hashlib
 import inspect
-import linecache
-import sys
-import traceback
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from functools import cache
-from importlib.util import decode_source
-from pathlib import Path
-from types import ModuleType
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from pydantic import ValidationInfo
 
 from trainable.errors import InputError
 from trainable.methods.base import Method, MethodSettings
 from trainable.settings.blocks import as_mapping, choose, key_error
 from trainable.settings.merging import canonical_name
+from trainable.user_code.bundle import CodeBundle
+from trainable.user_code.importing import package_name, run_bundle
 
 MethodT = TypeVar("MethodT", bound=type[Method])
+Registry = dict[str, type[Method]]
 
-METHODS: dict[str, type[Method]] = {}
-# Method files as the driver read them, by path. A worker may have no such path.
-SHIPPED_FILES: dict[str, str] = {}
+METHODS: Registry = {}
 # Each method file has a registry of its own, so two files may use one name.
-_registry_in_use: ContextVar[dict[str, type[Method]]] = ContextVar("registry", default=METHODS)
+_registry_in_use: ContextVar[Registry] = ContextVar("registry", default=METHODS)
+_file_registries: dict[str, Registry] = {}
 
 
 def register_method(name: str) -> Callable[[MethodT], MethodT]:
@@ -42,56 +39,61 @@ def register_method(name: str) -> Callable[[MethodT], MethodT]:
     return register
 
 
+@dataclass
+class OwnMethods:
+    """The user's methods as one launch first saw them. Workers get this in place of the files."""
+
+    bundles: dict[str, CodeBundle] = field(default_factory=dict)  # by `method.file`
+    registered: Registry = field(default_factory=dict)  # by the user's program
+
+    def available(self, file: str | None) -> Mapping[str, type[Method]]:
+        """The methods that a `method` block with this `file` can name."""
+        if file is None:
+            return METHODS | self.registered
+        if file not in self.bundles:
+            self.bundles[file] = CodeBundle.read(file)
+        return _methods_in(self.bundles[file])
+
+
 def is_built_in(method: type[Method]) -> bool:
+    """Whether the method comes with this package."""
     return method.__module__.startswith(f"{__package__}.")
 
 
-def parse_method(given: Any) -> MethodSettings:
+def parse_method(given: Any, info: ValidationInfo) -> MethodSettings:
+    """Validate a `method` block. The validation's context may be the launch's OwnMethods."""
     block = as_mapping(given)
+    own = info.context or OwnMethods()
+    file = block.get("file")
     try:
-        methods = _methods_of(block.get("file"))
+        methods = own.available(None if file is None else str(file))
     except InputError as error:
         raise key_error("file", str(error)) from None
-    return choose(block, {name: method.Settings for name, method in methods.items()})
+    settings = choose(block, {name: method.Settings for name, method in methods.items()})
+    settings._method = methods[settings.name]
+    return settings
 
 
 def method_class(settings: MethodSettings) -> type[Method]:
-    return _methods_of(settings.file)[settings.name]
+    """The class that the settings' name stood for when they were validated."""
+    return settings._method
 
 
 def summary_of(method: type[Method]) -> str:
+    """The first line of the method's docstring."""
     return (inspect.getdoc(method) or "").partition("\n")[0]
 
 
-def file_text(path: str) -> str:
-    if path in SHIPPED_FILES:
-        return SHIPPED_FILES[path]
-    try:
-        return decode_source(Path(path).expanduser().read_bytes())
-    except (OSError, SyntaxError, UnicodeError) as error:
-        raise InputError(f"cannot be read: {error}") from None
-
-
-def _methods_of(file: Any) -> Mapping[str, type[Method]]:
-    return METHODS if file is None else _run_file(str(file), file_text(str(file)))
-
-
-@cache
-def _run_file(path: str, text: str) -> Mapping[str, type[Method]]:
-    module = ModuleType(f"blacksmith_method_{hashlib.sha256(text.encode()).hexdigest()[:12]}")
-    module.__file__ = path
-    sys.modules[module.__name__] = module  # pydantic resolves annotations through it
-    linecache.cache[path] = (len(text), None, text.splitlines(keepends=True), path)
-    methods: dict[str, type[Method]] = {}
-    token = _registry_in_use.set(methods)
-    try:
-        exec(compile(text, path, "exec"), module.__dict__)
-    except Exception as error:  # the user's code may raise anything
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
-        place = f" on line {frames[-1].lineno}" if frames else ""
-        raise InputError(f"raised {type(error).__name__}{place}: {error}") from None
-    finally:
-        _registry_in_use.reset(token)
-    if not methods:
+def _methods_in(bundle: CodeBundle) -> Registry:
+    key = package_name(bundle)
+    if key not in _file_registries:
+        methods: Registry = {}
+        token = _registry_in_use.set(methods)
+        try:
+            run_bundle(bundle)
+        finally:
+            _registry_in_use.reset(token)
+        _file_registries[key] = methods
+    if not _file_registries[key]:
         raise InputError("registers no method. Put @register_method('name') above the class")
-    return methods
+    return _file_registries[key]

@@ -1,7 +1,7 @@
 """Builds the network that a `model` block names, at the data's image size."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import timm
 import torch
@@ -9,6 +9,7 @@ from torch import nn
 
 from trainable.errors import InputError, suggest
 from trainable.models.network import Network
+from trainable.models.normalization import normalization_of
 from trainable.models.resnets import preact_resnet18, resnet18_cifar
 from trainable.models.settings import ModelSettings, Normalization
 from trainable.models.small import small_cnn, small_vit
@@ -20,19 +21,12 @@ OWN_MODELS: dict[str, Callable[..., nn.Module]] = {
 
 
 def build_network(
-    settings: ModelSettings,
-    shape: DataShape,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
+    settings: ModelSettings, shape: DataShape, of_data: Normalization | None = None
 ) -> Network:
-    """With random weights, drawn from torch's global generator. `mean` and `std` are the data's."""
-    if isinstance(settings.normalize, Normalization):
-        mean, std = settings.normalize.mean, settings.normalize.std
-        if not len(mean) == len(std) == shape.channels:
-            raise InputError(f"model.normalize: mean and std need {shape.channels} numbers each")
-    if not settings.normalize or mean is None or std is None:
-        mean, std = [0.0] * shape.channels, [1.0] * shape.channels
-    return Network(_build_body(settings, shape), mean, std)
+    """The network with random weights, drawn from torch's global generator."""
+    body = _build_body(settings, shape)
+    statistics = normalization_of(settings, shape.channels, of_data)
+    return Network(body, statistics.mean, statistics.std)
 
 
 def checked_network(settings: ModelSettings, shape: DataShape) -> Network:
@@ -44,7 +38,9 @@ def checked_network(settings: ModelSettings, shape: DataShape) -> Network:
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             network = build_network(settings, shape).eval()
-            network(torch.zeros(2, shape.channels, shape.side, shape.side))
+            logits = network(torch.zeros(2, shape.channels, shape.side, shape.side))
+            if logits.shape != (2, shape.classes):
+                raise ValueError(f"its output is not one logit for each of {shape.classes} classes")
     except InputError:
         raise
     except Exception as error:  # timm checks its arguments with every kind of exception

@@ -2,54 +2,48 @@
 
 import math
 import re
+import warnings
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
+from timm.layers import resize_rel_pos_bias_table
 from timm.models import adapt_input_conv
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trainable.errors import InputError
+from trainable.models.checkpoints import State, read_checkpoint, weights_of
 from trainable.models.settings import ModelSettings
 
-State = dict[str, Tensor]
-
-# How the transformers library names a ViT's weights, and how timm does.
-_TRANSFORMERS_NAMES = (
-    (r"^vit\.", ""),
-    (r"^embeddings\.cls_token", "cls_token"),
-    (r"^embeddings\.position_embeddings", "pos_embed"),
-    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
-    (r"^encoder\.layer", "blocks"),
-    (r"layernorm_before", "norm1"),
-    (r"layernorm_after", "norm2"),
-    (r"attention\.output\.dense", "attn.proj"),
-    (r"intermediate\.dense", "mlp.fc1"),
-    (r"output\.dense", "mlp.fc2"),
-    (r"^layernorm", "norm"),
+# What checkpoints hold beside a model's body: the heads of pretraining, normalisation, and tables
+# that a model computes for itself.
+_NOT_OF_THE_BODY = re.compile(
+    r"(head|head_dist|classifier|pooler|pre_logits|AuxLogits|aux\d|normalize)\..*"
+    r"|mean|std|mu|sigma|(embeddings\.)?mask_token"
+    r"|.*\.(num_batches_tracked|relative_position_index|relative_coords_table|attn_mask)"
 )
 
 
-def fetch_weights(settings: ModelSettings) -> State:
-    """The weights as published, under timm's names. A file is read without running pickled code."""
+def fetch_weights(settings: ModelSettings, body: nn.Module) -> State:
+    """The weights for `body` as they were published, under timm's names."""
     try:
         if settings.pretrained is True:
             return timm.create_model(settings.name, pretrained=True).state_dict()
-        state = timm.models.load_state_dict(str(weights_file(settings)), weights_only=True)
+        checkpoint = read_checkpoint(weights_file(settings))
     except InputError:
         raise
     except Exception as error:  # the hub, safetensors and torch each raise their own kinds
         origin = settings.name if settings.pretrained is True else settings.pretrained
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"model.pretrained: cannot load weights from {origin}: {cause}") from None
-    if any(key.endswith("embeddings.cls_token") for key in state):
-        return _from_transformers(state)
-    # A weights file of one of our runs.
-    return {key.removeprefix("body."): value for key, value in state.items()}
+    return weights_of(checkpoint, list(_body_tensors(body)), settings.checkpoint_key)
 
 
 def weights_file(settings: ModelSettings) -> Path:
+    """The local file that `model.pretrained` names."""
     file = Path(str(settings.pretrained)).expanduser()
     if not file.is_file():
         raise InputError(f"model.pretrained: there is no file {file}")
@@ -57,21 +51,34 @@ def weights_file(settings: ModelSettings) -> Path:
 
 
 def adapted(published: State, body: nn.Module) -> State:
-    """A value for every weight of `body` but its classifier, which is trained afresh."""
+    """A value for every weight of `body` but its classifier, which is trained afresh.
+
+    Weights that are missing or left over show another architecture, and are refused.
+    """
+    targets = _body_tensors(body)
     state = {}
-    heads = _classifier_prefixes(body)
-    for key, target in body.state_dict().items():
-        if key.startswith(heads) or key.endswith("num_batches_tracked"):
-            continue
-        if key not in published:
+    for key, target in targets.items():
+        if key in published:
+            state[key] = _fitted(key, published[key].float(), target.shape, body)
+            if state[key].shape != target.shape:
+                raise InputError(
+                    f"model.pretrained: '{key}' is {tuple(published[key].shape)}, which cannot be "
+                    f"adapted to this model's {tuple(target.shape)}{_size_hint(key, body)}"
+                )
+    loaded = {targets[key] for key in state}  # a file may hold a shared tensor only once
+    for key, target in targets.items():
+        if target not in loaded:
             raise InputError(
                 f"model.pretrained: the weights lack '{key}'. Are they another model's?"
             )
-        state[key] = _fitted(key, published[key].float(), target.shape, body)
-        if state[key].shape != target.shape:
+    known = {*targets, *dict(body.named_buffers())}
+    heads = _classifier_prefixes(body)
+    for key, value in published.items():
+        is_known = key in known or key.startswith(heads) or _NOT_OF_THE_BODY.fullmatch(key)
+        if not is_known and value.ndim > 0:
             raise InputError(
-                f"model.pretrained: '{key}' is {tuple(published[key].shape)}, "
-                f"which cannot be adapted to this model's {tuple(target.shape)}"
+                f"model.pretrained: this model has no place for '{key}'. Are the weights "
+                "another model's? Check model.name and model.args"
             )
     return state
 
@@ -96,6 +103,11 @@ def _fitted(key: str, value: Tensor, shape: torch.Size, body: nn.Module) -> Tens
     if key == "pos_embed" and value.ndim == 3:
         prefix = 0 if getattr(body, "no_embed_class", True) else int(body.num_prefix_tokens)  # type: ignore[arg-type]
         return resized_positions(value, prefix, shape[1])
+    if key.endswith("relative_position_bias_table") and value.shape[1:] == shape[1:]:
+        attention: Any = body.get_submodule(key.rpartition(".")[0])
+        if isinstance(getattr(attention, "window_size", None), tuple):  # as in Swin and BEiT
+            with suppress(RuntimeError, AssertionError), warnings.catch_warnings(action="ignore"):
+                return resize_rel_pos_bias_table(value, attention.window_size, shape)
     if value.ndim == 4 and value.shape[1] == 3 and shape[1] == 1:
         value = adapt_input_conv(1, value)
     if key == "patch_embed.proj.weight" and value.ndim == 4 and value.shape[-1] % shape[-1] == 0:
@@ -108,13 +120,17 @@ def _classifier_prefixes(body: nn.Module) -> tuple[str, ...]:
     return tuple(f"{name}." for name in ([names] if isinstance(names, str) else names))
 
 
-def _from_transformers(state: State) -> State:
-    renamed = {}
-    for key, value in state.items():
-        for pattern, replacement in _TRANSFORMERS_NAMES:
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = value
-    for key in [key for key in renamed if "attention.attention.query" in key]:
-        parts = [renamed.pop(key.replace("query", part)) for part in ("query", "key", "value")]
-        renamed[key.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
-    return renamed
+def _body_tensors(body: nn.Module) -> State:
+    heads = _classifier_prefixes(body)
+    return {
+        key: tensor
+        for key, tensor in body.state_dict(keep_vars=True).items()
+        if not (key.startswith(heads) or key.endswith("num_batches_tracked"))
+    }
+
+
+def _size_hint(key: str, body: nn.Module) -> str:
+    size = getattr(body, "pretrained_cfg", {}).get("input_size")
+    if size and re.search("pos|bias_table|biases|tokens", key):
+        return f". The published weights fit data.image_size={size[-1]}"
+    return ". Are the weights another model's?"

@@ -1,8 +1,10 @@
 """Networks from run folders."""
 
 import os
+from collections.abc import Mapping
 
 import safetensors.torch
+from torch import Tensor
 
 from trainable.errors import InputError
 from trainable.models.building import build_network
@@ -31,3 +33,15 @@ def load_network(folder: RunFolder, record: Record, weights: Weights) -> Network
         network = build_network(settings, record.shape)
     network.load_state_dict(safetensors.torch.load(folder.load(weights.file)))
     return network.eval()
+
+
+def packed(tensors: Mapping[str, Tensor]) -> bytes:
+    """As a safetensors file. That format refuses tensors that share memory, so they are copied."""
+    separate = {}
+    storages = set()
+    for key, value in tensors.items():
+        on_host = value.detach().cpu().contiguous()
+        storage = on_host.untyped_storage().data_ptr()
+        separate[key] = on_host.clone() if storage in storages else on_host
+        storages.add(storage)
+    return safetensors.torch.save(separate)

@@ -1,6 +1,6 @@
 """The `model` block."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, field_validator
 
@@ -20,7 +20,9 @@ class Normalization(Block):
 class ModelSettings(Named):
     pretrained: bool | str = False  # true for timm's weights of that name, or a local file
     patch_size: Count | None = None  # pixels; by default the model's own
-    normalize: bool | Normalization = True  # true for the training images' own statistics
+    checkpoint_key: str | None = None  # the part of that file, where it holds several models
+    # True for the training images' own statistics, and "pretrained" for those of timm's weights.
+    normalize: bool | Literal["pretrained"] | Normalization = True
     args: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults. For the constructor
 
     @field_validator("normalize", mode="before")
@@ -28,8 +30,8 @@ class ModelSettings(Named):
     def _one_kind_at_a_time(cls, given: Any) -> Any:
         if isinstance(given, dict):
             return Normalization.model_validate(given)
-        if not isinstance(given, bool):
-            raise ValueError("expected true, false or {mean: [...], std: [...]}")
+        if not isinstance(given, bool) and given != "pretrained":
+            raise ValueError("expected true, false, pretrained or {mean: [...], std: [...]}")
         return given
 
 

@@ -10,6 +10,8 @@ from trainable.settings.merging import flattened
 
 # The settings that name local files. A file counts by its content, wherever it lies.
 PATH_KEYS = ("data.path", "model.pretrained", "method.file")
+# These say only where in such files to look, and the content's digest covers what is found there.
+_LOCATORS = ("data.splits",)
 
 
 def digest(value: Any) -> str:
@@ -22,7 +24,7 @@ def run_id(settings: Block, contents: Mapping[str, str]) -> str:
     stated = {
         key: value
         for key, value in flattened(_departures(settings)).items()
-        if not (key in PATH_KEYS and isinstance(value, str))
+        if not (key in PATH_KEYS and isinstance(value, str)) and not key.startswith(_LOCATORS)
     }
     return digest(stated | dict(contents))
 

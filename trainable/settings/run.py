@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, model_validat
 
 from trainable.data.settings import Data
 from trainable.methods.base import MethodSettings
-from trainable.methods.registry import method_class, parse_method
+from trainable.methods.registry import OwnMethods, method_class, parse_method
 from trainable.models.settings import MODEL_DEFAULTS, Model
 from trainable.settings.blocks import (
     BelowOne,
@@ -84,15 +84,16 @@ class RunSettings(Block):
         return self
 
 
-def parse_settings(given: Mapping[str, Any]) -> RunSettings:
+def parse_settings(given: Mapping[str, Any], own: OwnMethods | None = None) -> RunSettings:
     """Validate settings as a user wrote them, over the model's and the method's own defaults."""
     layer = merge(given)
+    own = own or OwnMethods()
     defaults = []
     if isinstance(layer.get("model"), dict):
         defaults.append(MODEL_DEFAULTS.get(str(layer["model"].get("name")), {}))
     if "method" in layer:
         with explained("method"):
-            method = _METHOD_VALIDATOR.validate_python(layer["method"])
+            method = _METHOD_VALIDATOR.validate_python(layer["method"], context=own)
         defaults.append(method_class(method).defaults)
     with explained():
-        return RunSettings.model_validate(merge(*defaults, layer))
+        return RunSettings.model_validate(merge(*defaults, layer), context=own)

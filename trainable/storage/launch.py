@@ -6,36 +6,59 @@ import time
 from dataclasses import dataclass
 from typing import Self
 
-from trainable.errors import Superseded
+from pydantic import BaseModel, Field
+
+from trainable.errors import Damaged, Superseded
 from trainable.storage.store import Store
 
 LAUNCH_FILE = "launch.json"
 
 
+class Heartbeat(BaseModel):
+    """What a launch last said of itself."""
+
+    id: str = Field(pattern=r"^\d+x\w+$")
+    host: str
+    time: float
+    ended: bool
+
+
+def last_heartbeat(store: Store) -> Heartbeat | None:
+    """None where no launch has been. A damaged file counts as none, since it holds no result."""
+    try:
+        return store.read_as(LAUNCH_FILE, Heartbeat.model_validate_json)
+    except Damaged:
+        return None
+
+
 @dataclass(frozen=True)
 class Launch:
+    """One start of a driver on a folder."""
+
     store: Store
     id: str  # ids of one folder sort in the order of their launches
 
     @classmethod
     def begin(cls, store: Store) -> Self:
-        earlier = store.read_json(LAUNCH_FILE)
-        number = int(earlier["id"].partition("x")[0]) + 1 if earlier else 1
+        earlier = last_heartbeat(store)
+        number = int(earlier.id.partition("x")[0]) + 1 if earlier else 1
         launch = cls(store, f"{number:05d}x{secrets.token_hex(3)}")
         launch.announce()
         return launch
 
     def announce(self, *, ended: bool = False) -> None:
         """Say that this launch is alive now, or that it has ended."""
-        beat = {"id": self.id, "host": socket.gethostname(), "time": time.time(), "ended": ended}
-        self.store.write_json(LAUNCH_FILE, beat)
+        beat = Heartbeat(id=self.id, host=socket.gethostname(), time=time.time(), ended=ended)
+        self.store.write_json(LAUNCH_FILE, beat.model_dump())
 
     def check(self) -> None:
-        current = self.store.read_json(LAUNCH_FILE)
-        if current is None:  # such as on a node that the autoscaler has only just added
+        """Raise Superseded unless the folder still belongs to this launch."""
+        current = last_heartbeat(self.store)
+        if current is None and not self.store.exists(LAUNCH_FILE):
+            # Such as on a node that the autoscaler has only just added.
             raise Superseded(
                 f"{socket.gethostname()} cannot see {self.store}. It was moved, or is not a folder "
                 "that every node mounts"
             )
-        if current["id"] != self.id:
+        if current is not None and current.id != self.id:
             raise Superseded(f"another launch has taken {self.store}, or this is a copy of it")

@@ -13,10 +13,39 @@ FINAL_OUTCOMES = ("finished", "collapsed", "diverged")
 Row = dict[str, Any]
 
 
+class _Named(BaseModel):
+    name: str
+
+
+class _StoredSettings(BaseModel):
+    data: _Named
+    model: _Named
+    method: _Named
+    epsilon: float
+    seed: int
+    epochs: int
+    batch_size: int
+
+
+class Description(BaseModel):
+    """As much of settings.json as its readers rely on. Checking it needs no torch."""
+
+    run_id: str
+    settings: _StoredSettings
+    contents: dict[str, str]
+
+
 class StoredFile(BaseModel):
+    """A file of tensors in the run's folder."""
+
     name: str
     size: int  # bytes
     crc32: int
+
+    @property
+    def checksum(self) -> tuple[int, int]:
+        """Stands for the content. The name also says which launch wrote it."""
+        return self.size, self.crc32
 
 
 class Weights(BaseModel):
@@ -27,10 +56,6 @@ class Weights(BaseModel):
     averaged: bool
     val_clean: float
     val_pgd: float
-
-    @property
-    def score(self) -> tuple[float, float]:
-        return self.val_pgd, self.val_clean
 
 
 class Rollback(BaseModel):
@@ -72,6 +97,7 @@ class Record(BaseModel):
     rollback: Rollback | None = None
     rescues: list[Rescue] = []
     shape: DataShape | None = None
+    adversarial: bool | None = None  # whether its method aims for robustness
     precision: str | None = None  # what `precision` resolved to
     environments: list[dict[str, Any]] = []  # versions and hardware; several if the run moved
 
@@ -82,6 +108,10 @@ class Record(BaseModel):
     @property
     def selected_weights(self) -> Weights | None:
         return self.weights[self.selected] if self.selected else None
+
+    def weights_named(self, choice: str) -> Weights | None:
+        """The `selected`, `best` or `last` weights."""
+        return self.selected_weights if choice == "selected" else self.weights.get(choice)
 
     def files(self) -> list[StoredFile]:
         files = [*self.resume.values(), *(weights.file for weights in self.weights.values())]

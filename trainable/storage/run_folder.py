@@ -1,31 +1,43 @@
 """One run's folder. An epoch is committed by writing its manifest last, under a new name."""
 
 import json
+import re
 import secrets
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import ValidationError
-
-from trainable.errors import InputError, StorageError
+from trainable.errors import Damaged, InputError, LaterFormat
+from trainable.storage.copies import Reading, read_either, write_twice
 from trainable.storage.launch import Launch
-from trainable.storage.record import FORMAT, Outcome, Record, StoredFile
-from trainable.storage.store import PARTIAL_SUFFIX, Store
+from trainable.storage.record import FORMAT, Description, Outcome, Record, StoredFile
+from trainable.storage.seals import sealed, unsealed
+from trainable.storage.store import Store
 
 SETTINGS_FILE = "settings.json"
-_MANIFEST_PREFIX = "manifest-"
+_WRITER = r"(\d{5,}x)?[0-9a-f]{6}"
+_MANIFEST = re.compile(rf"manifest-\d{{6,}}-{_WRITER}\.json")
+# A commit deletes only what matches this, so a user's own files in the folder are safe.
+_OWN_FILE = re.compile(
+    rf"({_MANIFEST.pattern}|(initial|[a-z]+-\d{{4,}})-{_WRITER}\.safetensors)"
+    r"(\.[0-9a-f]{8}\.partial)?"
+)
 
 
 def check_format(found: Any, where: object) -> None:
-    if not isinstance(found, int) or found > FORMAT:
-        raise InputError(
+    """Refuse what a later release wrote. A version that is no number is damage: a ValueError."""
+    if not isinstance(found, int):
+        raise ValueError("it states no format")
+    if found > FORMAT:
+        raise LaterFormat(
             f"{where} has format {found}, and this release reads up to {FORMAT}. "
             "Upgrade blacksmith-sweeps."
         )
 
 
 class RunFolder:
+    """Reads and writes the settings, manifests and weights of one run."""
+
     def __init__(self, store: Store, launch: Launch | None = None) -> None:
         self.store = store
         self._launch = launch
@@ -37,32 +49,57 @@ class RunFolder:
 
     def describe(self, run_id: str, settings: dict[str, Any], contents: dict[str, str]) -> None:
         """Store what the run is. Paths in the settings may change between launches."""
-        description = {"format": FORMAT, "run_id": run_id, "settings": settings}
-        content = json.dumps(description | {"contents": contents}, indent=1).encode()
-        if not self.store.exists(SETTINGS_FILE) or self.store.read(SETTINGS_FILE) != content:
-            self.store.write(SETTINGS_FILE, content)
+        description = {
+            "format": FORMAT,
+            "run_id": run_id,
+            "settings": settings,
+            "contents": contents,
+        }
+        write_twice(self.store, SETTINGS_FILE, json.dumps(description, indent=1).encode())
 
     def description(self) -> dict[str, Any]:
-        description = self.store.read_json(SETTINGS_FILE)
-        if description is None:
-            raise InputError(f"{self.store} is not a run folder: it has no {SETTINGS_FILE}")
-        check_format(description.get("format"), self.store)
-        return description
+        """The run's id, its settings, and the digests of the local files that they name."""
+        reading = self.read_description()
+        if reading.content is None:
+            cause = reading.damage or f"it has no {SETTINGS_FILE}"
+            raise InputError(f"{self.store} is not a run folder: {cause}")
+        return reading.content
+
+    def read_description(self) -> Reading[dict[str, Any]]:
+        return read_either(self.store, SETTINGS_FILE, self._parse_description)
 
     def record(self) -> Record:
         """The newest whole manifest, or an empty record for a run that has not begun."""
-        while True:
-            names = self._manifest_names()
-            try:
-                return next(self._records(names), Record())
-            except FileNotFoundError:
-                if names == self._manifest_names():
-                    raise
-                # A live run replaced the manifest between our listing and our reading.
+        return self._newest_record()[0]
 
-    def records(self) -> list[Record]:
-        """Every whole manifest, newest first."""
-        return list(self._records(self._manifest_names()))
+    def inspect(self, *, checksums: bool = False) -> tuple[Record, list[str]]:
+        """The record, and what is wrong with its files. Without `checksums`, sizes are compared."""
+        record, damage = self._newest_record()
+        # A live run replaces its files at any moment, and checks them itself when it resumes.
+        if record.outcome != "unfinished":
+            damage += self._damage_to_files(record, checksums)
+        return record, damage
+
+    def last_intact_record(self) -> tuple[Record, list[str]]:
+        """The newest record whose files are whole, and what was wrong with any newer ones."""
+        damage: list[str] = []
+        for record in self._records(self._manifest_names(), damage):
+            causes = self._damage_to_files(record, checksums=True)
+            if not causes:
+                epoch = len(record.history)
+                return record, [f"{cause}. Going on from epoch {epoch}" for cause in damage]
+            damage.append(causes[0])
+        return Record(), [f"{cause}. Training from the start" for cause in damage[:1]]
+
+    def mend(self) -> list[str]:
+        """Set a damaged run back to its last whole state, and say what was wrong."""
+        # A bucket guards its objects' bits itself, and reading all weights from it takes hours.
+        _, damage = self.inspect(checksums=self.store.is_local)
+        if not damage:
+            return []
+        record, warnings = self.last_intact_record()
+        self.commit(record)
+        return warnings
 
     def save(self, stem: str, content: bytes) -> StoredFile:
         """Write tensors, which count for nothing until a manifest names them."""
@@ -75,9 +112,9 @@ class RunFolder:
         try:
             content = self.store.read(file.name)
         except FileNotFoundError:
-            raise StorageError(f"{self.store}/{file.name} is missing") from None
+            raise Damaged(f"{self.store}/{file.name} is missing") from None
         if len(content) != file.size or zlib.crc32(content) != file.crc32:
-            raise StorageError(
+            raise Damaged(
                 f"{self.store}/{file.name} is damaged: it fails its checksum, "
                 f"and has {len(content)} of {file.size} bytes"
             )
@@ -87,18 +124,21 @@ class RunFolder:
         """Make `record` the run's state. The files of `previous` stay, to fall back on."""
         self.check_fence()
         names = self.store.names()
-        manifests = [name for name in names if name.startswith(_MANIFEST_PREFIX)]
+        manifests = [name for name in names if _MANIFEST.fullmatch(name)]
         number = int(manifests[-1].split("-")[1]) + 1 if manifests else 0
-        manifest = f"{_MANIFEST_PREFIX}{number:06d}-{self._writer}.json"
-        self.store.write(manifest, record.model_dump_json().encode())
+        manifest = f"manifest-{number:06d}-{self._writer}.json"
+        self.store.write(manifest, sealed(record.model_dump_json()))
 
         kept = {file.name for file in record.files()}
-        if previous is not None:
-            kept |= {*manifests[-1:], *(file.name for file in previous.files())}
+        if previous is None:
+            # With nothing to fall back on, a power cut must find these files on the disk.
+            self.store.sync([*kept, manifest])
+        else:
+            kept.update(manifests[-1:])
+            kept.update(file.name for file in previous.files())
         self.check_fence()
         for name in names:
-            ours = name in manifests or name.endswith((".safetensors", PARTIAL_SUFFIX))
-            if ours and name not in kept:
+            if _OWN_FILE.fullmatch(name) and name not in kept:
                 self.store.delete(name)
 
     def mark(self, outcome: Outcome, error: str | None = None) -> None:
@@ -108,8 +148,8 @@ class RunFolder:
             self.commit(record.model_copy(update={"outcome": outcome, "error": error}))
 
     def copy_to(self, target: "RunFolder") -> None:
-        record = self.record()
-        target.store.write(SETTINGS_FILE, self.store.read(SETTINGS_FILE))
+        record, description = self.record(), self.description()
+        target.describe(description["run_id"], description["settings"], description["contents"])
         for file in record.files():
             target.store.write(file.name, self.load(file))
         target.commit(record)
@@ -118,18 +158,49 @@ class RunFolder:
         if self._launch is not None:
             self._launch.check()
 
-    def _manifest_names(self) -> list[str]:
-        return [
-            name
-            for name in reversed(self.store.names())
-            if name.startswith(_MANIFEST_PREFIX) and name.endswith(".json")
-        ]
+    def _parse_description(self, content: bytes) -> dict[str, Any]:
+        description = json.loads(content)
+        check_format(description["format"], self.store)
+        Description.model_validate(description)
+        return description
 
-    def _records(self, names: list[str]) -> Iterator[Record]:
+    def _parse_record(self, content: bytes) -> Record:
+        manifest = unsealed(content)
+        check_format(manifest["format"], self.store)
+        return Record.model_validate(manifest)
+
+    def _manifest_names(self) -> list[str]:
+        return [name for name in reversed(self.store.names()) if _MANIFEST.fullmatch(name)]
+
+    def _newest_record(self) -> tuple[Record, list[str]]:
+        while True:
+            names = self._manifest_names()
+            damage: list[str] = []
+            record = next(self._records(names, damage), None)
+            if record is not None:
+                return record, damage
+            # A live run may have replaced its manifest between our listing and our reading.
+            if not names or names == self._manifest_names():
+                return Record(), damage
+
+    def _records(self, names: list[str], damage: list[str]) -> Iterator[Record]:
+        """The whole manifests among `names`. What is wrong with others is added to `damage`."""
         for name in names:
             try:
-                record = Record.model_validate_json(self.store.read(name))
-            except ValidationError:
-                continue  # cut short, so it was never committed
-            check_format(record.format, self.store)
-            yield record
+                record = self.store.read_as(name, self._parse_record)
+            except Damaged as error:
+                damage.append(str(error))
+                continue
+            if record is not None:
+                yield record
+
+    def _damage_to_files(self, record: Record, checksums: bool) -> list[str]:
+        sizes = self.store.sizes()
+        damage = []
+        for file in record.files():
+            if checksums or sizes.get(file.name) != file.size:
+                try:
+                    self.load(file)
+                except Damaged as error:
+                    damage.append(str(error))
+        return damage

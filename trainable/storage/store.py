@@ -1,26 +1,32 @@
 """A folder on a disk or in a bucket. All stored files pass through here."""
 
+import errno
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pyarrow import fs
 
-from trainable.errors import InputError, StorageError
+from trainable.errors import Damaged, InputError, LaterFormat, StorageError
 from trainable.redaction import redacted
 
 PARTIAL_SUFFIX = ".partial"
 # Unless this is true, the AWS SDK asks the instance metadata address, on any machine.
 METADATA_SWITCH = "AWS_EC2_METADATA_DISABLED"
+_MOST_READS = 5  # of a file that keeps being replaced
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Store:
+    """A folder whose files are read and written whole."""
+
     filesystem: fs.FileSystem
     path: str
     scheme: str = ""  # such as "s3://"; empty on a disk
@@ -51,20 +57,30 @@ class Store:
 
     def names(self) -> list[str]:
         """The files and folders directly inside, sorted; none where the folder is absent."""
+        return sorted(self.sizes())
+
+    def sizes(self) -> dict[str, int | None]:
+        """The bytes in each file directly inside, and None for each folder."""
         selector = fs.FileSelector(self.path, allow_not_found=True)
         with self._explained("list", ""):
-            return sorted(info.base_name for info in self.filesystem.get_file_info(selector))
+            return {info.base_name: info.size for info in self.filesystem.get_file_info(selector)}
 
     def exists(self, name: str) -> bool:
         with self._explained("look for", name):
             return self.filesystem.get_file_info(f"{self.path}/{name}").type != fs.FileType.NotFound
 
     def read(self, name: str) -> bytes:
-        with (
-            self._explained("read", name),
-            self.filesystem.open_input_stream(f"{self.path}/{name}", compression=None) as file,
-        ):
-            return file.read()
+        """One whole version of the file, even while it is being replaced."""
+        # A bucket is asked for a file's size and then for that many bytes. If the file is replaced
+        # in between, the read is torn, and its length is not the file's.
+        target = f"{self.path}/{name}"
+        with self._explained("read", name):
+            for _ in range(_MOST_READS):
+                with self.filesystem.open_input_stream(target, compression=None) as file:
+                    content = file.read()
+                if self.is_local or self.filesystem.get_file_info(target).size == len(content):
+                    return content
+        raise StorageError(f"cannot read {self}/{name}: it changed during {_MOST_READS} reads")
 
     def write(self, name: str, content: bytes) -> None:
         """Readers see the old file or the new one: buckets do so themselves, disks by a rename."""
@@ -86,21 +102,42 @@ class Store:
         with suppress(FileNotFoundError), self._explained("delete", name):
             self.filesystem.delete_file(f"{self.path}/{name}")
 
-    def read_json(self, name: str) -> Any:
-        """The file's content, or None where there is no such file."""
-        # A bucket is asked for a file's size and then for that many bytes. If the file is replaced
-        # in between, the read is torn, so only the same bad content twice is damage.
+    def sync(self, names: Iterable[str]) -> None:
+        """Wait until these files and their names are on the disk. A bucket's writes are already."""
+        if not self.is_local:
+            return
+        for name in [*names, "."]:
+            with suppress(FileNotFoundError), self._explained("write", name):
+                descriptor = os.open(f"{self.path}/{name}", os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                except OSError as error:
+                    if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some mounts cannot
+                        raise
+                finally:
+                    os.close(descriptor)
+
+    def read_as(self, name: str, parse: Callable[[bytes], T]) -> T | None:
+        """The parsed file, or None where there is none. One that does not parse is Damaged."""
+        # A network mount may show a file half replaced, so only the same content twice is damage.
         earlier = None
         while True:
             try:
                 content = self.read(name)
-                return json.loads(content)
             except FileNotFoundError:
                 return None
-            except ValueError as error:
+            try:
+                return parse(content)
+            except LaterFormat:
+                raise
+            except (ValueError, LookupError, TypeError) as error:
                 if content == earlier:
-                    raise StorageError(f"{self}/{name} is damaged: {error}") from None
+                    cause = str(error).partition("\n")[0]
+                    raise Damaged(f"{self}/{name} is damaged: {cause}") from None
                 earlier = content
+
+    def read_json(self, name: str) -> Any:
+        return self.read_as(name, json.loads)
 
     def write_json(self, name: str, content: Any) -> None:
         self.write(name, json.dumps(content, indent=1).encode())

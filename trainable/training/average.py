@@ -30,4 +30,6 @@ class Average:
 
 
 def _floats(network: Network) -> list[Tensor]:
-    return [value for value in network.state_dict().values() if value.is_floating_point()]
+    """Each tensor once, though layers may share it."""
+    tensors = dict.fromkeys(network.state_dict(keep_vars=True).values())
+    return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]

@@ -16,6 +16,7 @@ from trainable.training.engine import WHOLE_NETWORK, Engine
 from trainable.training.hardware import Hardware
 from trainable.training.heap import freed_memory_kept
 from trainable.training.randomness import Randomness, seeded_globally
+from trainable.watchdog import note_progress
 
 State = dict[str, dict[str, Tensor]]
 
@@ -64,6 +65,7 @@ class Trainer:
                     step(batch)
                 loss_sum = loss_sum + engine.loss * engine.batch_size
                 images += engine.batch_size
+                note_progress()
         train_loss = float(loss_sum) / images  # the epoch's only wait for the device
         return {
             "train_loss": train_loss,

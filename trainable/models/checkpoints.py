@@ -1,0 +1,112 @@
+"""Finds one model's weights in a checkpoint file, however a training script wrapped them."""
+
+import argparse
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from trainable.errors import InputError
+
+State = dict[str, Tensor]
+
+# What DistributedDataParallel and torch.compile put into the names of what they wrap.
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
+# Where timm's own checkpoints hold several sets of weights, timm takes the first of these.
+_TIMM_ORDER = ("state_dict_ema.", "model_ema.", "state_dict.", "model.")
+# Plain data that scripts save beside their weights, such as their arguments and an accuracy.
+_HARMLESS: list[Any] = [
+    argparse.Namespace,
+    np.dtype,
+    np.float64().__reduce__()[0],
+    *(type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32, np.int64)),
+]
+# How the transformers library names a ViT's weights, and how timm does.
+_TRANSFORMERS_NAMES = (
+    (r"^embeddings\.cls_token", "cls_token"),
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^encoder\.layer", "blocks"),
+    (r"layernorm_before", "norm1"),
+    (r"layernorm_after", "norm2"),
+    (r"attention\.output\.dense", "attn.proj"),
+    (r"intermediate\.dense", "mlp.fc1"),
+    (r"output\.dense", "mlp.fc2"),
+    (r"^layernorm", "norm"),
+)
+
+
+def read_checkpoint(file: Path) -> State:
+    """Every tensor in the file, under its dotted path. No pickled code is run."""
+    with file.open("rb") as stream:
+        # By content, since the Hugging Face cache keeps its files without a suffix.
+        is_safetensors = stream.read(9).endswith(b"{")
+        stream.seek(0)
+        if is_safetensors:
+            content = safetensors.torch.load_file(file)
+        else:
+            with torch.serialization.safe_globals(_HARMLESS):
+                content = torch.load(stream, map_location="cpu", weights_only=True)
+    return {_WRAPPERS.sub("", key): value for key, value in _tensors(content, "")}
+
+
+def weights_of(checkpoint: State, needed: Collection[str], key: str | None) -> State:
+    """The part of the checkpoint with the most `needed` names, within `key` if that is given."""
+    if key is not None:
+        checkpoint = _under(_WRAPPERS.sub("", f"{key.rstrip('.')}."), checkpoint)
+        if not checkpoint:
+            raise InputError(f"model.checkpoint_key = '{key}': the file has no weights under it")
+    parts = {
+        prefix: _in_timm_names(_under(prefix, checkpoint))
+        for prefix in _prefixes(checkpoint, needed)
+    }
+    found = {prefix: sum(name in part for name in needed) for prefix, part in parts.items()}
+    best = [prefix for prefix, count in found.items() if count == max(found.values())]
+    if len(best) > 1 and found[best[0]] > len(needed) / 2:
+        if not set(best) <= set(_TIMM_ORDER):
+            listed = ", ".join(f"'{prefix.rstrip('.')}'" for prefix in best)
+            raise InputError(
+                f"model.pretrained: the file holds this model's weights more than once, under "
+                f"{listed}. Choose with model.checkpoint_key"
+            )
+        best.sort(key=_TIMM_ORDER.index)
+    return parts[best[0]]
+
+
+def _tensors(content: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:
+    for key, value in content.items() if isinstance(content, Mapping) else ():
+        if isinstance(value, Tensor):
+            yield f"{prefix}{key}", value
+        else:
+            yield from _tensors(value, f"{prefix}{key}.")
+
+
+def _prefixes(checkpoint: State, needed: Collection[str]) -> list[str]:
+    """Whatever stands before the model's first name, or before a transformers ViT's."""
+    prefixes = [""]
+    for name in (next(iter(needed)), "embeddings.cls_token"):
+        prefixes += [key.removesuffix(name) for key in checkpoint if key.endswith(f".{name}")]
+    return list(dict.fromkeys(prefixes))
+
+
+def _under(prefix: str, state: State) -> State:
+    return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
+
+
+def _in_timm_names(state: State) -> State:
+    if "embeddings.cls_token" not in state:
+        return state
+    renamed = {}
+    for key, value in state.items():
+        for pattern, replacement in _TRANSFORMERS_NAMES:
+            key = re.sub(pattern, replacement, key)
+        renamed[key] = value
+    for key in [key for key in renamed if "attention.attention.query" in key]:
+        parts = [renamed.pop(key.replace("query", part)) for part in ("query", "key", "value")]
+        renamed[key.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
+    return renamed
