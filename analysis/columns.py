@@ -19,7 +19,7 @@ RESULTS = (*RATES, "cost")
 OUTCOMES = ("finished", "collapsed", "diverged", "pruned", "failed", "unfinished")
 COUNTED_OUTCOMES = OUTCOMES[:3]
 # Results are of the same problem only where these agree.
-EXAM = ("dataset", "epsilon", "data.path_digest", "data.image_size")
+PROBLEM_COLUMNS = ("dataset", "epsilon", "data.path_digest", "data.image_size")
 
 _ATTACK = re.compile(
     r"(clean|fgsm|pgd\d*(x\d+)?|apgd|autoattack|cr|worst_case)(@[\d./e-]+)?( \(.*\))?"
@@ -62,7 +62,8 @@ def tidy_name(typed: object) -> str:
     name = re.sub(r"(?<![a-z])pgd[-_ ]?(\d+)[-x×](?=\d)", r"pgd\1x", name)
     name = re.sub(r"^(pgd|cw)[-_ ](?=\d)", r"\1", name)
     if logged := re.fullmatch(r"(test|eval|val|valid|validation|train)[./](.+)", name):
-        split, rest = logged[1], tidy_name(logged[2])
+        split = logged[1]
+        rest = tidy_name(logged[2])
         attack = re.sub("_acc(uracy)?$", "", rest)
         return attack if split == "test" and is_attack(attack) else f"{split}_{rest}"
     if not is_attack(name.removesuffix("_images").removesuffix("_attack")):

@@ -9,6 +9,7 @@ class InputError(ValueError):
 
 
 def unknown(what: str, word: str, choices: Iterable[str]) -> InputError:
+    """The error for a name that does not exist, with the nearest ones that do."""
     listed = list(dict.fromkeys(choices))
     if nearest := difflib.get_close_matches(word.lower(), listed, n=1):
         return InputError(f"there is no {what} '{word}'. Did you mean '{nearest[0]}'?")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from analysis.columns import OUTCOMES, RESULTS, columns_of, roles_of, settings_among
-from analysis.errors import InputError, unknown
-from analysis.headers import RUN_STATES, Header, state_column
+from .columns import OUTCOMES, RESULTS, columns_of, roles_of, settings_among
+from .errors import InputError, unknown
+from .headers import RUN_STATES, Header, state_column
 
 _STATISTIC = "mean|average|avg|median|std|stdev|sd|std dev|min|max|sum|(grand |sub)?totals?|overall"
 _SUMMARY_ROW = re.compile(rf"\W*({_STATISTIC})(\W+({_STATISTIC}))?\W*", re.IGNORECASE)

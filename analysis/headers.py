@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from analysis.columns import RESULTS, Role, is_attack, role_by_name, tidy_name
+from .columns import RESULTS, Role, is_attack, role_by_name, tidy_name
 
 _SECTION = re.compile(r"(params|parameters|config|metrics|summary|tags)[./](.+)", re.IGNORECASE)
 _STATE_COLUMNS = ("state", "status")

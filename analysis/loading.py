@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from pyarrow import fs
 
-from analysis.columns import (
+from .columns import (
     COUNTED_OUTCOMES,
     RESULTS,
     Role,
@@ -19,13 +19,15 @@ from analysis.columns import (
     roles_of,
     settings_among,
 )
-from analysis.errors import InputError, unknown
-from analysis.foreign import checked_runs
-from analysis.spreadsheets import read_table
+from .errors import InputError, unknown
+from .foreign import checked_runs
+from .spreadsheets import read_table
 
 
 @dataclass(frozen=True)
 class Results:
+    """Runs and their curves, as data frames."""
+
     runs: pd.DataFrame  # a row per run; accuracies are fractions
     epochs: pd.DataFrame = field(default_factory=pd.DataFrame)  # a row per run and epoch
 
@@ -114,7 +116,8 @@ def _once_each(runs: pd.DataFrame, roles: Roles) -> pd.DataFrame:
     """Of two copies of a run, the one that is tabled and has more results stays."""
     ids = runs.get("run_id", pd.Series(None, runs.index))
     results = columns_of(roles, RESULTS)
-    rank = runs[results].notna().sum(axis=1) - len(results) * _is_search(runs)
+    counts = runs[results].notna().sum(axis=1)
+    rank = counts.mask(_is_search(runs), counts - len(results))
     ordered = runs.loc[rank.sort_values(ascending=False, kind="stable").index]
     if "seed" not in runs:
         return ordered[ids[ordered.index].isna() | ~ids[ordered.index].duplicated()].sort_index()

@@ -6,9 +6,9 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
-from analysis.plots import all_plots
-from analysis.summary import Summary
-from analysis.tables.layout import Table
+from .plots import all_plots
+from .summary import Summary
+from .tables.layout import Table
 
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -19,6 +19,7 @@ _ENVIRONMENT = jinja2.Environment(
 
 
 def as_page(summary: Summary, table: Table | None) -> str:
+    """The table, the plots and the compute spent, as HTML."""
     results = summary.results
     plots = [
         (plot.caption, base64.b64encode(plot.rendered("png")).decode())

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.errors import InputError
-from analysis.spreadsheets import read_table
-from analysis.summary import Summary
+from .errors import InputError
+from .spreadsheets import read_table
+from .summary import Summary
 
 PAPERS = {
     "blacksmith": "Salmani et al., 2023, arXiv 2310.18975, on ViT-B and ViT-S, with population "
@@ -38,7 +38,8 @@ def published_figures(summary: Summary, source: str) -> list[Figures]:
         by_method.setdefault(_plain(row["method"]), []).append(row)
     matched = []
     for run in summary.first_runs.to_dict("records"):
-        ours, figures = _facts(run), Figures()
+        ours = _facts(run)
+        figures = Figures()
         for row in by_method.get(_plain(run.get("method.name", run.get("method"))), ()):
             if all(_agree(ours.get(key), value) for key, value in _conditions(row).items()):
                 figures.setdefault(row["metric"], (row["mean"], row.get("std", math.nan)))
@@ -47,6 +48,7 @@ def published_figures(summary: Summary, source: str) -> list[Figures]:
 
 
 def source_note(source: str, has_any: bool) -> str:
+    """The table's note on where its published figures are from."""
     origin = PAPERS.get(source, Path(source).name)
     if has_any:
         return f"Published figures are not measured here. They are from {origin}."

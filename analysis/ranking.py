@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from analysis.statistics import pareto_front
-from analysis.summary import Summary
+from .statistics import pareto_front
+from .summary import Summary
 
 
 def ranked_means(summary: Summary, metric: str) -> np.ndarray:

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.errors import InputError, unknown
-from analysis.loading import Results, Source, load
-from analysis.summary import Summary
-from analysis.tables import formats
-from analysis.tables.figures import figures_of, long_form
-from analysis.tables.layout import METRIC, lay_out
-from analysis.tables.options import Options
+from .errors import InputError, unknown
+from .loading import Results, Source, load
+from .summary import Summary
+from .tables import formats
+from .tables.figures import figures_of, long_form
+from .tables.layout import METRIC, lay_out
+from .tables.options import Options
 
 FORMATS = ("terminal", "markdown", "latex", "csv", "html")
 _ALIASES = {"text": "terminal", "md": "markdown", "tex": "latex"}
@@ -34,7 +34,7 @@ def report(*sources: Source, format: str = "terminal", bold: bool = False, **opt
         return formats.as_csv(long_form(summary, figures))
     table = lay_out(summary, figures, chosen) if len(summary) else None
     if kind == "html":
-        from analysis.page import as_page  # matplotlib takes half a second to import
+        from .page import as_page  # matplotlib takes half a second to import
 
         return as_page(summary, table)
     if table is None:
@@ -53,9 +53,10 @@ def summarize(*sources: Source, **options: Any) -> pd.DataFrame:
 
 def save_plots(*sources: Source, out: str | os.PathLike[str], **options: Any) -> list[Path]:
     """Write every plot that the runs allow into `out`, as PNG and as PDF."""
-    from analysis.plots import all_plots
+    from .plots import all_plots
 
-    folder, files = Path(out).expanduser(), []
+    folder = Path(out).expanduser()
+    files = []
     folder.mkdir(parents=True, exist_ok=True)
     for plot in all_plots(_summary(load(*sources), Options(**options))):
         for kind in ("png", "pdf"):
@@ -66,7 +67,8 @@ def save_plots(*sources: Source, out: str | os.PathLike[str], **options: Any) ->
 
 def _summary(results: Results, options: Options) -> Summary:
     keys = [key for key in (*options.rows, *options.columns) if key != METRIC]
-    keys += ["epsilon"] * (options.layout == "blacksmith" and "epsilon" in results.runs)
+    if options.layout == "blacksmith" and "epsilon" in results.runs:
+        keys.append("epsilon")
     summary = Summary(results, keys, options.metrics, options.pool)
     if len(summary) and not summary.metrics and "outcome" not in summary.runs:
         raise InputError(

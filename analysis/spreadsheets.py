@@ -4,20 +4,22 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from analysis.columns import RATES, RESULTS, Roles, columns_of
-from analysis.errors import InputError
-from analysis.headers import header_of, headers_of
+from .columns import RATES, RESULTS, Roles, columns_of
+from .errors import InputError
+from .headers import header_of, headers_of
 
 _BLANKS = ("", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "none")
 _HEADER_WITHIN = 20  # rows, to allow for a title
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is two different numbers
+_GROUPED = re.compile(r"[-+]?\d{1,3}([.,]\d{3})+")
 _SPACES = re.compile(r"[\s'’]")  # inside a number, these group its thousands
 
 
@@ -57,7 +59,8 @@ def _csv(content: bytes, file: Path) -> pd.DataFrame:
     delimiter, header = _find_header(text, file)
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
     rows: dict[int, list[str]] = {}
-    has_begun, width = False, len(header)
+    has_begun = False
+    width = len(header)
     for raw in reader:
         cells = [cell.strip() for cell in raw]
         if cells == header:
@@ -103,7 +106,8 @@ def _with_numbers(
     distinct = {name: column.dropna().unique().tolist() for name, column in texts.items()}
     parse = _number_parser(cell for name in texts if name in results for cell in distinct[name])
     for name, column in texts.items():
-        numbers, is_percent = {}, {cell: cell.endswith("%") for cell in distinct[name]}
+        numbers = {}
+        is_percent = {cell: cell.endswith("%") for cell in distinct[name]}
         if name == "epsilon" or name in results:
             for cell in distinct[name]:
                 try:
@@ -135,31 +139,36 @@ def _refuse_mixed_signs(
 
 
 def _number_parser(results: Iterable[str]) -> Callable[[str], float]:
-    """The file's other results show what the mark in a number such as 1,234 means."""
-    bare = (_SPACES.sub("", cell).removesuffix("%") for cell in results)
-    marks = {_decimal_mark(cell) for cell in bare if not _EITHER_WAY.fullmatch(cell)} - {""}
+    """Reads the file's numbers. Its results show what the mark in one such as 1,234 means."""
+    evident = [cell for cell in map(_bare, results) if not _EITHER_WAY.fullmatch(cell)]
+    marks = {_decimal_mark(cell) for cell in evident} - {""}
+    return partial(_to_number, marks=marks)
 
-    def parse(cell: str) -> float:
-        top, slash, bottom = (
-            _SPACES.sub("", cell).removesuffix("%").replace("−", "-").partition("/")
-        )
-        if not _NUMBER.fullmatch(top) or (slash and bottom != "255"):
-            raise ValueError("is not a number")
-        mark = _decimal_mark(top)
-        if _EITHER_WAY.fullmatch(top):
-            if len(marks) == 1:
-                (mark,) = marks
-            elif marks or mark == ",":
-                raise ValueError("could have a decimal mark or a thousands separator")
-        whole, _, decimals = top.rpartition(mark) if mark and mark in top else (top, "", "0")
-        if re.search("[.,]", whole) and not re.fullmatch(r"[-+]?\d{1,3}([.,]\d{3})+", whole):
-            raise ValueError("is not a number")
-        digits = re.sub("[.,]", "", whole)
-        return float(f"{digits}.{decimals}" if mark and mark in top else digits) / (
-            255 if slash else 1
-        )
 
-    return parse
+def _to_number(cell: str, marks: set[str]) -> float:
+    """`marks` are the decimal marks that the file is seen to use."""
+    number, slash, divisor = _bare(cell).replace("−", "-").partition("/")
+    if not _NUMBER.fullmatch(number) or (slash and divisor != "255"):
+        raise ValueError("is not a number")
+    mark = _decimal_mark(number)
+    if _EITHER_WAY.fullmatch(number):
+        if len(marks) == 1:
+            (mark,) = marks
+        elif marks or mark == ",":
+            raise ValueError("could have a decimal mark or a thousands separator")
+    whole = number
+    decimals = ""
+    if mark and mark in number:
+        whole, _, rest = number.rpartition(mark)
+        decimals = f".{rest}"
+    if re.search("[.,]", whole) and not _GROUPED.fullmatch(whole):
+        raise ValueError("is not a number")
+    value = float(re.sub("[.,]", "", whole) + decimals)
+    return value / 255 if slash else value
+
+
+def _bare(cell: str) -> str:
+    return _SPACES.sub("", cell).removesuffix("%")
 
 
 def _decimal_mark(number: str) -> str:

@@ -8,6 +8,8 @@ from scipy import special
 
 
 class Sample(NamedTuple):
+    """What the seeds of each group give for one metric."""
+
     mean: np.ndarray
     variance: np.ndarray  # the sample one, with n − 1; NaN for one seed
     n: np.ndarray
@@ -31,7 +33,8 @@ def student_margin(sample: Sample, confidence: float) -> np.ndarray:
 def welch_margin(first: Sample, second: Sample, confidence: float) -> np.ndarray:
     """Half the width of the interval for the difference of two means."""
     with np.errstate(invalid="ignore", divide="ignore"):
-        a, b = first.variance / first.n, second.variance / second.n
+        a = first.variance / first.n
+        b = second.variance / second.n
         freedom = (a + b) ** 2 / (a**2 / (first.n - 1) + b**2 / (second.n - 1))
         return np.where(a + b == 0, 0.0, _quantile(freedom, confidence) * np.sqrt(a + b))
 

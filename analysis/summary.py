@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from analysis.columns import (
+from .columns import (
     COUNTED_OUTCOMES,
-    EXAM,
+    PROBLEM_COLUMNS,
     RATES,
     RESULTS,
     Role,
@@ -21,9 +21,9 @@ from analysis.columns import (
     tidy_name,
     title,
 )
-from analysis.errors import InputError, unknown
-from analysis.loading import Results
-from analysis.statistics import Sample
+from .errors import InputError, unknown
+from .loading import Results
+from .statistics import Sample
 
 IDENTITY = ("dataset", "model", "method", "epsilon")
 _STRONGEST_FIRST = ("autoattack", "apgd", "cr")
@@ -33,6 +33,8 @@ _NEAR_CHANCE = 1.1  # times chance
 
 
 class Summary:
+    """The runs of a table, gathered into groups, and the metrics that are shown for them."""
+
     def __init__(
         self,
         results: Results,
@@ -46,7 +48,8 @@ class Summary:
         runs.attrs = {}  # pandas copies them at every step
         if "role" in runs:
             runs = runs[runs["role"] != "search"].reset_index(drop=True)
-        self.results, self.runs = results, runs
+        self.results = results
+        self.runs = runs
         self.pooled = [self.column_named(name) for name in pool]
         chosen = [self._metric_named(name) for name in metrics]
         self.settings = [c for c in settings_among(self.roles) if c not in (*self.pooled, *chosen)]
@@ -77,11 +80,8 @@ class Summary:
         labels = [label(column, value) for value in values]
         if pd.api.types.is_float_dtype(self.runs[column]) and column != "epsilon":
             short = [text and f"{value:.4g}" for text, value in zip(labels, values, strict=True)]
-            return (
-                short
-                if len(set(short)) == len(set(labels)) and max(map(len, labels)) > 8
-                else labels
-            )
+            if len(set(short)) == len(set(labels)) and max(map(len, labels)) > 8:
+                return short
         return labels
 
     def names(self, without: Sequence[str] = ()) -> list[str]:
@@ -93,35 +93,34 @@ class Summary:
             short = [key for key in keys if key in axes or key not in ("model", "method")]
             keys = short if self.codes(short).max() == self.codes(keys).max() else keys
         plain = {*IDENTITY, "tuning", *self.results.listed("axes")} - {"epsilon"}
-        words = [
-            [
-                t if key in plain or not t else f"{key.removeprefix('method.')}={t}"
-                for t in self.labels(key)
-            ]
-            for key in keys
-        ]
-        return [" ".join(filter(None, group)) for group in zip(*words, strict=True)] or [""] * len(
-            self
-        )
+        names: list[list[str]] = [[] for _ in range(len(self))]
+        for key in keys:
+            prefix = "" if key in plain else f"{key.removeprefix('method.')}="
+            for words, text in zip(names, self.labels(key), strict=True):
+                if text:
+                    words.append(prefix + text)
+        return [" ".join(words) for words in names]
 
     @cached_property
-    def exam_keys(self) -> list[str]:
-        return [key for key in EXAM if key in self.keys]
+    def problem_keys(self) -> list[str]:
+        return [key for key in PROBLEM_COLUMNS if key in self.keys]
 
     @cached_property
-    def exam(self) -> np.ndarray:
+    def problem(self) -> np.ndarray:
         """For each group, a number that it shares with those of the same data and ε."""
-        return self._shared_by([key for key in EXAM if key in self.settings])
+        return self._shared_by([key for key in PROBLEM_COLUMNS if key in self.settings])
 
     @cached_property
     def rivals(self) -> np.ndarray:
         """For each group, a number that it shares with those of the same data, ε and model."""
-        return self._shared_by([key for key in EXAM if key in self.settings] + self._model_keys)
+        return self._shared_by(
+            [key for key in PROBLEM_COLUMNS if key in self.settings] + self._model_keys
+        )
 
     @cached_property
     def rival_keys(self) -> list[str]:
         """The grouping columns that tell one set of rivals from another."""
-        return self.exam_keys + [key for key in self._model_keys if key in self.keys]
+        return self.problem_keys + [key for key in self._model_keys if key in self.keys]
 
     def rival_names(self) -> list[str]:
         """For each group, what it shares with its rivals, in a few words."""
@@ -178,7 +177,8 @@ class Summary:
 
     @cached_property
     def is_cut_short(self) -> pd.Series:
-        done, outcome = self.fact("epochs_done").astype(float), self.fact("outcome")
+        done = self.fact("epochs_done").astype(float)
+        outcome = self.fact("outcome")
         planned = (
             self.fact("epochs").astype(float).fillna(done.groupby(self.group).transform("max"))
         )
@@ -207,20 +207,19 @@ class Summary:
     def robust_metric(self) -> str | None:
         """The strongest attack at the run's own ε that every group has a result for."""
         attacks = [m for m in self.metrics if self.role(m) == "accuracy" and "@" not in m]
-        attacks = [
-            m for m in attacks if "clean" not in m and m.partition(" (")[0] not in {*attacks} - {m}
-        ]
+        # A variant such as `pgd50 (last weights)` yields to the plain attack.
+        variants = [m for m in attacks if " (" in m and m.partition(" (")[0] in attacks]
+        attacks = [m for m in attacks if "clean" not in m and m not in variants]
         samples = {metric: self.sample(metric) for metric in attacks}
 
         def weakness(metric: str) -> tuple[int, int, float]:
             stem = self.stem(metric)
             rank = [*_STRONGEST_FIRST, stem, "worst_case"].index(stem)
             sample = samples[metric]
-            return (
-                int((sample.n == 0).sum()),
-                rank + (stem == "worst_case"),
-                np.nansum(sample.mean),
-            )
+            if stem == "worst_case":
+                rank += 1
+            groups_without = int((sample.n == 0).sum())
+            return groups_without, rank, np.nansum(sample.mean)
 
         return min(attacks, key=weakness, default=None)
 
@@ -266,9 +265,9 @@ class Summary:
             for key in IDENTITY[:3]
             if key in varying or (key == "method" and key in self.settings)
         ]
-        keys += [key for key in named if key in self.settings] + ["epsilon"] * (
-            "epsilon" in varying
-        )
+        keys += [key for key in named if key in self.settings]
+        if "epsilon" in varying:
+            keys.append("epsilon")
         keys = list(dict.fromkeys(keys + asked))
         codes = self.codes(keys)
         # Then whichever setting tells the most runs apart, until none does.
@@ -287,8 +286,8 @@ class Summary:
         if "worst_case" in tests:
             tests.remove("worst_case")
             attacks = [t for t in tests if "@" not in t and not t.startswith("clean")]
-            differs = len(attacks) > 1 or (self.masking != "").any()
-            tests += ["worst_case"] * bool(differs)
+            if len(attacks) > 1 or (self.masking != "").any():
+                tests.append("worst_case")
         costs = [
             c
             for c in present
@@ -298,14 +297,15 @@ class Summary:
 
     def _split(self, metric: str) -> list[str]:
         """Results of one problem that were tested differently go into columns of their own."""
-        images, options = self.fact(f"{metric}_images"), self.fact(f"{metric}_attack")
+        images = self.fact(f"{metric}_images")
+        options = self.fact(f"{metric}_attack")
         if images.nunique() <= 1 and options.nunique() <= 1:
             return [metric]
         ways = pd.Series(map(how_tested, images, options)).where(self.runs[metric].notna())
         ways = ways.replace("", "images not stated")
         stated = ways.mask(ways == "images not stated")
         is_mixed = ways.groupby(self.group).nunique().max() > 1
-        if not is_mixed and stated.groupby(self.exam[self.group]).nunique().max() <= 1:
+        if not is_mixed and stated.groupby(self.problem[self.group]).nunique().max() <= 1:
             return [metric]
         for way in ways.dropna().unique():
             self.runs[f"{metric} [{way}]"] = self.runs[metric].where(ways == way)
@@ -313,6 +313,7 @@ class Summary:
 
 
 def how_tested(images: float, options: object) -> str:
+    """A test's image count and options, in words."""
     count = "" if pd.isna(images) else f"{images:.0f} images"
     return ", ".join(filter(None, [count, options if isinstance(options, str) else ""]))
 

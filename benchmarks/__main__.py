@@ -4,7 +4,7 @@ import argparse
 
 from benchmarks import attacks, platform_cost, training
 from benchmarks.timing import Scale
-from trainable.training.hardware import Hardware
+from trainable.runtime.hardware import Hardware
 
 # Only `sweep` starts Ray and MLflow.
 BENCHMARKS = {

@@ -16,8 +16,7 @@ from torch import Tensor
 from benchmarks.apart import Apart, Work
 from benchmarks.timing import Scale, interleaved, ratio, show, spread
 from benchmarks.training import OURS
-from trainable.attacks.pgd import uniform_draws
-from trainable.attacks.victim import Victim, under_attack
+from trainable.attacks.attacked_model import AttackedModel, under_attack
 from trainable.data.batches import TrainingBatches, on_device, to_pixels
 from trainable.data.loading import load_source
 from trainable.data.published import read_digits
@@ -28,14 +27,14 @@ from trainable.evaluation.settings import Attack
 from trainable.models.building import build_network
 from trainable.models.network import Network
 from trainable.models.saved import packed
-from trainable.probe import Probe
-from trainable.settings.run import RunSettings, parse_settings
+from trainable.run.run import probe_of
+from trainable.run.settings import RunSettings, parse_settings
+from trainable.run.trainer import Trainer
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import HostDraws, seeded_globally
 from trainable.storage.record import Record
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
-from trainable.training.hardware import Hardware
-from trainable.training.randomness import seeded_globally
-from trainable.training.trainer import Trainer
 
 EPOCH_IMAGES, PROBE_IMAGES = 49_000, 1000
 
@@ -76,7 +75,7 @@ def _radius_leaving(robust: float, steps: int, scale: Scale) -> float:
     low, high = (0.0, 0.05) if scale.data else (0.05, 0.3)
     for _ in range(1 if scale.tiny else 6):
         radius = (low + high) / 2
-        probe = Probe(
+        probe = probe_of(
             _settings(scale, epsilon=radius, probe={"steps": steps}),
             unseen.take(slice(256)),
             scale.hardware,
@@ -104,7 +103,12 @@ def pgd50(scale: Scale) -> None:
         figure = ratio(seconds["torchattacks"], seconds[precision])
         found = f"{robust[precision]:.2%} robust against {robust['torchattacks']:.2%}"
         show(f"speed over torchattacks', {OURS[precision]}", f"{figure}, {found}")
-    with mock.patch.object(Victim, "search", autospec=True, side_effect=Victim.search) as search:
+    with mock.patch.object(
+        AttackedModel,
+        "logits_and_gradient",
+        autospec=True,
+        side_effect=AttackedModel.logits_and_gradient,
+    ) as search:
         prepare("fp32")()
     needed = sum(len(call.args[1]) for call in search.call_args_list)
     show("share of the gradients that are still needed", f"{needed / (50 * len(y)):.0%}")
@@ -123,9 +127,9 @@ def _attack_of(contender: str, network: Network, x: Tensor, y: Tensor, epsilon: 
 
     def ours() -> float:
         attack = Attack(name="pgd50", epsilon=epsilon, step=epsilon / 4)
-        draw = uniform_draws(torch.Generator().manual_seed(0))
-        with under_attack(network, Hardware(device, contender)) as victim:
-            return float(attack_flags(victim, x, y, attack, draw)["robust"].float().mean())
+        draw = HostDraws(torch.Generator().manual_seed(0))
+        with under_attack(network, Hardware(device, contender)) as attacked:
+            return float(attack_flags(attacked, x, y, attack, draw)["robust"].float().mean())
 
     return theirs if contender == "torchattacks" else ours
 
@@ -145,7 +149,7 @@ def _probe_cost(epsilon: float, hardware: Hardware, scale: Scale) -> None:
     settings = _settings(scale, method="fgsm_at", epsilon=epsilon)
     batches = TrainingBatches(unseen, settings.batch_size, True, 0, hardware.device)
     trainer = Trainer(settings, copy.deepcopy(network), batches, 10, hardware)
-    probing, seen = Probe(settings, unseen, hardware), []
+    probing, seen = probe_of(settings, unseen, hardware), []
     with tempfile.TemporaryDirectory() as scratch:
         work = {
             "epoch": partial(trainer.train_epoch, 0),
@@ -181,7 +185,7 @@ def _gamma_cost(scale: Scale) -> None:
     )
     batches = TrainingBatches(unseen, 128, True, 0, scale.hardware.device)
     trainer = Trainer(settings, network, batches, 10, scale.hardware)
-    gamma = partial(Probe(settings, unseen, scale.hardware).gamma_star, network)
+    gamma = partial(probe_of(settings, unseen, scale.hardware).gamma_star, network)
     seconds = interleaved({"epoch": partial(trainer.train_epoch, 0), "gamma": gamma}, scale)
     epoch = statistics.median(seconds["epoch"]) * EPOCH_IMAGES / len(unseen.labels)
     show("γ* of a ViT", spread([100 * own / epoch for own in seconds["gamma"]], "%", 1))

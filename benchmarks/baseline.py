@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
 from trainable.data.source import Labelled
-from trainable.settings.run import RunSettings
+from trainable.run.settings import RunSettings
 
 
 class Images(Dataset):

@@ -17,7 +17,7 @@ COMMAND = str(Path(sys.executable).with_name("blacksmith"))
 # Trains and tests each seed that it is given, and prints when the first could start.
 BARE = """
 import json, sys, time
-from sweeps.training import train
+from sweeps.commands.train import train
 from trainable.data.published import read_digits
 read_digits(None)
 print(time.time())

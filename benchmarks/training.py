@@ -17,11 +17,11 @@ from benchmarks.timing import Scale, interleaved, ratio, show
 from trainable.data.batches import TrainingBatches
 from trainable.data.source import Labelled
 from trainable.models.building import build_network
-from trainable.settings.run import RunSettings, parse_settings
+from trainable.run.settings import RunSettings, parse_settings
+from trainable.run.trainer import Trainer
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import Randomness
 from trainable.storage.record import DataShape
-from trainable.training.hardware import Hardware
-from trainable.training.randomness import Randomness
-from trainable.training.trainer import Trainer
 
 SHAPE = DataShape(class_names=list("0123456789"), channels=3, side=32)
 OURS = {"fp32": "fp32", "bf16": "auto (bf16)"}

@@ -4,11 +4,14 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "evaluate": "evaluating",
-    "replay": "replaying",
-    "run": "launching",
-    "status": "statuses",
-    "train": "training",
+    "AshaScheduler": "tune.scheduler",
+    "SweepSearcher": "tune.searcher",
+    "evaluate": "commands.evaluate",
+    "open_sweep": "launch.opening",
+    "replay": "commands.replay",
+    "run": "commands.run",
+    "status": "commands.status",
+    "train": "commands.train",
 }
 __all__ = list(_HOMES)
 

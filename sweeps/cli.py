@@ -49,15 +49,15 @@ def run(
     ] = False,
 ) -> None:
     """Run a sweep. The same command again resumes it."""
-    from sweeps.spec.reading import read_sweep
+    from sweeps.sweep_file.reading import read_sweep
 
     settings = read_sweep(sweep, overrides or [])
     if dry_run:
-        from sweeps.listing import planned_runs
+        from sweeps.commands.dry_run import planned_runs
 
         print(planned_runs(settings, out), end="")
         return
-    from sweeps.launching import launch
+    from sweeps.commands.run import launch
 
     _show_and_exit(partial(launch, settings, out, address, tracking_uri))
 
@@ -71,7 +71,7 @@ def train(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
 ) -> None:
     """Train and test one run, in this process."""
-    from sweeps.training import train
+    from sweeps.commands.train import train
 
     with redirect_stdout(sys.stderr):
         result = train(settings or [], out=out, device=device)
@@ -82,7 +82,7 @@ def train(
 @app.command()
 def status(folder: Folder) -> None:
     """Show the progress, outcomes and errors of a sweep."""
-    from sweeps.statuses import status
+    from sweeps.commands.status import status
 
     print(status(folder), end="")
 
@@ -104,7 +104,7 @@ def evaluate(
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Test a run or a sweep under more attacks. Nothing is measured twice."""
-    from sweeps.evaluating import attacks_from_flags, evaluate_and_show
+    from sweeps.commands.evaluate import attacks_from_flags, evaluate_and_show
 
     options = {
         "images": images,
@@ -146,8 +146,8 @@ def report(
     plots: Annotated[Path | None, typer.Option(help="Write plots here, as PNG and PDF.")] = None,
 ) -> None:
     """Print mean ± standard deviation over seeds."""
-    import analysis
-    from sweeps.frames import refreshed
+    from sweeps.own_analysis import analysis
+    from sweeps.storage.frames import refreshed
 
     results = analysis.load(*map(refreshed, sources), unit=unit)
     options = {"layout": layout, "rows": rows, "columns": columns, "metrics": metrics, "pool": pool}
@@ -181,12 +181,12 @@ def replay(
     unit: Unit = None,
 ) -> None:
     """Show what the stopping rules would have done on recorded curves."""
-    from sweeps.replaying import replay
+    from sweeps.commands.replay import replay
 
     given = {"grace": grace, "reduction": reduction, "quorum": quorum}
-    halving = {key: value for key, value in given.items() if value is not None} or asha
+    asha_settings = {key: value for key, value in given.items() if value is not None} or asha
     outcome = replay(
-        curves, asha=halving, orders=orders, probe_size=probe_size, classes=classes, unit=unit
+        curves, asha=asha_settings, orders=orders, probe_size=probe_size, classes=classes, unit=unit
     )
     print(outcome.text(format), end="")
     for note in outcome.notes if format == "csv" else ():
@@ -208,7 +208,7 @@ def export(
 @app.command()
 def ui(folder: Folder, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Serve the MLflow UI for a sweep, on loopback."""
-    from sweeps.tracking.ui import serve
+    from sweeps.commands.ui import serve
 
     raise typer.Exit(serve(folder, port))
 
@@ -218,7 +218,7 @@ def list_(
     kind: Annotated[str, typer.Argument(help="methods, presets, models or attacks.")],
 ) -> None:
     """List methods, presets, models or attacks."""
-    from sweeps.listing import catalogue
+    from sweeps.commands.listing import catalogue
 
     print(catalogue(kind), end="")
 
@@ -232,7 +232,7 @@ def _show_and_exit(work: Callable[[Callable[[Any], None]], Any]) -> None:
 
 
 def _show(out: TextIO, result: Any) -> None:
-    import analysis
+    from sweeps.own_analysis import analysis
 
     table = analysis.report(analysis.Results(result.runs, result.epochs), bold=out.isatty())
     print("\n".join(filter(None, [result.searches, table])), end="", file=out, flush=True)
@@ -251,7 +251,8 @@ def _exit_by(result: Any) -> None:
 
 
 def main() -> None:
-    import analysis.errors
+    """Run the command, and turn expected errors into one message and an exit code."""
+    from sweeps.own_analysis import analysis
     from trainable.errors import InputError
     from trainable.redaction import redacted
 
@@ -264,7 +265,7 @@ def main() -> None:
         if sys.argv[1:2] in (["run"], ["train"], ["evaluate"]):
             print("Interrupted. Run the same command again to resume.", file=sys.stderr)
         sys.exit(interrupt.exit_code)
-    except (InputError, analysis.errors.InputError) as error:
+    except (InputError, analysis.InputError) as error:
         print(f"error: {redacted(str(error))}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:

@@ -10,12 +10,15 @@ _received: list[int] = []
 
 
 class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM, with the exit code that the shell expects of it."""
+
     def __init__(self, number: int) -> None:
         super().__init__()
         self.exit_code = 128 + number
 
 
 def check_interrupt() -> None:
+    """Raise Interrupted if a signal has come, even if a library caught it the first time."""
     if _received:
         raise Interrupted(_received[0])
 
@@ -34,6 +37,8 @@ def handlers_kept() -> Iterator[None]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
+    """Within the block, Ctrl-C and SIGTERM raise Interrupted."""
+
     def receive(number: int, _: object) -> None:
         _received.append(number)
         check_interrupt()

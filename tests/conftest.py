@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+_BESIDE_THE_CLONE = Path(__file__).parent.parent.parent / "shared"
+SHARED = Path(os.environ.get("BLACKSMITH_SHARED", _BESIDE_THE_CLONE)).resolve()
+
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -24,11 +27,9 @@ def _own_environment(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared():
-    default = Path(__file__).parent.parent.parent / "shared"
-    folder = Path(os.environ.get("BLACKSMITH_SHARED", default))
-    if not (folder / "reference").is_dir():
-        pytest.skip(f"the reference data is not at {folder}; set BLACKSMITH_SHARED")
-    return folder.resolve()
+    if not (SHARED / "reference").is_dir():
+        pytest.skip(f"the reference data is not at {SHARED}; set BLACKSMITH_SHARED")
+    return SHARED
 
 
 @pytest.fixture(scope="module")
@@ -65,3 +66,13 @@ def bucket(tmp_path):
     uri = f"s3://{credentials}@sweeps/{tmp_path.name}-{os.getpid()}?{query}"
     fs.FileSystem.from_uri(uri)[0].create_dir("sweeps")
     return uri
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Where the shared folder is there, a test that reads it may not skip, for whatever reason."""
+    report = yield
+    if report.skipped and "shared" in item.fixturenames and SHARED.is_dir():
+        report.outcome = "failed"
+        report.longrepr = f"{SHARED} is there, but this test skipped: {report.longrepr}"
+    return report

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from tests.support import tiny
-from trainable.assets import Assets
-from trainable.settings.run import parse_settings
+from trainable.run.assets import Assets
+from trainable.run.settings import parse_settings
 
 CLASSES = ("bar", "post")
 

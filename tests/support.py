@@ -44,9 +44,9 @@ def tiny(**changes):
 
 
 def open_run(folder, settings, assets=None, device="cpu"):
-    from trainable.assets import Assets
-    from trainable.run import Run
-    from trainable.settings.run import parse_settings
+    from trainable.run.assets import Assets
+    from trainable.run.run import Run
+    from trainable.run.settings import parse_settings
 
     assets, run_folder = assets or Assets(), RunFolder(Store.at(folder))
     spec = assets.identify(parse_settings(settings))
@@ -101,7 +101,7 @@ def ended(process):
 
 
 def sweep_file(folder, name="sweep", **keys):
-    from sweeps.spec.yaml_text import dump_yaml
+    from sweeps.sweep_file.yaml_text import dump_yaml
 
     file = Path(folder) / f"{name}.yml"
     file.write_text(dump_yaml(keys))

@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from sweeps.spec.plan import make_plan
-from sweeps.spec.reading import presets, read_sweep
+from sweeps.sweep_file.plan import make_plan
+from sweeps.sweep_file.reading import presets, read_sweep
 from tests.support import ROOT
 from trainable.methods.registry import METHODS, is_built_in
-from trainable.settings.run import RunSettings
+from trainable.run.settings import RunSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

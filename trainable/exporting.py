@@ -19,8 +19,10 @@ def export(
     run_folder: str | os.PathLike[str], out: str | os.PathLike[str], *, weights: str = "selected"
 ) -> list[Path]:
     """`torch.jit.load` opens model.pt. It takes N×C×H×W pixels in [0,1], and returns logits."""
-    folder, target = RunFolder(Store.at(run_folder)), Path(out).expanduser()
-    description, record = folder.description(), folder.record()
+    folder = RunFolder(Store.at(run_folder))
+    target = Path(out).expanduser()
+    description = folder.description()
+    record = folder.record()
     if weights not in _WEIGHTS:
         raise InputError(
             f"weights = '{weights}': is not one of the choices. {suggest(weights, _WEIGHTS)}"

@@ -9,4 +9,5 @@ _SECRET_PARAMETER = re.compile(
 
 
 def redacted(text: str) -> str:
+    """The text without the user names, passwords and keys of any URI in it."""
     return _SECRET_PARAMETER.sub(r"\1***", _USER_INFO.sub("", text))

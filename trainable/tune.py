@@ -3,142 +3,167 @@
 import gc
 import tempfile
 import traceback
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ray import tune
 
-from trainable.garbage import collector_paused
+from trainable.errors import Damaged, InputError, StorageError
+from trainable.evaluation.measure import count_test_images, measure_chunk
+from trainable.evaluation.results import Evaluation, stored_results
+from trainable.evaluation.settings import column_names, parse_attacks
+from trainable.redaction import redacted
+from trainable.run.assets import Assets
+from trainable.run.run import Run
+from trainable.runtime.watchdog import ended_if_stalled
+from trainable.storage.launch import Launch
+from trainable.storage.record import Row, latest_with_totals
+from trainable.storage.run_folder import RunFolder
+from trainable.storage.store import Store
 
-with collector_paused():  # every new worker waits for these
-    from trainable.assets import Assets
-    from trainable.errors import Damaged, InputError, StorageError
-    from trainable.evaluation.measure import count_test_images, measure_chunk
-    from trainable.evaluation.results import Evaluation
-    from trainable.evaluation.settings import Attack
-    from trainable.redaction import redacted
-    from trainable.run import Run
-    from trainable.storage.launch import Launch
-    from trainable.storage.record import Row
-    from trainable.storage.run_folder import RunFolder
-    from trainable.storage.store import Store
-    from trainable.watchdog import ended_if_stalled
+# Tune's schedulers need their metric in every result, also where nothing could be probed.
+_UNMEASURED = {"val_clean": 0.0, "val_fgsm": 0.0, "val_pgd": 0.0}
+
+
+@dataclass(frozen=True)
+class SweepContext:
+    """What the runs of one launch share. It reaches the workers through Ray's object store."""
+
+    assets: Assets
+    launch: Launch
+    device: str
+    stall_minutes: float
 
 
 class AdversarialTrainable(tune.Trainable):
-    """Its config is a sweep file's `base`, and each result is a row of `epochs.parquet`.
+    """Trains one run for Ray Tune, an epoch at each step.
 
-    A checkpoint is a run folder, which `load_model` and `blacksmith evaluate` read.
+    The config is a sweep file's `base`, and may add `seed` and `evaluate`. Each result is a flat
+    row of `epochs.parquet`, with `run_id`, `outcome`, the planned `epochs` and the
+    `total_train_seconds` so far. A checkpoint is a run folder, which `load_model` reads.
+
+    In a sweep, the run is trained in the sweep's folder, which makes checkpoints needless, and an
+    error is reported as a last result with the outcome `failed`.
     """
 
-    _assets: Assets | None = None
-    _run: Run | None = None
+    def setup(self, config: dict[str, Any], sweep: SweepContext | None = None) -> None:
+        self._sweep = sweep
+        self._assets = sweep.assets if sweep else Assets()
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._run: Run | None = None
+        self._take_up(config)
+        if sweep:
+            gc.freeze()  # or each collection between runs would walk all of torch, for 0.3 s
 
-    def setup(self, config: dict[str, Any]) -> None:
-        self._assets = self._assets or Assets()  # a reused actor keeps the data that it has read
-        self._spec = self._assets.identify(self._assets.parse(config))
+    def step(self) -> Row:
+        if self._sweep is None:
+            return self._train_epoch()
+        with ended_if_stalled(self._sweep.stall_minutes, partial(self._folder.mark, "failed")):
+            try:
+                return self._train_epoch()
+            except (InputError, Damaged) as error:
+                return self._last_result("failed", error=str(error))
+            except StorageError as error:  # every other run would meet it too
+                return self._last_result("unfinished", storage_error=str(error))
+            except Exception:  # a user's method may raise anything
+                return self._last_result("failed", error=traceback.format_exc())
+
+    def save_checkpoint(self, checkpoint_dir: str) -> None:
+        if self._sweep is None:
+            self._folder.copy_to(RunFolder(Store.at(checkpoint_dir)))
+
+    def load_checkpoint(self, checkpoint_dir: Any) -> None:
+        """The config in force stays, so that a scheduler such as PBT can change it."""
+        if self._sweep is None:
+            RunFolder(Store.at(Path(checkpoint_dir))).copy_to(self._folder)
+            self._spec.describe_in(self._folder)
+        self._run = None
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        """A reused actor keeps the data that it has read, and nothing else."""
+        self.cleanup()
+        self._take_up(new_config)
+        return True
+
+    def cleanup(self) -> None:
+        self._release_run()
+        if self._scratch is not None:
+            self._scratch.cleanup()
+
+    def _take_up(self, config: dict[str, Any]) -> None:
+        self._settings = dict(config)
+        self._attacks = None
+        if "evaluate" in config:
+            self._attacks = parse_attacks(self._settings.pop("evaluate"))
+        run_id = self._settings.pop("run_id", None)
+        if self._sweep is not None:
+            # The driver's id is trusted, since a worker has none of the files that it covers.
+            self._run_id = run_id
+            self._folder = RunFolder.of_sweep(self._sweep.launch.store, run_id, self._sweep.launch)
+            return
+        self._spec = self._assets.identify(self._assets.parse(self._settings))
+        self._run_id = self._spec.id
         self._scratch = tempfile.TemporaryDirectory(prefix="blacksmith-")
         self._folder = RunFolder(Store.at(self._scratch.name))
         self._spec.describe_in(self._folder)
 
-    def step(self) -> Row:
-        assert self._assets is not None
-        self._run = self._run or Run(self._spec.settings, self._folder, self._assets)
-        return {"run_id": self._spec.id, **_advance(self._run)}
+    @property
+    def _device(self) -> str:
+        return self._sweep.device if self._sweep else "auto"
 
-    def save_checkpoint(self, checkpoint_dir: str) -> None:
-        self._folder.copy_to(RunFolder(Store.at(checkpoint_dir)))
+    def _train_epoch(self) -> Row:
+        result: Row = {**_UNMEASURED, "run_id": self._run_id}
+        if self._run is None:
+            self._run = self._open_run()
+            if self._run.warnings:
+                result["warning"] = "; ".join(self._run.warnings)
+        if not self._run.record.is_final:
+            self._run.advance()
+        record = self._run.record
+        result |= latest_with_totals(record.history, self._run.settings.epochs)
+        if result["train_loss"] is None:
+            result["train_loss"] = float("nan")
+        if record.is_final and self._attacks is not None:
+            self._release_run()
+            result |= self._test()
+        return result | {"outcome": record.outcome, "done": record.is_final}
 
-    def load_checkpoint(self, checkpoint_dir: Any) -> None:
-        """The config in force stays, so that a scheduler such as PBT can change it."""
-        RunFolder(Store.at(Path(checkpoint_dir))).copy_to(self._folder)
-        self._spec.describe_in(self._folder)
+    def _open_run(self) -> Run:
+        self._folder.check_fence()
+        resources = self.trial_resources.required_resources if self.trial_resources else {}
+        return Run(
+            self._assets.parse(self._settings),
+            self._folder,
+            self._assets,
+            self._device,
+            shared_gpu=0 < resources.get("GPU", 0) < 1,
+        )
+
+    def _test(self) -> Row:
+        """The test accuracies. A sweep leaves slow attacks, and any fault, to its own stage."""
+        if self._sweep is None:
+            return self._measure(slow_too=True)
+        with suppress(Exception):
+            return self._measure(slow_too=False)
+        return {}
+
+    def _measure(self, slow_too: bool) -> Row:
+        test_size = count_test_images(self._folder, self._assets)
+        evaluation = Evaluation(self._folder, self._attacks or [], test_size)
+        for chunk in evaluation.missing():
+            if slow_too or not chunk.attack.is_slow:
+                measure_chunk(self._folder, chunk, self._assets, self._device)
+        evaluation.collect()
+        accuracies = {result.attack: result.accuracy for result in stored_results(self._folder)}
+        return {name: accuracies[attack] for attack, name in column_names(accuracies).items()}
+
+    def _last_result(self, outcome: str, **causes: str) -> Row:
+        told = {key: redacted(cause) for key, cause in causes.items()}
+        return {**_UNMEASURED, **told, "run_id": self._run_id, "outcome": outcome, "done": True}
+
+    def _release_run(self) -> None:
         self._run = None
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self.cleanup()
-        self.setup(new_config)
-        return True
-
-    def cleanup(self) -> None:
-        self._run = None
-        self._scratch.cleanup()
-        _release_memory()
-
-
-class SweepTrainable(tune.Trainable):
-    """A run of a sweep. Its config names the run, whose settings are in its folder."""
-
-    def setup(  # the other arguments come through the object store
-        self,
-        config: dict[str, Any],
-        assets: Assets,
-        launch: Launch,
-        device: str,
-        attacks: Sequence[Attack],
-        stall_minutes: float,
-    ) -> None:
-        self._assets, self._launch, self._device, self._attacks = assets, launch, device, attacks
-        self._run: Run | None = None
-        self._stall_minutes = stall_minutes
-        gc.freeze()  # or each collection between runs would walk all of torch, for 0.3 s
-
-    def step(self) -> Row:
-        folder = RunFolder.of_sweep(self._launch.store, self.config["run_id"], self._launch)
-        with ended_if_stalled(self._stall_minutes, partial(folder.mark, "failed")):
-            return self._step(folder)
-
-    def _step(self, folder: RunFolder) -> Row:
-        try:
-            warnings = [] if self._run else self._open(folder)
-            assert self._run is not None
-            result = _advance(self._run)
-            if result["done"] and self.config["is_tested"]:
-                self._test_quickly(folder)
-            # As pairs, because Tune flattens mappings and overwrites `timestamp`.
-            return {"done": result["done"], "row": list(result.items()), "warnings": warnings}
-        except Damaged as error:
-            return {"done": True, "failure": str(error)}
-        except StorageError as error:
-            return {"done": True, "halt": str(error)}  # every other run would meet it too
-        except Exception as error:  # a user's method may raise anything
-            cause = str(error) if isinstance(error, InputError) else traceback.format_exc()
-            return {"done": True, "failure": redacted(cause)}
-
-    def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._run = None
-        _release_memory()
-        return True
-
-    def _test_quickly(self, folder: RunFolder) -> None:
-        """So that a table fills while the sweep runs. Slow attacks wait for their own stage."""
-        self._run = None
-        _release_memory()
-        with suppress(Exception):  # that stage meets the same fault, and reports it
-            evaluation = Evaluation(folder, self._attacks, count_test_images(folder, self._assets))
-            for chunk in evaluation.missing():
-                if not chunk.attack.is_slow:
-                    measure_chunk(folder, chunk, self._assets, self._device)
-            evaluation.collect()
-
-    def _open(self, folder: RunFolder) -> list[str]:
-        folder.check_fence()
-        settings = self._assets.parse(folder.description()["settings"])
-        shared = 0 < self.trial_resources.required_resources.get("GPU", 0) < 1
-        self._run = Run(settings, folder, self._assets, self._device, shared_gpu=shared)
-        return self._run.warnings
-
-
-def _advance(run: Run) -> Row:
-    row = run.record.history[-1] if run.record.is_final else run.advance()
-    # Tune's schedulers need their metric in every result, also in a diverged run's.
-    unmeasured = dict.fromkeys(("val_clean", "val_fgsm", "val_pgd"), 0.0)
-    loss = {"train_loss": float("nan")} if row["train_loss"] is None else {}
-    return {**unmeasured, **row, **loss, "outcome": run.record.outcome, "done": run.record.is_final}
-
-
-def _release_memory() -> None:
-    gc.collect()  # a method and its engine refer to each other
+        gc.collect()  # a method and its engine refer to each other

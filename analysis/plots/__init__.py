@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from matplotlib import rc_context
 
-from analysis.plots import comparisons, curves, radii, searches
-from analysis.plots.canvas import STYLE, Plot
-from analysis.summary import Summary
+from ..summary import Summary
+from . import comparisons, curves, radii, searches
+from .canvas import STYLE, Plot
 
 _MAKERS = (
     curves.probe_curves,

@@ -14,14 +14,12 @@ from matplotlib.ticker import MaxNLocator
 
 MOST_PANELS = 48
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
-BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-)
+BLUE = "#0072B2"
+VERMILION = "#D55E00"
+GREEN = "#009E73"
+PURPLE = "#CC79A7"
+ORANGE = "#E69F00"
+SKY = "#56B4E9"
 GREY = "#777777"
 _COLOURS = (BLUE, VERMILION, GREEN, "black", PURPLE, ORANGE, SKY)
 _MARKERS = "os^Dv<P"
@@ -44,6 +42,8 @@ STYLE: dict[Any, Any] = {
 
 @dataclass(frozen=True)
 class Plot:
+    """A figure with its caption."""
+
     name: str  # of its files
     caption: str
     figure: Figure
@@ -56,21 +56,25 @@ class Plot:
 
 
 class Series(NamedTuple):
+    """The points of one line, and the lengths of their error bars."""
+
     x: Sequence[float]
     y: Sequence[float]
     spread: Sequence[float] | None = None
 
 
 def single(width: float = 7.5, height: float = 3.8) -> tuple[Figure, Axes]:
+    """A figure with one chart. Sizes are in inches."""
     figure = Figure((width, height), layout="constrained")
     return figure, figure.add_subplot()
 
 
 def panels(titles: Sequence[str], polar: bool = False) -> tuple[Figure, list[Axes]]:
     """One panel a title, on shared scales."""
-    across = len(titles) if len(titles) <= 4 else 3 if len(titles) in (5, 6, 9) else 4
+    across = 3 if len(titles) in (5, 6, 9) else min(len(titles), 4)
     down = math.ceil(len(titles) / across)
-    height = (2.6 if polar else 1.7 if down > 1 else 2.4) * down + 0.7
+    row_height = 1.7 if down > 1 else 2.4  # inches
+    height = (2.6 if polar else row_height) * down + 0.7
     figure = Figure((max(6.5, 2.6 * across), height), layout="constrained")
     axes: list[Axes] = []
     for place, name in enumerate(titles, 1):
@@ -83,10 +87,12 @@ def panels(titles: Sequence[str], polar: bool = False) -> tuple[Figure, list[Axe
 
 
 def wrapped(name: str, width: int) -> str:
+    """A name on at most three lines."""
     return textwrap.fill(name, width, max_lines=3, placeholder="…")
 
 
 def whole_numbers(axes: Axes) -> None:
+    """Put the ticks of the x axis on whole numbers."""
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
 
 
@@ -103,14 +109,20 @@ def named_lines(
         figure, axes = panels(list(shown))
     handles: list[Any] = []
     for number, (panel, line) in enumerate(zip(axes, shown.values(), strict=True)):
-        style = number * is_single
+        style = number if is_single else 0
         handles.append(
             panel.errorbar(
-                line.x, line.y, line.spread, color=_COLOURS[style], marker=_MARKERS[style],
-                linestyle=_DASHES[style], markersize=4, capsize=2,
+                line.x,
+                line.y,
+                line.spread,
+                color=_COLOURS[style],
+                marker=_MARKERS[style],
+                linestyle=_DASHES[style],
+                markersize=4,
+                capsize=2,
                 markevery=max(1, len(line.x) // 15),
             )
-        )  # fmt: skip
+        )
         if ticks:
             panel.set_xticks(list(ticks), list(ticks.values()), rotation=0 if is_single else 45)
         else:
@@ -125,4 +137,5 @@ def named_lines(
 
 
 def cut_note(count: int) -> str:
+    """A caption's sentence on the panels that were left out, if any were."""
     return f" The first {MOST_PANELS} of {count} are shown." if count > MOST_PANELS else ""

@@ -8,12 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
-from analysis.columns import title
-from analysis.plots.canvas import BLUE, GREY, MOST_PANELS, Plot, cut_note, panels, single, wrapped
-from analysis.ranking import pareto_sets, ranked_means
-from analysis.summary import Summary
+from ..columns import title
+from ..ranking import pareto_sets, ranked_means
+from ..summary import Summary
+from .canvas import BLUE, GREY, MOST_PANELS, Plot, cut_note, panels, single, wrapped
 
-_MOST_EXAMS = 6
+_MOST_PROBLEMS = 6
+_ON_THE_FRONT = {"marker": "D", "color": BLUE}
+_BEHIND_IT = {"marker": "o", "color": GREY, "mfc": "white"}
 _SHORT_TITLES = {
     "train_seconds": "speed",
     "peak_memory_gb": "memory",
@@ -23,7 +25,8 @@ _SHORT_TITLES = {
 
 
 def pareto_fronts(summary: Summary) -> Iterator[Plot]:
-    fronts = pareto_sets(summary)[:_MOST_EXAMS]
+    """Training time against robustness, for each set of rivals."""
+    fronts = pareto_sets(summary)[:_MOST_PROBLEMS]
     for number, front in enumerate(fronts):
         seconds, robust = (
             summary.sample(m).mean for m in ("train_seconds", str(summary.robust_metric))
@@ -36,12 +39,7 @@ def pareto_fronts(summary: Summary) -> Iterator[Plot]:
         ranked = sorted(peers, key=lambda group: (group not in front, -robust[group]))[:MOST_PANELS]
         figure, axes = single(9, max(4, 0.6 + 0.2 * len(ranked)))
         axes.step(seconds[front], robust[front], where="post", color=BLUE, linewidth=1)
-        styles = [
-            {"marker": "D", "color": BLUE}
-            if g in front
-            else {"marker": "o", "color": GREY, "mfc": "white"}
-            for g in ranked
-        ]
+        styles = [_ON_THE_FRONT if group in front else _BEHIND_IT for group in ranked]
         for group, style in zip(ranked, styles, strict=True):
             axes.plot(seconds[group], robust[group], ls="", markersize=5, **style)  # type: ignore[arg-type]
         axes.set(xlabel="training time (s)", ylabel=f"{summary.robust_metric} accuracy (%)")
@@ -62,19 +60,20 @@ def pareto_fronts(summary: Summary) -> Iterator[Plot]:
 
 
 def radar_charts(summary: Summary) -> Iterator[Plot]:
+    """Every metric of each group, as a share of its rivals' best."""
     metrics = [metric for metric in summary.metrics if "@" not in metric]
     means = pd.DataFrame({metric: ranked_means(summary, metric) for metric in metrics})
     means = means.dropna(how="all")
-    exams = (
+    problems = (
         [rows for _, rows in means.groupby(summary.rivals[means.index]) if len(rows) > 1][
-            :_MOST_EXAMS
+            :_MOST_PROBLEMS
         ]
         if len(metrics) > 2
         else []
     )
     names = summary.names(without=summary.rival_keys)
     angles = np.linspace(0, 2 * np.pi, len(metrics) + 1)
-    for number, rows in enumerate(exams):
+    for number, rows in enumerate(problems):
         # As a share of the best, so that a small gap looks small.
         shares = rows / rows.max()
         lowest = [metric for metric in metrics if summary.role(metric) in ("cost", "error")]
@@ -99,7 +98,7 @@ def radar_charts(summary: Summary) -> Iterator[Plot]:
             "Each axis runs from 0 to the best row's value. For speed and memory, it is "
             "the lowest cost over this one."
         )
-        yield Plot(_numbered("radar", number, len(exams)), caption + cut_note(len(rows)), figure)
+        yield Plot(_numbered("radar", number, len(problems)), caption + cut_note(len(rows)), figure)
 
 
 def _numbered(name: str, number: int, count: int) -> str:
@@ -132,6 +131,12 @@ def _number_points(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
             else None
         )
         axes.annotate(
-            str(place + 1), (x[place], y[place]), tuple(offset), textcoords="offset points",
-            ha="center", va="center", size=8, arrowprops=leader,
-        )  # fmt: skip
+            str(place + 1),
+            (x[place], y[place]),
+            tuple(offset),
+            textcoords="offset points",
+            ha="center",
+            va="center",
+            size=8,
+            arrowprops=leader,
+        )

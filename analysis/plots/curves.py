@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from analysis.plots.canvas import (
+from ..summary import Summary
+from .canvas import (
     BLUE,
     GREY,
     MOST_PANELS,
@@ -20,7 +21,6 @@ from analysis.plots.canvas import (
     panels,
     whole_numbers,
 )
-from analysis.summary import Summary
 
 PROBES: dict[str, dict[str, Any]] = {
     "val_clean": {"label": "clean", "color": GREY, "linestyle": ":", "linewidth": 1.1},
@@ -42,6 +42,7 @@ _RATES = {
 
 
 def probe_curves(summary: Summary) -> Iterator[Plot]:
+    """The probe's accuracies in each epoch, with a panel for each group."""
     if (epochs := _epochs(summary, "val_pgd")) is None:
         return
     figure, axes = panels(summary.names()[:MOST_PANELS])
@@ -58,6 +59,7 @@ def probe_curves(summary: Summary) -> Iterator[Plot]:
 
 
 def mark_events(axes: Axes, curve: pd.DataFrame, run: pd.Series, was_stopped: bool) -> None:
+    """Mark a run's collapse, stop and rescues on its PGD curve."""
     places = {"collapse": curve[curve["epoch"].isin([run["collapse_epoch"]])]}
     places["stopped"] = curve.tail(int(was_stopped))
     if "schedule_epoch" in curve:
@@ -69,6 +71,7 @@ def mark_events(axes: Axes, curve: pd.DataFrame, run: pd.Series, was_stopped: bo
 
 
 def finish_curves(figure: Figure, axes: list[Axes], probes: list[str]) -> None:
+    """Give panels of probe curves their scales, titles and legend."""
     whole_numbers(axes[0])
     axes[0].set_ylim(bottom=0)
     figure.supxlabel("epoch")
@@ -79,12 +82,14 @@ def finish_curves(figure: Figure, axes: list[Axes], probes: list[str]) -> None:
 
 
 def gamma_star(summary: Summary) -> Iterator[Plot]:
+    """How much each ViT's upper half amplifies an attack, epoch by epoch."""
     if lines := _mean_lines(summary, "gamma_star"):
         caption = "γ*: how much the ViT's upper half amplifies an attack. The mean over seeds."
         yield Plot("gamma-star", caption + cut_note(len(lines)), named_lines(lines, "epoch", "γ*"))
 
 
 def schedules(summary: Summary) -> Iterator[Plot]:
+    """The learning rates and the forge rate, with a line for each distinct schedule."""
     for column, title in _RATES.items():
         alike: dict[tuple[float, ...], list[str]] = {}
         lines = _mean_lines(summary, column)
@@ -120,7 +125,8 @@ def _epochs(summary: Summary, column: str) -> pd.DataFrame | None:
 def _mean_lines(summary: Summary, column: str) -> dict[str, Series]:
     if (epochs := _epochs(summary, column)) is None:
         return {}
-    names, means = summary.names(), epochs.groupby(["group", "epoch"])[column].mean()
+    names = summary.names()
+    means = epochs.groupby(["group", "epoch"])[column].mean()
     return {
         names[group]: Series(line.index.get_level_values("epoch").tolist(), line.tolist())
         for group, line in means.groupby(level="group")

@@ -7,8 +7,10 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 
-from analysis.columns import label
-from analysis.plots.canvas import (
+from ..columns import label
+from ..statistics import deviation
+from ..summary import Summary
+from .canvas import (
     BLUE,
     MOST_PANELS,
     Plot,
@@ -18,8 +20,6 @@ from analysis.plots.canvas import (
     single,
     wrapped,
 )
-from analysis.statistics import deviation
-from analysis.summary import Summary
 
 
 def accuracy_against_epsilon(summary: Summary) -> Iterator[Plot]:
@@ -53,7 +53,9 @@ def attack_radius_curve(summary: Summary) -> Iterator[Plot]:
 
 
 def largest_safe_epsilon(summary: Summary) -> Iterator[Plot]:
-    groups, outcome = _by_radius(summary), summary.fact("outcome")
+    """For each recipe, the largest ε up to which none of its runs was lost."""
+    groups = _by_radius(summary)
+    outcome = summary.fact("outcome")
     if groups is None or not summary.records_collapses.any():
         return
     # A run that never was robust has nothing to lose, so no collapse does not make it safe.

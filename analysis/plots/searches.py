@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from analysis.loading import Results
-from analysis.plots.canvas import BLUE, GREY, VERMILION, Plot, panels, single, whole_numbers
-from analysis.plots.curves import finish_curves, mark_events
+from ..loading import Results
+from .canvas import BLUE, GREY, VERMILION, Plot, panels, single, whole_numbers
+from .curves import finish_curves, mark_events
 
 _MOST_CELLS = 8
 _FEWEST_FOR_IMPORTANCE = 6  # candidates
@@ -25,6 +25,7 @@ _SCORES = {
 
 
 def search_plots(results: Results) -> Iterator[Plot]:
+    """The plots of each cell's search."""
     if "candidate_state" not in results.runs:
         return
     runs = results.runs[(results.runs["role"] == "search") & (results.runs["epochs_done"] > 0)]
@@ -39,7 +40,7 @@ def search_plots(results: Results) -> Iterator[Plot]:
             *_importance(candidates, results.listed("searched")),
             *_trade_off(candidates),
         ]
-        suffix = f"-{number}" * (len(cells) > 1)
+        suffix = f"-{number}" if len(cells) > 1 else ""
         yield from (
             Plot(p.name + suffix, f"Search in {cell}. {p.caption}", p.figure) for p in plots
         )

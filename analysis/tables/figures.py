@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from analysis.columns import EXAM
-from analysis.errors import InputError, unknown
-from analysis.published import published_figures
-from analysis.statistics import deviation, student_margin, welch_margin
-from analysis.summary import IDENTITY, Summary
-from analysis.tables.options import Options
+from ..columns import PROBLEM_COLUMNS
+from ..errors import InputError, unknown
+from ..published import published_figures
+from ..statistics import deviation, student_margin, welch_margin
+from ..summary import IDENTITY, Summary
+from .options import Options
 
 
 def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
@@ -48,6 +48,7 @@ def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
 
 
 def long_form(summary: Summary, figures: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """The figures as one frame, with a row per group and metric."""
     keys = [key for key in IDENTITY if key in summary.settings and summary.runs[key].notna().any()]
     groups = summary.first_runs[list(dict.fromkeys(keys + summary.keys))].reset_index(drop=True)
     if not (figures and len(summary)):
@@ -61,27 +62,26 @@ def long_form(summary: Summary, figures: dict[str, pd.DataFrame]) -> pd.DataFram
 def _baselines(summary: Summary, wanted: str) -> np.ndarray:
     """For each group, the baseline group that is most like it, or −1."""
     labels = {key: summary.labels(key) for key in summary.keys}
-    named = {
-        text.casefold(): (key, value)
-        for key in reversed(labels)
-        for value in dict.fromkeys(labels[key])
-        for text in (value, f"{key}={value}", f"{key.removeprefix('method.')}={value}")
-    }
+    named = {}
+    for key in reversed(labels):
+        for value in dict.fromkeys(labels[key]):
+            for text in (value, f"{key}={value}", f"{key.removeprefix('method.')}={value}"):
+                named[text.casefold()] = (key, value)
     if wanted.casefold() not in named:
         raise unknown("baseline", wanted, [value for key in labels for value in labels[key]])
     key, value = named[wanted.casefold()]
-    exam = [labels[other] for other in labels if other in EXAM and other != key]
+    problem = [labels[other] for other in labels if other in PROBLEM_COLUMNS and other != key]
     others = [labels[other] for other in labels if other != key]
-    by_exam: dict[tuple[str, ...], list[int]] = {}
+    by_problem: dict[tuple[str, ...], list[int]] = {}
     twins = {}
     for group in (group for group, own in enumerate(labels[key]) if own == value):
-        by_exam.setdefault(tuple(column[group] for column in exam), []).append(group)
+        by_problem.setdefault(tuple(column[group] for column in problem), []).append(group)
         twins[tuple(column[group] for column in others)] = group
 
     def baseline_of(group: int) -> int:
         if (twin := twins.get(tuple(column[group] for column in others))) is not None:
             return twin
-        rivals = by_exam.get(tuple(column[group] for column in exam), [-1])
+        rivals = by_problem.get(tuple(column[group] for column in problem), [-1])
         likeness = [sum(column[group] == column[rival] for column in others) for rival in rivals]
         if likeness.count(max(likeness)) > 1:
             raise InputError(

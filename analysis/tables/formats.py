@@ -7,9 +7,13 @@ import unicodedata
 import pandas as pd
 from rich.cells import cell_len
 
-from analysis.tables.layout import Cell, Table
+from .layout import Table, TableCell
 
 _TEXT_WIDTH = 100
+_GREEK = "αβγδηθκλμπρστφωΔΛΣ"
+_GREEK_NAMES = (
+    "alpha beta gamma delta eta theta kappa lambda mu pi rho sigma tau phi omega Delta Lambda Sigma"
+).split()
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # after \\, these would be options
@@ -31,38 +35,49 @@ _LATEX = {
     "–": "--",
     "—": "---",
     "ε": r"$\varepsilon$",
-    **{letter: rf"$\{name}$" for letter, name in zip("αβγδηθκλμπρστφωΔΛΣ", (
-        "alpha beta gamma delta eta theta kappa lambda mu pi rho sigma tau phi omega Delta Lambda "
-        "Sigma").split(), strict=True)},
-}  # fmt: skip
+    **{letter: rf"$\{name}$" for letter, name in zip(_GREEK, _GREEK_NAMES, strict=True)},
+}
 
 
 def as_text(table: Table, bold: bool = False) -> str:
-    """Without `bold`, which needs a terminal, a star marks the best."""
+    """For a terminal. Without `bold`, which takes escape codes, a star marks the best."""
     starred = not bold and any(cell.style == "best" for row in table.body for cell in row)
-    rows = [[Cell(text) for text in row] for row in table.header] + table.body
-    texts = [
-        [_printable(c.text) + "*" * (starred and c.style == "best") for c in row] for row in rows
-    ]
-    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
-    rule, lines = "─" * (sum(widths) + 2 * len(widths) - 2), []
-    for number, (row, words) in enumerate(zip(rows, texts, strict=True), -len(table.header)):
-        lines += [rule] * (number == 0) + [""] * (number in table.breaks)
-        parts = [
-            (f"\x1b[1m{text}\x1b[0m" if bold and cell.style == "best" else text)
-            + " " * (width - cell_len(text))
-            for cell, text, width in zip(row, words, widths, strict=True)
-        ]
-        lines.append("  ".join(parts).rstrip())
-    notes = [*["*: the best."] * starred, *table.notes]
-    return "\n".join([_wrapped(table.caption), "", *lines, rule, *map(_wrapped, notes)]) + "\n"
+
+    def text_of(cell: TableCell) -> str:
+        return _printable(cell.text) + ("*" if starred and cell.style == "best" else "")
+
+    def line(row: list[TableCell]) -> str:
+        parts = []
+        for cell, width in zip(row, widths, strict=True):
+            text = text_of(cell)
+            padding = " " * (width - cell_len(text))
+            if bold and cell.style == "best":
+                text = f"\x1b[1m{text}\x1b[0m"
+            parts.append(text + padding)
+        return "  ".join(parts).rstrip()
+
+    header = [[TableCell(text) for text in row] for row in table.header]
+    columns = zip(*header, *table.body, strict=True)
+    widths = [max(cell_len(text_of(cell)) for cell in column) for column in columns]
+    rule = "─" * (sum(widths) + 2 * len(widths) - 2)
+    lines = [_wrapped(table.caption), "", *map(line, header), rule]
+    for number, row in enumerate(table.body):
+        if number in table.breaks:
+            lines.append("")
+        lines.append(line(row))
+    lines.append(rule)
+    if starred:
+        lines.append("*: the best.")
+    return "\n".join([*lines, *map(_wrapped, table.notes)]) + "\n"
 
 
 def as_markdown(table: Table) -> str:
+    """As a Markdown table, with the best in bold."""
+
     def line(cells: list[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    def styled(cell: Cell) -> str:
+    def styled(cell: TableCell) -> str:
         wrap = {"best": "**", "published": "*"}.get(cell.style, "")
         return f"{wrap}{_markdown(cell.text)}{wrap}"
 
@@ -73,18 +88,24 @@ def as_markdown(table: Table) -> str:
     body = [line([styled(cell) for cell in row]) for row in table.body]
     notes = [f"- {_markdown(note)}" for note in table.notes]
     lines = [_markdown(table.caption), "", line(heads), line(aligned), *body]
-    return "\n".join(lines + [""] * bool(notes) + notes) + "\n"
+    if notes:
+        lines += ["", *notes]
+    return "\n".join(lines) + "\n"
 
 
 def as_latex(table: Table) -> str:
-    def styled(cell: Cell) -> str:
+    """As a LaTeX table that needs only the booktabs package."""
+
+    def styled(cell: TableCell) -> str:
         command = {"best": r"\textbf", "published": r"\textit"}.get(cell.style)
         text = re.sub(r"(?<![\w-])-(?=\d)", "−", cell.text)
         return f"{command}{{{_latex(text)}}}" if command else _latex(text)
 
     body = []
     for number, row in enumerate(table.body):
-        body += [r"\midrule"] * (number in table.breaks) + [" & ".join(map(styled, row)) + r" \\"]
+        if number in table.breaks:
+            body.append(r"\midrule")
+        body.append(" & ".join(map(styled, row)) + r" \\")
     numbers = len(table.header[0]) - table.label_count
     lines = [
         "% Needs the booktabs package. With graphicx, a wide table shrinks to fit.",
@@ -113,6 +134,7 @@ def inert(value: object) -> object:
 
 
 def as_csv(frame: pd.DataFrame) -> str:
+    """The long form as CSV. No name in it can act as a spreadsheet's formula."""
     safe = frame.rename(columns=inert)
     figures = list(safe.columns).index("metric") + 1
     for column in safe.columns[:figures]:

@@ -1,7 +1,7 @@
 """Lays a table's figures out as rows of text, for any format to print."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -9,81 +9,135 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from analysis.columns import RATES, title
-from analysis.published import source_note
-from analysis.ranking import best_groups
-from analysis.summary import Summary
-from analysis.tables.notes import caption, has_results, marks_of, notes_on
-from analysis.tables.options import Options
+from ..columns import RATES, title
+from ..published import source_note
+from ..ranking import best_groups
+from ..summary import Summary
+from .notes import caption, has_results, marks_of, notes_on
+from .options import Options
 
-METRIC, MISSING = "metric", "–"
+METRIC = "metric"
+MISSING = "–"
 
 
-class Cell(NamedTuple):
+class TableCell(NamedTuple):
+    """The text in one place of a table, and how it is set."""
+
     text: str
     style: str = ""  # "best", "published" or none
 
 
-Line = tuple[str, list[Cell]]  # a title, and a cell for each group
+Line = tuple[str, list[TableCell]]  # a title, and a cell for each group
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table in rows of text, which each format prints in its own way."""
+
     caption: str
     header: list[list[str]]
-    body: list[list[Cell]]
+    body: list[list[TableCell]]
     label_count: int  # of the leading columns, which name a row
     breaks: set[int]  # the rows that begin a new section
     notes: list[str]
 
 
 def lay_out(summary: Summary, figures: dict[str, pd.DataFrame], options: Options) -> Table:
+    """Arrange each metric's figures into the rows and columns that the options ask for."""
     rows, columns = _axes(summary, options)
-    is_stacked, marks = METRIC in rows, marks_of(summary)
+    is_stacked = METRIC in rows
+    marks = marks_of(summary)
     counted = summary.count(has_results(summary))
-    lines = [line for m, part in figures.items() for line in _lines(summary, m, part, counted)]
+    lines: list[Line] = []
+    for metric, part in figures.items():
+        lines += _lines(summary, metric, part, counted)
     lines += _count_lines(summary, counted, marks, is_stacked)
-    row_keys, column_keys = ([key for key in axis if key != METRIC] for axis in (rows, columns))
-    row_labels, column_labels = _labels(summary, row_keys), _labels(summary, column_keys)
-    group_at = {place: g for g, place in enumerate(zip(row_labels, column_labels, strict=True))}
-    tops = _in_order(summary, column_keys, column_labels)
-
-    def cell(row: tuple[str, ...], top: tuple[str, ...], line: Line) -> Cell:
-        return line[1][group_at[row, top]] if (row, top) in group_at else Cell(MISSING)
-
-    body, breaks, last = [], set(), None
-    for row in _in_order(summary, row_keys, row_labels):
-        if last and (is_stacked or (row_keys[0] in summary.exam_keys and row[0] != last[0])):
-            breaks.add(len(body))
-        last, labels = row, [Cell(text) for text in row]
-        if not is_stacked:
-            body.append(labels + [cell(row, top, line) for top, line in product(tops, lines)])
-        for line in lines if is_stacked else ():
-            body.append([*labels, Cell(line[0]), *(cell(row, top, line) for top in tops)])
-            labels = [Cell("")] * len(row)
-
-    heads = [", ".join(map(_head, column_keys, top)) for top in tops]
-    corner = [*map(title, row_keys), *[""] * is_stacked]
-    header = [corner + (heads if is_stacked else [line[0] for line in lines] * len(tops))]
-    if column_keys and not is_stacked:
-        spans = [head * (line is lines[0]) for head, line in product(heads, lines)]
-        header.insert(0, [""] * len(corner) + spans)
+    grid = _Grid(
+        summary,
+        row_keys=[key for key in rows if key != METRIC],
+        column_keys=[key for key in columns if key != METRIC],
+    )
+    header = grid.header(lines, is_stacked)
+    body, breaks = grid.body(lines, is_stacked)
     notes = notes_on(summary, marks)
     if options.compare:
         has_any = any(part["published_mean"].notna().any() for part in figures.values())
         notes.append(source_note(options.compare, has_any))
-    return Table(caption(summary, options), header, body, len(corner), breaks, notes)
+    label_count = len(grid.corner(is_stacked))
+    return Table(caption(summary, options), header, body, label_count, breaks, notes)
+
+
+class _Grid:
+    """Each group's place, by the settings of the rows and those of the columns.
+
+    A group's lines stand side by side, or one under the other if the table `is_stacked`.
+    """
+
+    def __init__(self, summary: Summary, row_keys: list[str], column_keys: list[str]) -> None:
+        self._row_keys = row_keys
+        self._column_keys = column_keys
+        row_labels = _labels(summary, row_keys)
+        column_labels = _labels(summary, column_keys)
+        places = zip(row_labels, column_labels, strict=True)
+        self._group_at = {place: group for group, place in enumerate(places)}
+        self._rows = _in_order(summary, row_keys, row_labels)
+        self._columns = _in_order(summary, column_keys, column_labels)
+        self._has_sections = bool(row_keys) and row_keys[0] in summary.problem_keys
+
+    def corner(self, is_stacked: bool) -> list[str]:
+        titles = [title(key) for key in self._row_keys]
+        return [*titles, ""] if is_stacked else titles
+
+    def header(self, lines: list[Line], is_stacked: bool) -> list[list[str]]:
+        corner = self.corner(is_stacked)
+        heads = [", ".join(map(_head, self._column_keys, column)) for column in self._columns]
+        if is_stacked:
+            return [corner + heads]
+        titles = corner + [name for name, _ in lines] * len(heads)
+        if not self._column_keys:
+            return [titles]
+        spans = [""] * len(corner)
+        for head in heads:
+            spans += [head, *[""] * (len(lines) - 1)]
+        return [spans, titles]
+
+    def body(self, lines: list[Line], is_stacked: bool) -> tuple[list[list[TableCell]], set[int]]:
+        """The rows, and the numbers of those that begin a new section."""
+        body: list[list[TableCell]] = []
+        breaks = set()
+        previous = None
+        for row in self._rows:
+            if previous and (is_stacked or (self._has_sections and row[0] != previous[0])):
+                breaks.add(len(body))
+            previous = row
+            labels = [TableCell(text) for text in row]
+            if is_stacked:
+                for line in lines:
+                    cells = [self._cell(row, column, line) for column in self._columns]
+                    body.append([*labels, TableCell(line[0]), *cells])
+                    labels = [TableCell("")] * len(row)
+            else:
+                places = product(self._columns, lines)
+                body.append(labels + [self._cell(row, column, line) for column, line in places])
+        return body, breaks
+
+    def _cell(self, row: tuple[str, ...], column: tuple[str, ...], line: Line) -> TableCell:
+        group = self._group_at.get((row, column))
+        return TableCell(MISSING) if group is None else line[1][group]
 
 
 def _axes(summary: Summary, options: Options) -> tuple[list[str], list[str]]:
     """What the user has not placed goes into the rows, so that nothing is pooled."""
-    rows, columns = (
-        [key if key == METRIC else summary.column_named(key) for key in axis]
-        for axis in (options.rows, options.columns)
-    )
+
+    def named(keys: Sequence[str]) -> list[str]:
+        return [key if key == METRIC else summary.column_named(key) for key in keys]
+
+    rows = named(options.rows)
+    columns = named(options.columns)
     if not columns and "epsilon" not in rows and "epsilon" in summary.keys:
         is_wanted = options.layout == "blacksmith" or len(summary.keys) > 1
-        columns = ["epsilon"] * (is_wanted and options.layout != "fastat")
+        if is_wanted and options.layout != "fastat":
+            columns = ["epsilon"]
     rows += [key for key in summary.keys if key not in rows + columns]
     if METRIC not in rows + columns:
         (rows if columns else columns).append(METRIC)
@@ -113,18 +167,15 @@ def _lines(
     digits = 2 if summary.role(metric) in RATES or not part["mean"].max() >= 100 else 0
     is_best = best_groups(summary, metric, digits)
     rows: list[Any] = list(part.itertuples(index=False))
-    yield (
-        title(metric),
-        [
-            Cell(_measured(row, digits, n), "best" * best)
-            for row, n, best in zip(rows, counted, is_best, strict=True)
-        ],
-    )
+    cells = []
+    for row, n, best in zip(rows, counted, is_best, strict=True):
+        cells.append(TableCell(_measured(row, digits, n), "best" if best else ""))
+    yield title(metric), cells
     if "difference" in part:
-        yield f"Δ {title(metric)}", [Cell(_difference(row, digits)) for row in rows]
+        yield f"Δ {title(metric)}", [TableCell(_difference(row, digits)) for row in rows]
     if "published_mean" in part and part["published_mean"].notna().any():
         texts = [_plus_minus(row.published_mean, row.published_std, digits) for row in rows]
-        yield f"{title(metric)}, published", [Cell(text, "published") for text in texts]
+        yield f"{title(metric)}, published", [TableCell(text, "published") for text in texts]
 
 
 def _plus_minus(mean: float, std: float, digits: int) -> str:
@@ -143,10 +194,12 @@ def _measured(row: Any, digits: int, counted: int) -> str:
 def _difference(row: Any, digits: int) -> str:
     if math.isnan(row.difference):
         return MISSING
-    low, high, text = row.difference_low, row.difference_high, f"{row.difference:+.{digits}f}"
+    low = row.difference_low
+    high = row.difference_high
+    text = f"{row.difference:+.{digits}f}"
     if math.isnan(low):
         return text
-    return f"{text} [{low:+.{digits}f}, {high:+.{digits}f}]" + "†" * (low > 0 or high < 0)
+    return f"{text} [{low:+.{digits}f}, {high:+.{digits}f}]" + ("†" if low > 0 or high < 0 else "")
 
 
 def _count_lines(
@@ -158,12 +211,12 @@ def _count_lines(
         f"{k}/{n}" if n else MISSING
         for k, n in zip(summary.count(summary.has_collapsed), ended, strict=True)
     ]
-    parts = {"n": ns} | ({"collapsed": falls} if summary.records_collapses.any() else {})
-    parts |= {"marks": marks} if any(marks) else {}
+    parts = {"n": ns}
+    if summary.records_collapses.any():
+        parts["collapsed"] = falls
+    if any(marks):
+        parts["marks"] = marks
     if is_stacked:
-        parts = {
-            ", ".join(parts): [
-                ", ".join(filter(None, texts)) for texts in zip(*parts.values(), strict=True)
-            ]
-        }
-    return [(name, [Cell(text) for text in texts]) for name, texts in parts.items()]
+        by_group = zip(*parts.values(), strict=True)
+        parts = {", ".join(parts): [", ".join(filter(None, texts)) for texts in by_group]}
+    return [(name, [TableCell(text) for text in texts]) for name, texts in parts.items()]

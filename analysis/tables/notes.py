@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from analysis.columns import RATES, label
-from analysis.ranking import pareto_sets
-from analysis.summary import IDENTITY, Summary, how_tested
-from analysis.tables.options import Options
+from ..columns import RATES, label
+from ..ranking import pareto_sets
+from ..summary import IDENTITY, Summary, how_tested
+from .options import Options
 
 MARKS = {
     "S": "stopped at a collapse; they count at their selected weights, but not in the time",
@@ -27,6 +27,7 @@ _MOST_NAMED = 6
 
 
 def has_results(summary: Summary) -> pd.Series:
+    """Whether each run counts, and has been tested."""
     accuracies = [m for m in summary.metrics if summary.role(m) in RATES] or summary.metrics
     return summary.is_counted & summary.runs[accuracies].notna().any(axis=1)
 
@@ -50,11 +51,12 @@ def marks_of(summary: Summary) -> list[str]:
 
 
 def caption(summary: Summary, options: Options) -> str:
-    fixed = [
-        f"{'ε = ' * (key == 'epsilon')}{label(key, summary.runs[key].iloc[0])}"
-        for key in IDENTITY
-        if key in summary.settings and key not in summary.keys
-    ]
+    """What the table is of, and how to read its numbers."""
+    fixed = []
+    for key in IDENTITY:
+        if key in summary.settings and key not in summary.keys:
+            text = label(key, summary.runs[key].iloc[0])
+            fixed.append(f"ε = {text}" if key == "epsilon" else text)
     errors = [metric for metric in summary.metrics if summary.role(metric) == "error"]
     rates = "Accuracy"
     if errors:
@@ -80,6 +82,7 @@ def caption(summary: Summary, options: Options) -> str:
 
 
 def notes_on(summary: Summary, marks: list[str]) -> list[str]:
+    """The sentences under a table: its marks, and wherever it compares unlike things."""
     used = set("".join(marks))
     notes = [f"{mark}: runs {text}." for mark, text in MARKS.items() if mark in used]
     if summary.pooled:
@@ -113,7 +116,7 @@ def _majority(summary: Summary) -> Iterator[str]:
 
 
 def _models(summary: Summary) -> Iterator[str]:
-    if len(set(summary.rivals)) > len(set(summary.exam)):
+    if len(set(summary.rivals)) > len(set(summary.problem)):
         yield "Rows on different models are not ranked against each other."
 
 
@@ -134,7 +137,8 @@ def _lone_seeds(summary: Summary) -> Iterator[str]:
 
 def _masking(summary: Summary) -> Iterator[str]:
     signs = summary.masking
-    names, flagged = summary.names(), defaultdict(list)
+    names = summary.names()
+    flagged = defaultdict(list)
     for group, found in zip(summary.group[signs != ""], signs[signs != ""], strict=True):
         for sign in found.split("; "):
             flagged[sign].append(names[group])
@@ -158,10 +162,11 @@ def _tests(summary: Summary) -> Iterator[str]:
 
 
 def _protocol(summary: Summary) -> Iterator[str]:
-    """Settings other than their own in which the methods of one exam differ."""
+    """Settings other than their own in which the methods of one problem differ."""
     if "method" not in summary.keys:
         return
-    groups, searched = summary.first_runs, summary.results.listed("searched")
+    groups = summary.first_runs
+    searched = summary.results.listed("searched")
     skipped = {"tuning", *summary.results.listed("axes"), *searched}
     columns = [
         column
@@ -170,12 +175,15 @@ def _protocol(summary: Summary) -> Iterator[str]:
         and column not in skipped
         and groups[column].nunique(dropna=False) > 1
     ]
-    methods, found = summary.labels("method"), dict[str, str]()
+    methods = summary.labels("method")
+    found = dict[str, str]()
     for column in columns:
         values: dict[int, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        exams = np.zeros(len(summary), int) if column in summary.exam_keys else summary.exam
-        for exam, method, text in zip(exams, methods, summary.labels(column), strict=True):
-            values[exam][method].add(text or "none")
+        problems = (
+            np.zeros(len(summary), int) if column in summary.problem_keys else summary.problem
+        )
+        for problem, method, text in zip(problems, methods, summary.labels(column), strict=True):
+            values[problem][method].add(text or "none")
         for by_method in values.values():
             sets = list(by_method.values())
             is_fair = (
@@ -217,7 +225,8 @@ def _hardware(summary: Summary) -> Iterator[str]:
 def _pareto(summary: Summary) -> Iterator[str]:
     if "train_seconds" not in summary.metrics:
         return
-    names, shared = summary.names(without=summary.rival_keys), summary.rival_names()
+    names = summary.names(without=summary.rival_keys)
+    shared = summary.rival_names()
     for front in pareto_sets(summary)[:10]:
         where = f", {shared[front[0]]}" if shared[front[0]] else ""
         members = _some([names[group] for group in front], most=20)

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from analysis.errors import InputError, unknown
+from ..errors import InputError, unknown
 
 LAYOUTS = ("blacksmith", "fastat")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    """The flags of `blacksmith report`, checked."""
+
     rows: Sequence[str] = ()
     columns: Sequence[str] = ()  # "metric" stands for the metrics, here or in `rows`
     metrics: Sequence[str] = ()

@@ -1,1 +1,1 @@
-"""Running a sweep on Ray."""
+"""Starts or joins Ray, and has it train and test a sweep's runs."""

@@ -1,15 +1,14 @@
 """What a Ray cluster can offer a sweep, checked before any training."""
 
 import math
-import sys
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeps.spec.schema import Resources
-from trainable.assets import Assets
+from sweeps.execution import ray_private
+from sweeps.sweep_file.schema import Resources
 from trainable.errors import InputError
 from trainable.storage.launch import Launch
 
@@ -19,6 +18,8 @@ _CHECK_SECONDS = 120
 
 @dataclass(frozen=True)
 class Allocation:
+    """What each run gets of the cluster."""
+
     cpu: float
     gpu: float
     device: str
@@ -27,6 +28,7 @@ class Allocation:
 
 
 def allocate(resources: Resources) -> Allocation:
+    """Settle what a run gets, and refuse resources that no node could offer."""
     offers = _offers()
     gpu = resources.gpu
     if gpu is None:
@@ -48,43 +50,37 @@ def allocate(resources: Resources) -> Allocation:
 def check_workers(launch: Launch, allocation: Allocation) -> None:
     """Each node that could train must import the trainer and see this launch's own file."""
     look = ray.remote(num_cpus=0, max_retries=0)(Launch.check)
-    checks = {
-        node["NodeManagerAddress"] + f" ({node['NodeID'][:8]})": look.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote(launch)
-        for node in ray.nodes()
-        if node["Alive"] and _fitting(node["Resources"], allocation.cpu, allocation.gpu)
-    }
-    for node, check in checks.items():
+    checks = {}
+    for node in ray.nodes():
+        if node["Alive"] and _fitting(node["Resources"], allocation.cpu, allocation.gpu):
+            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            name = f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
+            checks[name] = look.options(scheduling_strategy=there).remote(launch)
+    for name, check in checks.items():
         try:
             ray.get(check, timeout=_CHECK_SECONDS)
         except ray.exceptions.RayTaskError as error:
             raise InputError(
-                f"the worker {node} cannot use the sweep's storage: {error.cause}. Give --out a "
+                f"the worker {name} cannot use the sweep's storage: {error.cause}. Give --out a "
                 "shared folder, or a bucket that every node has credentials for"
             ) from None
         except ray.exceptions.RayError:
             continue  # the node has just gone, or is busy; a run that meets a fault will say so
 
 
-def make_shippable(assets: Assets) -> None:
-    """A method from the user's own program goes by value, since workers cannot import it."""
-    for module in assets.program_modules:
-        if module != "__main__" and module in sys.modules:
-            ray.cloudpickle.register_pickle_by_value(sys.modules[module])
-
-
 def _offers() -> list[tuple[dict[str, Any], int]]:
     """Each kind of node, with how many there may be."""
     present = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    autoscaler = ray._private.state.state.get_cluster_config()
-    possible = [
-        (dict(group.resources), _MOST_SLOTS if group.max_count < 0 else group.max_count)
-        for group in (autoscaler.node_group_configs if autoscaler else ())
-    ]
+    possible = []
+    for group in ray_private.autoscaler_node_groups():
+        count = _MOST_SLOTS if group.max_count < 0 else group.max_count
+        possible.append((dict(group.resources), count))
     return possible or present
 
 
 def _fitting(offer: dict[str, Any], cpu: float, gpu: float) -> int:
     by_cpu = math.floor(offer.get("CPU", 0) / cpu + 1e-9)
-    return min(by_cpu, int(offer.get("GPU", 0)) * math.floor(1 / gpu + 1e-9)) if gpu else by_cpu
+    if not gpu:
+        return by_cpu
+    per_gpu = math.floor(1 / gpu + 1e-9)
+    return min(by_cpu, int(offer.get("GPU", 0)) * per_gpu)

@@ -7,18 +7,16 @@ import os
 import secrets
 import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, chdir, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import psutil
 
 import trainable
 from sweeps.interrupts import handlers_kept
 from trainable.errors import InputError
-from trainable.garbage import collector_paused
 from trainable.redaction import redacted
 from trainable.storage.store import METADATA_SWITCH
 
@@ -33,12 +31,14 @@ _TOKEN = secrets.token_hex(32)  # once, since Ray remembers the first that a pro
 
 @contextmanager
 def ray_session(address: str | None) -> Iterator[bool]:
-    """Yields whether Ray is our own. One that the caller has initialised is used as it is."""
+    """Start or join Ray, and yield whether it is our own. One that is running is used as it is."""
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         is_own = address == "local"
-        stack.enter_context(mock.patch.dict(os.environ, _QUIET | (_EMBEDDED if is_own else {})))
+        stack.enter_context(environment(_QUIET | _EMBEDDED if is_own else _QUIET))
         import ray
+
+        from sweeps.execution import ray_private
 
         if ray.is_initialized():
             yield False
@@ -54,7 +54,7 @@ def ray_session(address: str | None) -> Iterator[bool]:
         with (
             chdir(empty),
             handlers_kept(),
-            _command_line_redacted(),
+            ray_private.command_line_redacted(),
             warnings.catch_warnings(action="ignore"),
         ):
             try:
@@ -66,23 +66,27 @@ def ray_session(address: str | None) -> Iterator[bool]:
 
 
 def keep_to_this_machine(stack: ExitStack) -> None:
-    """For the nodes that this process starts until `stack` closes."""
-    from ray._private import node, ray_constants
+    """Until `stack` closes, nodes that this process starts ask no other host for anything."""
+    from sweeps.execution import ray_private
 
     token_file = os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token"
     if not Path(token_file).exists():  # or Ray would write one into the home folder
         os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)
-    stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-    # The dashboard's process asks cloud metadata addresses, and has no switch for that.
-    stack.enter_context(mock.patch.object(node.Node, "start_api_server", return_value=None))
+    stack.enter_context(ray_private.loopback_only())
+    stack.enter_context(ray_private.no_dashboard())
 
 
-def _command_line_redacted() -> AbstractContextManager[Any]:
-    """Ray keeps a driver's command line, and shows it to all who use the cluster."""
-    from ray._private import utils
-
-    line = redacted(utils.get_entrypoint_name())
-    return mock.patch.object(utils, "get_entrypoint_name", return_value=line)
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for a block. Afterwards the environment is as it was, whatever Ray has set."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _runtime_env() -> dict[str, Any]:
@@ -100,8 +104,13 @@ def _shut_down() -> None:
     import ray
 
     gc.collect()
-    with collector_paused():
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
         ray.shutdown()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _end_processes_but(earlier: set[psutil.Process]) -> None:

@@ -1,18 +1,19 @@
-"""A launch's two stages on Ray, which starts only if one of them has work."""
+"""A launch's two stages on Ray, training and testing. Ray starts only if one of them has work."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from sweeps.execution.agenda import Agenda
+from sweeps.console import Console
+from sweeps.execution.evaluation import PendingEvaluations
 from sweeps.execution.ray_session import ray_session
-from sweeps.execution.testing import Tests
-from sweeps.folder import StoredRun
-from sweeps.progress import Progress
-from sweeps.spec.schema import Resources
-from trainable.assets import Assets
+from sweeps.launch.opening import OpenSweep
+from sweeps.storage.sweep_folder import StoredRun
+from sweeps.sweep_file.schema import Resources
+from sweeps.tracking.mirror import Mirror
 from trainable.evaluation.settings import Attack
+from trainable.run.assets import Assets
 from trainable.storage.launch import Launch
 
 if TYPE_CHECKING:
@@ -20,16 +21,24 @@ if TYPE_CHECKING:
 
 
 class Stages:
+    """Holds Ray from its first use to the end of the `with` block.
+
+    Modules that import Ray are imported only after that, since Ray reads its settings on import.
+    """
+
     def __init__(
         self,
         launch: Launch,
         assets: Assets,
         resources: Resources,
         address: str | None,
-        progress: Progress,
+        console: Console,
     ) -> None:
-        self._launch, self._assets, self._resources = launch, assets, resources
-        self._address, self._progress = address, progress
+        self._launch = launch
+        self._assets = assets
+        self._resources = resources
+        self._address = address
+        self._console = console
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -38,30 +47,29 @@ class Stages:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def train(self, agenda: Agenda, attacks: Sequence[Attack]) -> None:
-        if agenda.is_done():
+    def train(self, sweep: OpenSweep, mirror: Mirror) -> None:
+        """Train whatever the sweep's queue holds."""
+        if sweep.queue.is_done():
             return
         allocation = self._allocation
         from sweeps.execution.tuning import train_all
 
-        self._progress.follow(agenda)
-        train_all(
-            agenda, self._assets, attacks, allocation, self._progress.tick, self._progress.warn
-        )
+        train_all(sweep, allocation, mirror, self._console)
 
     def test(self, runs: Iterable[StoredRun], attacks: Sequence[Attack]) -> dict[str, str]:
-        """Returns the cause for each run whose test failed."""
-        if tests := Tests(runs, attacks, self._assets, self._launch):
-            tests.run_on_ray(self._progress, self._allocation)
-        return tests.failures
+        """Measure what the runs' results lack. Returns the cause for each run whose test failed."""
+        if pending := PendingEvaluations(runs, attacks, self._assets, self._launch):
+            pending.run_on_ray(self._console, self._allocation)
+        return pending.failures
 
     @cached_property
     def _allocation(self) -> "Allocation":
         is_own = self._stack.enter_context(ray_session(self._address))
-        from sweeps.execution import cluster  # only now, since importing Ray reads its settings
+        from sweeps.execution import cluster
+        from sweeps.tune.searcher import make_shippable
 
         allocation = cluster.allocate(self._resources)
-        cluster.make_shippable(self._assets)
+        make_shippable(self._assets)
         if not is_own:
             cluster.check_workers(self._launch, allocation)
         return allocation

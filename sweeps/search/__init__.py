@@ -1,1 +1,1 @@
-"""An Optuna search in one cell of a sweep."""
+"""Optuna studies and ASHA's rungs, each within one cell of a sweep."""

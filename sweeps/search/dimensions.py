@@ -14,7 +14,7 @@ from optuna.distributions import (
 )
 from pydantic import BaseModel, model_validator
 
-from sweeps.spec.axes import is_group_of_dimensions
+from sweeps.sweep_file.axes import is_group_of_dimensions
 from trainable.errors import InputError
 from trainable.settings.blocks import Block, Number, Positive, explained, key_error, to_number
 from trainable.settings.merging import Layer, canonical_name, flattened
@@ -62,7 +62,9 @@ class Dimension:
             takes_integers = float not in declared
         if not takes_integers:
             return FloatDistribution(span.low, span.high, span.log, span.step)
-        low, high, step = math.ceil(span.low), math.floor(span.high), span.step or 1
+        low = math.ceil(span.low)
+        high = math.floor(span.high)
+        step = span.step or 1
         if low > high or step % 1:
             raise InputError(f"{self.key} takes whole numbers, which this range does not give")
         return IntDistribution(low, high, span.log, int(step))

@@ -9,11 +9,11 @@ from typing import Any
 from optuna.distributions import BaseDistribution, IntDistribution
 
 from sweeps.search.dimensions import Dimension, dimensions_of, is_same, label_of
-from sweeps.spec.plan import Cell, Plan
+from sweeps.sweep_file.plan import Cell, Plan
 from trainable.errors import InputError
+from trainable.run.settings import RunSettings
 from trainable.settings.identity import digest
 from trainable.settings.merging import Layer, flattened, nested
-from trainable.settings.run import RunSettings
 
 _MOST_CORNERS = 200
 _ABSENT = object()

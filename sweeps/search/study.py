@@ -12,9 +12,9 @@ from optuna.trial import Trial, TrialState
 
 from sweeps.search.dimensions import Dimension
 from sweeps.search.space import Space
-from sweeps.search.stored import Candidate, Verdict
-from sweeps.spec.schema import Search
-from sweeps.tracking.store import sqlite_uri
+from sweeps.storage.search_folder import Candidate, CandidateResult
+from sweeps.storage.sqlite import sqlite_uri
+from sweeps.sweep_file.schema import Search
 from trainable.settings.identity import digest
 from trainable.settings.merging import Layer
 
@@ -38,10 +38,13 @@ def fresh_storage(home: Path) -> Iterator[optuna.storages.BaseStorage]:
 
 
 class Study:
+    """Draws a cell's candidates, and learns from their results."""
+
     def __init__(
         self, storage: optuna.storages.BaseStorage, name: str, search: Search, space: Space
     ) -> None:
-        self._search, self._space = search, space
+        self._search = search
+        self._space = space
         self._open: dict[int, Trial] = {}
         directions: list[Any] = [
             "minimize" if o == "seconds" else "maximize" for o in search.objectives
@@ -65,22 +68,23 @@ class Study:
         with warnings.catch_warnings(action="ignore"):  # of ranges that a step does not divide
             return self._space.draw(lambda dimension, among, _: _suggest(trial, dimension, among))
 
-    def tell(self, candidate: Candidate, verdict: Verdict, curve: Sequence[float]) -> None:
+    def tell(self, candidate: Candidate, result: CandidateResult, curve: Sequence[float]) -> None:
         """`curve` is the first seed's first objective, by which TPE ranks pruned candidates."""
-        trial, objectives = self._open.pop(candidate.number), self._search.objectives
-        trial.set_user_attr("state", verdict.state)
-        if verdict.state == "failed" and candidate.error is None:
+        trial = self._open.pop(candidate.number)
+        objectives = self._search.objectives
+        trial.set_user_attr("state", result.state)
+        if result.state == "failed" and candidate.error is None:
             self._study.tell(trial, state=TrialState.FAIL)
             return
         # TPE ranks a broken constraint below a pruned trial, and no such trial is ever the best.
-        is_lost = verdict.state in ("collapsed", "diverged", "failed") or not verdict.has_learnt
+        is_lost = result.state in ("collapsed", "diverged", "failed") or not result.has_learnt
         trial.set_constraint("lost", float(is_lost))
-        if verdict.state == "pruned":
+        if result.state == "pruned":
             if len(objectives) == 1 and curve:  # Optuna takes no curve for several objectives
                 trial.report(curve[-1], len(curve) - 1)
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
-            self._study.tell(trial, [(verdict.scores or _WORST)[name] for name in objectives])
+            self._study.tell(trial, [(result.scores or _WORST)[name] for name in objectives])
 
     def _fixed_params(self, known: Mapping[str, Any]) -> dict[str, Any]:
         params = {}

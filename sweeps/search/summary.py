@@ -3,9 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from sweeps.folder import StoredCell, StoredRun, SweepFolder
-from sweeps.search.stored import WINNER_FILE, Candidate, Standing, Verdict, pareto_set
-from sweeps.spec.words import value_text
+from sweeps.storage.search_folder import (
+    WINNER_FILE,
+    Candidate,
+    CandidateResult,
+    RunStatus,
+    pareto_set,
+)
+from sweeps.storage.sweep_folder import StoredCell, StoredRun, SweepFolder
+from sweeps.sweep_file.words import value_text
 
 
 def search_summary(folder: SweepFolder, runs: Sequence[StoredRun], in_full: bool = False) -> str:
@@ -17,23 +23,29 @@ def search_summary(folder: SweepFolder, runs: Sequence[StoredRun], in_full: bool
 def _of_cell(
     folder: SweepFolder, cell: StoredCell, runs: Mapping[str, StoredRun], in_full: bool
 ) -> str:
-    search, stored = folder.sweep.search, folder.search_folder(cell)
+    search = folder.sweep.search
+    stored = folder.search_folder(cell)
     assert search is not None
-    candidates, confirmation = stored.candidates(), stored.confirmation()
-    standings = {run_id: Standing.of(run.record) for run_id, run in runs.items()}
-    verdicts = {candidate.number: candidate.verdict(standings) for candidate in candidates}
-    states = Counter(verdict.state for verdict in verdicts.values())
+    candidates = stored.candidates()
+    confirmation = stored.confirmation()
+    statuses = {run_id: RunStatus.of(run.record) for run_id, run in runs.items()}
+    results = {candidate.number: candidate.result(statuses) for candidate in candidates}
+    states = Counter(result.state for result in results.values())
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
     lines = [
         f"Search in {cell.name}: {len(candidates)} of {search.candidates} candidates. {counts}"
     ]
     lines += _cost(candidates, runs)
-    front = pareto_set(verdicts, search.objectives) if len(search.objectives) > 1 else []
+    front = pareto_set(results, search.objectives) if len(search.objectives) > 1 else []
     best = confirmation.winner if confirmation else None
     for candidate in candidates:
-        marks = ["winner"] * (candidate.number == best) + ["Pareto"] * (candidate.number in front)
+        marks = []
+        if candidate.number == best:
+            marks.append("winner")
+        if candidate.number in front:
+            marks.append("Pareto")
         if marks or in_full or candidate.error:
-            lines.append(_line(candidate, verdicts[candidate.number], marks, search.objectives))
+            lines.append(_line(candidate, results[candidate.number], marks, search.objectives))
     if best is not None:
         lines.append(f"  The winner as a sweep file: {stored.store}/{WINNER_FILE}")
     elif confirmation:
@@ -46,9 +58,8 @@ def _cost(candidates: Sequence[Candidate], runs: Mapping[str, StoredRun]) -> lis
     for candidate in candidates:
         begun = [runs[run_id] for run_id in candidate.runs.values() if run_id in runs]
         begun = [run for run in begun if run.description]
-        planned |= (
-            dict.fromkeys(candidate.runs.values(), begun[0].settings["epochs"]) if begun else {}
-        )
+        if begun:
+            planned |= dict.fromkeys(candidate.runs.values(), begun[0].settings["epochs"])
     spent = sum(len(runs[run_id].record.history) for run_id in planned if run_id in runs)
     if not (in_full := sum(planned.values())):
         return []
@@ -57,12 +68,12 @@ def _cost(candidates: Sequence[Candidate], runs: Mapping[str, StoredRun]) -> lis
 
 
 def _line(
-    candidate: Candidate, verdict: Verdict, marks: list[str], objectives: Sequence[str]
+    candidate: Candidate, result: CandidateResult, marks: list[str], objectives: Sequence[str]
 ) -> str:
     words = {"robust": "validation PGD {:.2%}", "clean": "clean {:.2%}", "seconds": "{:.1f} s"}
-    scores = [words[name].format(verdict.scores[name]) for name in objectives if verdict.scores]
+    scores = [words[name].format(result.scores[name]) for name in objectives if result.scores]
     values = " ".join(f"{key}={value_text(key, value)}" for key, value in candidate.values.items())
-    if not verdict.has_learnt:
+    if not result.has_learnt:
         scores.append("does not beat the majority class")
-    line = f"  #{candidate.number} {', '.join(marks + scores) or verdict.state}: {values}"
+    line = f"  #{candidate.number} {', '.join(marks + scores) or result.state}: {values}"
     return f"{line} (invalid: {candidate.error})" if candidate.error else line

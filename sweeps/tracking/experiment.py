@@ -14,15 +14,16 @@ import pandas as pd
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from sweeps.folder import StoredRun, SweepFolder
-from sweeps.frames import setting_columns
+from sweeps.storage.frames import setting_columns
+from sweeps.storage.sweep_folder import StoredRun, SweepFolder
 from sweeps.tracking.store import SWEEP_TAG
 from trainable.errors import Damaged
 from trainable.settings.identity import PATH_KEYS, digest
 from trainable.storage.record import Row
 from trainable.storage.run_folder import SETTINGS_FILE
 
-RUN_TAG, PARENT_TAG = "blacksmith.run_id", "mlflow.parentRunId"
+RUN_TAG = "blacksmith.run_id"
+PARENT_TAG = "mlflow.parentRunId"
 # What has been logged: epochs, the last one's timestamp, and a digest of all the rest.
 _LOGGED_TAG = "blacksmith.logged"
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -50,8 +51,11 @@ class _Copy:
 
 
 class Experiment:
+    """One sweep in MLflow: a parent run, and a child for each of its runs."""
+
     def __init__(self, client: Any, folder: SweepFolder, artifacts: str | None) -> None:
-        self._client, self._folder = client, folder
+        self._client = client
+        self._folder = folder
         self._id = self._experiment_id(folder.sweep.name, artifacts)
         self._colours = dict(zip((cell.name for cell in folder.cells), cycle(_COLOURS)))
         self._copies: dict[str, _Copy] = {}  # by our run id; the parent's is ""
@@ -70,7 +74,8 @@ class Experiment:
         self._set_status(self._copies[""], "RUNNING")
 
     def update(self, run: StoredRun, row: Row, is_training: bool) -> None:
-        record, key = run.record, run.entry.run_id
+        record = run.record
+        key = run.entry.run_id
         if not (record.history or record.error):
             return
         copy = self._copy_of(run)
@@ -118,7 +123,8 @@ class Experiment:
         return found.experiment_id
 
     def _stored_runs(self) -> Iterator[Any]:
-        query, token = f"tags.`{SWEEP_TAG}` = '{self._folder.id}'", None
+        query = f"tags.`{SWEEP_TAG}` = '{self._folder.id}'"
+        token = None
         while True:
             page = self._client.search_runs([self._id], query, max_results=200, page_token=token)
             yield from page
@@ -126,7 +132,8 @@ class Experiment:
                 return
 
     def _copy_of(self, run: StoredRun) -> _Copy:
-        key, history = run.entry.run_id, run.record.history
+        key = run.entry.run_id
+        history = run.record.history
         copy = self._copies.get(key)
         if copy and copy.epochs:
             timestamps = [row["timestamp"] for row in history[copy.epochs - 1 : copy.epochs]]
@@ -145,21 +152,20 @@ class Experiment:
 
     def _log(self, copy: _Copy, run: StoredRun, summary: Mapping[str, float]) -> None:
         history = run.record.history
-        metrics = [
-            Metric(_name(key), float(value), int(1000 * row["timestamp"]), row["epoch"])
-            for row in history[copy.epochs :]
-            for key, value in row.items()
-            if isinstance(value, int | float) and key not in ("epoch", "timestamp")
-        ]
+        metrics = []
+        for row in history[copy.epochs :]:
+            milliseconds = int(1000 * row["timestamp"])
+            for key, value in row.items():
+                if isinstance(value, int | float) and key not in ("epoch", "timestamp"):
+                    metrics.append(Metric(_name(key), float(value), milliseconds, row["epoch"]))
         if history and run.record.outcome != "unfinished":
             at = int(1000 * history[-1]["timestamp"]), history[-1]["epoch"]
             metrics += [Metric(_name(key), value, *at) for key, value in summary.items()]
-        params = [
-            Param(_name(key), str(value)[:5000])
-            for key, value in setting_columns(run).items()
-            # MLflow refuses to change a parameter, and a file may move.
-            if not copy.fingerprint and not (key in PATH_KEYS and isinstance(value, str))
-        ]
+        params = []
+        if not copy.fingerprint:  # MLflow refuses to change a parameter
+            for key, value in setting_columns(run).items():
+                if not (key in PATH_KEYS and isinstance(value, str)):  # a file may move
+                    params.append(Param(_name(key), str(value)[:5000]))
         self._client.log_batch(copy.id, metrics, params)
 
     def _forget_error(self, copy: _Copy) -> None:

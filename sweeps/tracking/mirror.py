@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from sweeps.folder import Entry, StoredRun, SweepFolder
-from sweeps.frames import run_row, run_rows
-from sweeps.locking import local_home
+from sweeps.storage.frames import run_row, run_rows
+from sweeps.storage.locking import local_home
+from sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
 from sweeps.tracking.store import ARTIFACTS_FOLDER, configure_mlflow, local_uri, open_client
 from trainable.redaction import redacted
 
@@ -20,9 +20,12 @@ _ABANDONED: tuple[str, Sequence[StoredRun], Mapping[str, bytes]] = ("KILLED", ()
 
 
 class Mirror:
+    """Keeps MLflow up to date with a sweep's folder, and only warns if it cannot."""
+
     def __init__(self, folder: SweepFolder, uri: str | None, warn: Callable[[str], None]) -> None:
         configure_mlflow()
-        self._folder, self._warn = folder, warn
+        self._folder = folder
+        self._warn = warn
         self._uri = uri or os.environ.get("MLFLOW_TRACKING_URI")
         self._experiment: Any = None
         self._changed: dict[str, Entry] = {}
@@ -36,11 +39,10 @@ class Mirror:
     def changed(self, entry: Entry) -> None:
         self._changed[entry.run_id] = entry
 
-    ended = changed
-
     def finish(self, status: str, runs: Sequence[StoredRun], files: Mapping[str, bytes]) -> None:
         """Fill in all that is missing, from this launch or from earlier ones."""
-        self._ending, self._last_progress = (status, runs, files), time.monotonic()
+        self._ending = (status, runs, files)
+        self._last_progress = time.monotonic()
         self._closing.set()
         while self._thread.is_alive():
             self._thread.join(0.2)

@@ -10,10 +10,12 @@ from typing import Any
 
 from filelock import FileLock
 
+from sweeps.storage.sqlite import sqlite_uri
 from trainable.storage.cache import cache_folder
 from trainable.storage.store import Store
 
-DATABASE_FILE, ARTIFACTS_FOLDER = "mlflow.db", "mlartifacts"
+DATABASE_FILE = "mlflow.db"
+ARTIFACTS_FOLDER = "mlartifacts"
 SWEEP_TAG = "blacksmith.sweep"  # on every run that a sweep logs
 # No telemetry and no price list. With the default retries, one call to a dead server takes 4 min.
 ENVIRONMENT = {
@@ -53,12 +55,6 @@ def local_uri(home: Path) -> str:
     _create_if_absent(database)
     _follow_move(database, (home / ARTIFACTS_FOLDER).as_uri())
     return sqlite_uri(database)
-
-
-def sqlite_uri(file: Path) -> str:
-    from sqlalchemy import URL
-
-    return URL.create("sqlite", database=str(file)).render_as_string()
 
 
 def _create_if_absent(database: Path) -> None:

@@ -10,21 +10,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sweeps.spec.schema import Asha, Resources, Search, Sweep
+from sweeps.sweep_file.schema import Asha, Resources, Search, Sweep
 from tests.support import tiny
-from trainable.assets import Assets
 from trainable.data.batches import TrainingBatches
 from trainable.data.settings import DATA_SETS
 from trainable.evaluation.settings import Attack
 from trainable.methods.registry import METHODS, is_built_in
-from trainable.probe import Probe
+from trainable.run.assets import Assets
+from trainable.run.run import probe_of
+from trainable.run.settings import parse_settings
+from trainable.run.trainer import Trainer
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import CPU, Randomness
 from trainable.settings.identity import run_id
 from trainable.settings.merging import flattened, merge
-from trainable.settings.run import parse_settings
-from trainable.training.hardware import Hardware
-from trainable.training.randomness import CPU, Randomness
 from trainable.training.schedules import SCHEDULES
-from trainable.training.trainer import Trainer
 
 FOLDER = Path(__file__).parent
 BUILT_IN = sorted(name for name, method in METHODS.items() if is_built_in(method))
@@ -62,7 +62,7 @@ def short_run(method):
     trainer = Trainer(settings, network, batches, 10, hardware, DrawsInDoubles(settings.seed, CPU))
     losses = [trainer.train_epoch(epoch)["train_loss"] for epoch in range(settings.epochs - 1)]
     losses.append(trainer.train_epoch(settings.epochs - 1, rescuing=True)["train_loss"])
-    probe = Probe(settings, validation, hardware)
+    probe = probe_of(settings, validation, hardware)
     probe.images = probe.images.double()
     return {"losses": losses, "probe": [*probe.measure(network), probe.gamma_star(network) or 0]}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from trainable import register_method
-from trainable.methods.single_step import RsFgsm
+from trainable.methods.fgsm import RsFgsm
 
 
 @register_method("faulty")

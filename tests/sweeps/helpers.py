@@ -8,8 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from sweeps.folder import SweepFolder
-from sweeps.tracking.store import ENVIRONMENT, sqlite_uri
+from sweeps.storage.sqlite import sqlite_uri
+from sweeps.storage.sweep_folder import SweepFolder
+from sweeps.tracking.store import ENVIRONMENT
 from tests.support import is_listening, last_weights, tiny, wait_for
 
 

@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import analysis
-from sweeps.spec.yaml_text import load_yaml
+from sweeps.sweep_file.yaml_text import load_yaml
 from tests.support import ROOT, command, ended, free_port, start, sweep_file, tiny, wait_for
 from tests.sweeps.helpers import assert_mirrored, begun, faulty, mlflow_server, weights_by_id
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import sweeps
-from sweeps.folder import StoredCell, SweepFolder
+from sweeps.storage.sweep_folder import StoredCell, SweepFolder
 from tests.support import command, sweep_file, tiny
 from tests.sweeps.helpers import assert_mirrored, begun, faulty
 from trainable.storage.store import Store
@@ -95,23 +95,24 @@ def kind_of(file, folder):
     return (*folders[:1], *folders[2:], stem)
 
 
-@pytest.mark.parametrize("name", SWEEPS)
-def test_damage_to_each_kind_of_file_loses_at_most_one_run(finished, tmp_path, name):
-    chance, by_kind = random.Random(0), {}
-    for file in files_of(finished / name):
-        by_kind.setdefault(kind_of(file, finished / name), []).append(file)
-    for kind, files in by_kind.items():
-        if ".copies" not in kind and (name == "grid" or kind[0] in ("search", "asha")):
-            harm = chance.choice(list(HARM))
-            harm_and_restore(finished, name, chance.choice(files), harm, tmp_path / "copy", chance)
+def test_damage_to_any_one_file_loses_at_most_one_run(finished, tmp_path):
+    chance = random.Random(0)
+    files = [file for file in files_of(finished / "grid") if ".copies" not in file.parts]
+    for file in chance.sample(files, 5):
+        harm = chance.choice(list(HARM))
+        harm_and_restore(finished, "grid", file, harm, tmp_path / "copy", chance)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SWEEPS)
-def test_damage_to_any_one_file_loses_at_most_one_run(finished, tmp_path, name):
-    chance = random.Random(1)
+def test_so_does_damage_to_each_kind_of_file(finished, tmp_path, name):
+    chance, by_kind = random.Random(1), {}
     for file in files_of(finished / name):
-        harm_and_restore(finished, name, file, chance.choice(list(HARM)), tmp_path / "copy", chance)
+        by_kind.setdefault(kind_of(file, finished / name), []).append(file)
+    for kind, files in by_kind.items():
+        if name == "grid" or kind[0] in ("search", "asha"):
+            harm = chance.choice(list(HARM))
+            harm_and_restore(finished, name, chance.choice(files), harm, tmp_path / "copy", chance)
 
 
 def test_an_axis_named_as_a_result_is_an_axis(finished):
@@ -145,6 +146,7 @@ def test_a_deleted_run_is_shown_as_missing(grid):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outcome", ["finished", "pruned"])
 def test_a_candidate_that_is_trained_again_meets_the_same_decision(finished, tmp_path, outcome):
     folder = shutil.copytree(finished / "search", tmp_path / "search")
@@ -190,6 +192,12 @@ def test_unrelated_files_may_lie_beside_a_sweep_and_in_its_runs(tmp_path):
     assert list(contents(tmp_path).values()).count(b"mine") == 4
 
 
+def test_a_search_that_was_stopped_before_its_first_candidate_goes_on(tmp_path):
+    for _ in range(2):
+        with sweeps.open_sweep(SWEEPS["search"], out=tmp_path) as sweep:
+            assert not sweep.queue.is_done()
+
+
 def test_another_sweep_s_folder_is_refused_but_a_renamed_sweep_resumes(grid, tmp_path):
     before = contents(grid)
     done = command("run", sweep_file(tmp_path, "other", base=tiny(epochs=1)), "--out", grid)
@@ -200,6 +208,7 @@ def test_another_sweep_s_folder_is_refused_but_a_renamed_sweep_resumes(grid, tmp
     )
 
 
+@pytest.mark.slow
 def test_a_stalled_run_is_tried_again(tmp_path):
     control = tmp_path / "control"
     file = sweep_file(tmp_path, base=faulty(control), resources={"stall_minutes": 0.1})

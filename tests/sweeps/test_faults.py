@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 import sweeps
-from sweeps.folder import SweepFolder
-from sweeps.locking import sole_driver
+from sweeps.storage.locking import driver_lock
+from sweeps.storage.sweep_folder import SweepFolder
 from sweeps.tracking.mirror import Mirror
 from tests.support import ROOT, command, ended, free_port, start, sweep_file, tiny, wait_for
 from tests.sweeps.helpers import (
@@ -112,10 +112,10 @@ def test_a_driver_on_another_machine_holds_the_folder_until_it_falls_silent(tmp_
     store = Store.at(tmp_path)
     beat = {"id": "00007xabc", "host": "elsewhere", "ended": False}
     store.write_json("launch.json", beat | {"time": time.time()})
-    with pytest.raises(InputError, match="another driver, on elsewhere"), sole_driver(store):
+    with pytest.raises(InputError, match="another driver, on elsewhere"), driver_lock(store):
         pass
     store.write_json("launch.json", beat | {"time": time.time() - 61})
-    with sole_driver(store) as launch:
+    with driver_lock(store) as launch:
         assert launch.id.startswith("00008")
 
 

@@ -11,7 +11,8 @@ import analysis
 import sweeps
 import trainable
 from sweeps.execution.cluster import Allocation, check_workers
-from sweeps.folder import SweepFolder
+from sweeps.storage.frames import refreshed
+from sweeps.storage.sweep_folder import SweepFolder
 from tests.support import ROOT, command, finish, last_weights, open_run, sweep_file, tiny
 from tests.sweeps.helpers import assert_mirrored, begun, faulty, tracked, weights_by_id
 from trainable.storage.launch import Launch
@@ -220,7 +221,7 @@ def test_a_stored_sweep_of_format_1_resumes_and_reports(tmp_path):
     folder = shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "stored")
     expected = pd.read_csv(folder / "expected.csv")
     pd.testing.assert_frame_equal(
-        analysis.summarize(sweeps.frames.refreshed(str(folder)))[["mean", "n"]],
+        analysis.summarize(refreshed(str(folder)))[["mean", "n"]],
         expected[["mean", "n"]],
     )
     before = {run.entry.run_id: run.record.history for run in SweepFolder.at(folder).runs()}

@@ -7,9 +7,9 @@ import pytest
 
 import sweeps
 from tests.support import command, tiny
-from trainable.assets import Assets
 from trainable.methods.registry import METHODS
-from trainable.settings.run import parse_settings
+from trainable.run.assets import Assets
+from trainable.run.settings import parse_settings
 
 PROGRAM = '''
 import functools

@@ -5,7 +5,7 @@ import safetensors.torch
 import timm
 
 import sweeps
-from sweeps.spec.reading import presets, read_sweep
+from sweeps.sweep_file.reading import presets, read_sweep
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("local_ray")]
 SHRUNK = {

@@ -2,12 +2,15 @@
 
 import ipaddress
 import os
+import re
 import subprocess
 import sys
 
 import psutil
+import pytest
 
 from sweeps.execution.ray_session import ray_session
+from tests.support import ROOT
 
 
 def test_it_listens_on_loopback_and_starts_no_dashboard(monkeypatch, tmp_path):
@@ -37,3 +40,33 @@ with ray_session(None):
     command = [sys.executable, "-c", program, "s3://me:hunter2@bucket/a"]
     jobs = subprocess.check_output(command, text=True)
     assert ("s3://bucket/a" in jobs, "hunter2" in jobs) == (True, False)
+
+
+def test_ray_still_has_the_private_names_that_we_touch(local_ray):
+    from sweeps.execution import ray_private
+
+    with (
+        ray_private.loopback_only(),
+        ray_private.no_dashboard(),
+        ray_private.command_line_redacted(),
+    ):
+        assert ray_private.autoscaler_node_groups() == []
+
+
+def test_a_private_name_that_ray_has_moved_is_a_loud_error(monkeypatch):
+    from sweeps.execution import ray_private
+
+    monkeypatch.delattr(ray_private.node.Node, "start_api_server")
+    with (
+        pytest.raises(RuntimeError, match=r"no Node\.start_api_server"),
+        ray_private.no_dashboard(),
+    ):
+        pass
+
+
+def test_no_other_module_names_a_private_part_of_ray():
+    sources = [
+        file for package in ("sweeps", "trainable") for file in (ROOT / package).rglob("*.py")
+    ]
+    private = [file.name for file in sources if re.search(r"ray[\w.]*\._\w", file.read_text())]
+    assert private == ["ray_private.py"]

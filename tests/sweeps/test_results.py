@@ -8,7 +8,7 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 import sweeps
-from sweeps.folder import SweepFolder
+from sweeps.storage.sweep_folder import SweepFolder
 from tests.support import ROOT, command, tiny
 from tests.sweeps.helpers import faulty
 

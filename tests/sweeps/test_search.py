@@ -1,51 +1,48 @@
-"""The course of a search, with real training and Optuna, and a plain loop in Ray's place."""
+"""The course of a search, with real training and Optuna, and a plain loop in Tune's place."""
 
-from contextlib import ExitStack
+from types import SimpleNamespace
 
 import optuna
 import pytest
 
-from sweeps import launching
-from sweeps.asha import standing_at_rung
-from sweeps.folder import SweepFolder
-from sweeps.frames import candidate_verdicts, frames_of
-from sweeps.locking import sole_driver
-from sweeps.search.stored import Candidate, Standing, Verdict, pareto_set, winner
-from sweeps.spec.plan import make_plan
-from sweeps.spec.reading import read_sweep
-from sweeps.tracking.store import sqlite_uri
+import sweeps
+from sweeps.search.asha import score_of
+from sweeps.storage.frames import candidate_results, frames_of
+from sweeps.storage.search_folder import Candidate, CandidateResult, RunStatus, pareto_set, winner
+from sweeps.storage.sqlite import sqlite_uri
+from sweeps.storage.sweep_folder import SweepFolder
+from sweeps.sweep_file.plan import make_plan
+from sweeps.sweep_file.reading import read_sweep
 from tests.support import command, tiny
 from tests.sweeps.helpers import faulty
-from trainable.run import Run
-from trainable.storage.store import Store
+from trainable.run.run import Run
+from trainable.storage.record import latest_with_totals
 
 RATES = {"optimizer.lr": {"low": 1e-4, "high": 0.3, "log": True}}
 
 
 def drive(out, most_epochs=10**6, **keys):
     """Returns the run and epoch of all that it trained."""
-    sweep = read_sweep({"base": tiny(epochs=4), "seeds": [0, 1]} | keys, ())
-    plan, trained = launching.checked_plan(sweep, Store.at(out), fetch=False), []
-    with ExitStack() as stack:
-        launch = stack.enter_context(sole_driver(Store.at(out)))
-        agenda = launching.agenda_of(plan, launching.store_plan(plan, launch), launch, stack, print)
-        while job := agenda.next_job():
-            run_id, failure = job.entry.run_id, None
-            agenda.board.start(job)
-            run = Run(job.spec.settings, agenda.board.folder(run_id), plan.assets)
+    trained = []
+    with sweeps.open_sweep({"base": tiny(epochs=4), "seeds": [0, 1]} | keys, out=out) as sweep:
+        searcher, scheduler = sweeps.SweepSearcher(sweep), sweeps.AshaScheduler.of(sweep)
+        while (config := searcher.suggest("trial")) != searcher.FINISHED:
+            trial, run_id = SimpleNamespace(trial_id="trial", config=config), config["run_id"]
+            settings = sweep.state.running[run_id].spec.settings
+            run = Run(settings, sweep.state.folder(run_id), sweep.plan.assets)
             while not run.record.is_final:
                 try:
-                    row = run.advance()
+                    trained.append((run_id, run.advance()["epoch"]))
                 except ZeroDivisionError as error:
-                    failure = repr(error)
+                    result = {"error": repr(error)}
                     break
-                trained.append((run_id, row["epoch"]))
                 if len(trained) == most_epochs:
                     return trained
-                if not run.record.is_final and agenda.board.stops_after(run_id, row):
+                result = latest_with_totals(run.record.history, settings.epochs)
+                if run.record.is_final or scheduler.on_trial_result(None, trial, result) == "STOP":
                     break
-            agenda.board.end(run_id, failure)
-        assert agenda.is_done()
+                searcher.on_trial_result("trial", result)
+            searcher.on_trial_complete("trial", result)
     return trained
 
 
@@ -58,7 +55,7 @@ def states(out):
     folder = SweepFolder.at(out)
     return [
         [v.state for v in cell.values()]
-        for cell in candidate_verdicts(folder, folder.runs()).values()
+        for cell in candidate_results(folder, folder.runs()).values()
     ]
 
 
@@ -187,19 +184,16 @@ def test_an_invalid_draw_costs_one_candidate(tmp_path):
 
 def test_with_many_free_slots_tpe_still_waits_for_results(tmp_path):
     search = {"candidates": 40, "space": RATES}
-    sweep = read_sweep({"base": tiny(epochs=1), "search": search}, ())
-    plan, waves = launching.checked_plan(sweep, Store.at(tmp_path), fetch=False), []
-    with ExitStack() as stack:
-        launch = stack.enter_context(sole_driver(Store.at(tmp_path)))
-        agenda = launching.agenda_of(plan, launching.store_plan(plan, launch), launch, stack, print)
+    waves = []
+    with sweeps.open_sweep({"base": tiny(epochs=1), "search": search}, out=tmp_path) as sweep:
         while len(waves) < 3:
             waves.append([])
-            while job := agenda.next_job():
-                agenda.board.start(job)
-                waves[-1].append(job)
-            for job in waves[-1]:
-                Run(job.spec.settings, agenda.board.folder(job.entry.run_id), plan.assets).advance()
-                agenda.board.end(job.entry.run_id)
+            while run := sweep.queue.next_run():
+                sweep.state.start(run)
+                waves[-1].append(run)
+            for run in waves[-1]:
+                Run(run.spec.settings, sweep.state.folder(run.id), sweep.plan.assets).advance()
+                sweep.state.end(run.id)
     assert list(map(len, waves)) == [10, 10, 20]
 
 
@@ -213,11 +207,11 @@ def test_pruned_runs_are_judged_again_only_under_another_rule(tmp_path):
 
 
 def test_a_constant_classifier_neither_wins_nor_sets_the_bar():
-    constant = Verdict("complete", {"robust": 0.9}, has_learnt=False)
-    assert winner({0: constant, 1: Verdict("complete", {"robust": 0.6})}, ["robust"]) == 1
+    constant = CandidateResult("complete", {"robust": 0.9}, has_learnt=False)
+    assert winner({0: constant, 1: CandidateResult("complete", {"robust": 0.6})}, ["robust"]) == 1
     row = {"epoch": 0, "val_majority": 0.9, "probe_size": 150}
-    constant_score = standing_at_rung([row | {"val_clean": 0.9, "val_pgd": 0.9}], "robust")
-    assert constant_score < standing_at_rung([row | {"val_clean": 0.98, "val_pgd": 0}], "robust")
+    constant_score = score_of(row | {"val_clean": 0.9, "val_pgd": 0.9}, "robust")
+    assert constant_score < score_of(row | {"val_clean": 0.98, "val_pgd": 0}, "robust")
 
 
 def test_each_cell_has_its_own_budget_and_rungs_with_several_objectives(tmp_path):
@@ -241,19 +235,20 @@ def test_a_pruned_run_goes_on_when_a_later_launch_needs_it_in_full(tmp_path):
 
 @pytest.mark.parametrize("lost", ["collapsed", "diverged", "pruned", "failed"])
 def test_one_lost_seed_decides_a_candidate(lost):
-    standings = {"a": Standing("finished", 9, 0.9), "b": Standing(lost, 3, 0.9)}
-    verdict = Candidate(number=0, values={}, runs={0: "a", 1: "b"}).verdict(standings)
-    assert verdict == Verdict(lost, {})
-    assert winner({0: verdict, 1: Verdict("complete", {"robust": 0.01})}, ["robust"]) == 1
+    statuses = {"a": RunStatus("finished", 9, 0.9), "b": RunStatus(lost, 3, 0.9)}
+    result = Candidate(number=0, values={}, runs={0: "a", 1: "b"}).result(statuses)
+    assert result == CandidateResult(lost, {})
+    assert winner({0: result, 1: CandidateResult("complete", {"robust": 0.01})}, ["robust"]) == 1
 
 
 def test_the_first_objective_picks_the_winner_from_the_pareto_set():
     points = [(0.5, 9), (0.4, 2), (0.3, 3)]
-    verdicts = {
-        n: Verdict("complete", {"robust": r, "seconds": s}) for n, (r, s) in enumerate(points)
+    results = {
+        n: CandidateResult("complete", {"robust": r, "seconds": s})
+        for n, (r, s) in enumerate(points)
     }
-    assert pareto_set(verdicts, ["robust", "seconds"]) == [0, 1]
-    assert (winner(verdicts, ["robust", "seconds"]), winner(verdicts, ["seconds", "robust"])) == (
+    assert pareto_set(results, ["robust", "seconds"]) == [0, 1]
+    assert (winner(results, ["robust", "seconds"]), winner(results, ["seconds", "robust"])) == (
         0,
         1,
     )

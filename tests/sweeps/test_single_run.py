@@ -7,7 +7,8 @@ import pytest
 
 import analysis
 import sweeps
-from sweeps.execution import testing
+from sweeps.execution import evaluation
+from sweeps.storage.sweep_folder import SweepFolder
 from tests.support import command, tiny
 from tests.sweeps.helpers import faulty
 from trainable.evaluation import results
@@ -21,18 +22,18 @@ def folder(tmp_path):
 
 @pytest.fixture
 def measured(monkeypatch):
-    chunks, measure = [], testing.measure_chunk
+    chunks, measure = [], evaluation.measure_chunk
 
     def noting(folder, chunk, *rest):
         chunks.append(chunk)
         measure(folder, chunk, *rest)
 
-    monkeypatch.setattr(testing, "measure_chunk", noting)
+    monkeypatch.setattr(evaluation, "measure_chunk", noting)
     return chunks
 
 
 def stored(folder):
-    return results.stored_results(sweeps.folder.SweepFolder.at(folder).runs()[0].folder)
+    return results.stored_results(SweepFolder.at(folder).runs()[0].folder)
 
 
 def test_train_writes_both_frames(folder):
@@ -89,7 +90,7 @@ def test_an_evaluation_stopped_halfway_ends_with_the_same_flags(folder, measured
     monkeypatch.setattr(results, "_QUICK_CHUNK", 10)
     whole = shutil.copytree(folder, folder.with_name("whole"))
     sweeps.evaluate(whole, ["pgd3x2"])
-    count, measure = len(measured), testing.measure_chunk
+    count, measure = len(measured), evaluation.measure_chunk
 
     def interrupted(*arguments):
         if len(measured) == count + 2:
@@ -97,7 +98,7 @@ def test_an_evaluation_stopped_halfway_ends_with_the_same_flags(folder, measured
         measure(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(testing, "measure_chunk", interrupted)
+        patch.setattr(evaluation, "measure_chunk", interrupted)
         with pytest.raises(KeyboardInterrupt):
             sweeps.evaluate(folder, ["pgd3x2"])
     sweeps.evaluate(folder, ["pgd3x2"])

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from ray.tune.schedulers import ASHAScheduler
 
 import sweeps
-from sweeps.asha import Rungs
-from sweeps.spec.schema import Asha
+from sweeps.search.asha import Rungs
+from sweeps.sweep_file.schema import Asha
 from tests.support import command
 
 

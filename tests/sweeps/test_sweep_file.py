@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from sweeps.spec.plan import make_plan
-from sweeps.spec.reading import presets, read_sweep
+from sweeps.sweep_file.plan import make_plan
+from sweeps.sweep_file.reading import presets, read_sweep
 from tests.support import command, sweep_file, tiny
 from trainable.methods.registry import METHODS, is_built_in
 
@@ -147,9 +147,9 @@ def test_paths_are_relative_to_the_file_that_names_them(tmp_path):
 
 
 def test_asha_is_on_for_searches_and_off_for_grids():
-    assert read_sweep("forge-rate-demo", ()).halving.grace > 0
-    assert read_sweep("forge-rate-demo", ["asha=false"]).halving is None
-    assert read_sweep("quickstart", ()).halving is None
+    assert read_sweep("forge-rate-demo", ()).asha_settings.grace > 0
+    assert read_sweep("forge-rate-demo", ["asha=false"]).asha_settings is None
+    assert read_sweep("quickstart", ()).asha_settings is None
 
 
 @pytest.mark.parametrize(

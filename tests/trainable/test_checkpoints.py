@@ -13,9 +13,9 @@ import torch
 
 import trainable
 from tests.support import BLACKSMITH, command, finish, open_run, tiny
-from trainable.assets import Assets
 from trainable.errors import InputError
-from trainable.settings.run import parse_settings
+from trainable.run.assets import Assets
+from trainable.run.settings import parse_settings
 
 AT_32 = {"image_size": 32, "train_size": 8, "val_size": 4, "test_size": 4}
 

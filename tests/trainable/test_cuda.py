@@ -8,8 +8,8 @@ import torch
 import sweeps
 import trainable
 from tests.support import finish, open_run, tiny
-from trainable.assets import Assets
 from trainable.methods.registry import METHODS, is_built_in
+from trainable.run.assets import Assets
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 ASSETS = Assets()

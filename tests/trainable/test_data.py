@@ -18,13 +18,13 @@ from torchvision import datasets
 from torchvision.transforms import functional
 
 from tests.support import tiny
-from trainable.assets import Assets
 from trainable.data import tiny_imagenet
 from trainable.data.batches import TrainingBatches, crop_and_flip
 from trainable.data.source import Labelled
 from trainable.errors import InputError
-from trainable.settings.run import parse_settings
-from trainable.training.randomness import CPU
+from trainable.run.assets import Assets
+from trainable.run.settings import parse_settings
+from trainable.runtime.randomness import CPU
 
 
 def settings_of(**data):

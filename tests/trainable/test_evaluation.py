@@ -2,6 +2,7 @@ import copy
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,11 +11,10 @@ from torch import nn
 
 import trainable
 from tests.support import COLLAPSING, finish, open_run, tiny
-from trainable.assets import Assets
+from trainable.attacks.attacked_model import under_attack
 from trainable.attacks.autoattack import SEED, auto_attack
 from trainable.attacks.folding import with_norms_folded
-from trainable.attacks.pgd import pgd, uniform_draws
-from trainable.attacks.victim import under_attack
+from trainable.attacks.pgd import pgd
 from trainable.data.batches import on_device, to_pixels
 from trainable.errors import InputError
 from trainable.evaluation.measure import attack_flags
@@ -22,10 +22,12 @@ from trainable.evaluation.results import Result
 from trainable.evaluation.settings import Attack, column_names, parse_attacks
 from trainable.evaluation.summary import result_columns
 from trainable.models.building import OWN_MODELS
-from trainable.settings.run import parse_settings
+from trainable.run.assets import Assets
+from trainable.run.settings import parse_settings
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import CPU, HostDraws, generator
 from trainable.storage.record import StoredFile, Weights
-from trainable.training.hardware import Hardware
-from trainable.training.randomness import CPU, generator
+from trainable.threat import Linf
 
 EPSILON = 0.15
 FP32, BF16 = Hardware(CPU, "fp32"), Hardware(CPU, "bf16")
@@ -47,8 +49,8 @@ def healthy(tmp_path_factory):
 def flags_of(model, x, y, name, hardware=FP32, **options):
     step = {"step": EPSILON / 4} if name.startswith("pgd") else {}
     attack = Attack(name=name, epsilon=EPSILON, **step | options)
-    with under_attack(model, hardware) as victim:
-        return attack_flags(victim, x, y, attack, uniform_draws(generator(0)))
+    with under_attack(model, hardware) as attacked:
+        return attack_flags(attacked, x, y, attack, HostDraws(generator(0)))
 
 
 def result(name, **flags):
@@ -98,11 +100,12 @@ def test_restarts_that_break_different_images_count_as_their_union():
     x, y = torch.tensor([0.53, 0.47, 0.5]).view(3, 1, 1, 1), torch.zeros(3, dtype=torch.long)
 
     def survivors(*starts):
-        draws = iter(starts)
-        with under_attack(model, FP32) as victim:
+        shares = iter(starts)
+        draws = SimpleNamespace(uniform=lambda shape: torch.full(shape, next(shares)))
+        with under_attack(model, FP32) as attacked:
             return pgd(
-                victim, x, y, 0.08, victim.classifies(x, y), steps=8, step=0.02,
-                restarts=len(starts), draw=lambda like: torch.full_like(like, next(draws)),
+                attacked, x, y, Linf(0.08), attacked.classifies(x, y), steps=8, step=0.02,
+                restarts=len(starts), draws=draws,
             ).tolist()  # fmt: skip
 
     assert (survivors(0.9), survivors(0.1)) == ([False, True, True], [True, False, True])
@@ -146,8 +149,11 @@ def test_only_fp32_inside_the_ball_can_break_an_image():
 
     x, y = torch.tensor([0.5, 0.6]).view(2, 1, 1, 1), torch.zeros(2, dtype=torch.long)
     assert flags_of(Apply(logits), x, y, "pgd9", BF16)["robust"].tolist() == [True, False]
-    with under_attack(Apply(logits), FP32) as victim:
-        assert victim.withstands(torch.ones_like(x), x, y, EPSILON).tolist() == [True, False]
+    with under_attack(Apply(logits), FP32) as attacked:
+        assert attacked.withstands(torch.ones_like(x), x, y, Linf(EPSILON)).tolist() == [
+            True,
+            False,
+        ]
 
 
 @pytest.mark.parametrize("name", ["small_cnn", "resnet18_cifar", "preact_resnet18"])
@@ -179,16 +185,16 @@ def test_autoattack_works_with_few_classes(classes):
     model[1].bias.data = torch.arange(classes) / -100
     x, y = torch.zeros(2, 3, 4, 4), torch.zeros(2, dtype=torch.long)
     x[:, 0, 0, 0] = torch.tensor([0.9, 0.1])
-    with under_attack(model, FP32) as victim:
-        verdict = auto_attack(victim, x, y, 0.1, victim.classifies(x, y), "autoattack")
+    with under_attack(model, FP32) as attacked:
+        verdict = auto_attack(attacked, x, y, Linf(0.1), attacked.classifies(x, y), "autoattack")
     assert verdict.robust.tolist() == [True, False]
 
 
 def test_scaled_logits_are_flagged_and_do_not_raise_the_worst_case(healthy):
     model, x, y = healthy
     plain, scaled = (
-        [result(name, **flags_of(victim, x, y, name)) for name in ("clean", "pgd20", "apgd")]
-        for victim in (model, nn.Sequential(model, Apply(lambda logits: 1000 * logits)))
+        [result(name, **flags_of(attacked, x, y, name)) for name in ("clean", "pgd20", "apgd")]
+        for attacked in (model, nn.Sequential(model, Apply(lambda logits: 1000 * logits)))
     )
     assert columns(*plain)["masking"] == ""
     assert "zero input gradients" in columns(*scaled)["masking"]

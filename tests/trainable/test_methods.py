@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from tests.support import finish, last_weights, open_run, tiny
-from trainable.assets import Assets
 from trainable.errors import InputError
-from trainable.methods.forge_rate import ForgeRate
-from trainable.methods.linearity import misalignment
-from trainable.methods.losses import doubly_smoothed, jensen_shannon, l1_normalized
+from trainable.methods.fgsm_pco import Pco
+from trainable.methods.grad_align import misalignment
+from trainable.methods.parts.forge_rate import ForgeRate
+from trainable.methods.parts.losses import doubly_smoothed, jensen_shannon, l1_normalized
 from trainable.methods.registry import METHODS, is_built_in, method_class
-from trainable.methods.remembered_start import Pco
-from trainable.settings.run import parse_settings
+from trainable.run.assets import Assets
+from trainable.run.settings import parse_settings
 
 ASSETS = Assets()
 BUILT_IN = [name for name, method in METHODS.items() if is_built_in(method)]
@@ -254,7 +254,7 @@ def test_constants_scale_with_the_epochs_and_with_epsilon(tmp_path):
         assert (liet.noise_ratio, liet.projects) == expected
     for epochs, count in ((3, 1), (4, 0)):
         settings = parse_settings(tiny(method="fgsm_rs_cs", epochs=epochs))
-        assert len(method_class(settings.method).warnings(settings)) == count
+        assert len(method_class(settings.method).warnings(settings.training)) == count
 
 
 @pytest.mark.parametrize(

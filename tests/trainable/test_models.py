@@ -5,11 +5,11 @@ import torch
 from torch.nn import functional
 
 from tests.support import finish, open_run, tiny
-from trainable.assets import Assets
 from trainable.errors import InputError
 from trainable.models.building import build_network
 from trainable.models.settings import ModelSettings
-from trainable.settings.run import parse_settings
+from trainable.run.assets import Assets
+from trainable.run.settings import parse_settings
 from trainable.storage.record import DataShape
 
 NARROW = {"embed_dim": 12, "depth": 3, "num_heads": 2}

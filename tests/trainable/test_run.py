@@ -8,8 +8,8 @@ import torch
 
 import trainable
 from tests.support import COLLAPSING, finish, last_weights, open_run, tiny
-from trainable import selection
 from trainable.errors import InputError, StorageError, Superseded
+from trainable.run import selection
 from trainable.storage.launch import Launch
 from trainable.storage.record import Record, StoredFile, Weights
 from trainable.storage.run_folder import RunFolder
@@ -76,10 +76,9 @@ def test_stop_continue_and_rescue_on_a_real_collapse(tmp_path):
         run.advance()
     rescued = run.record
     assert rescued.outcome == "finished"
-    assert (rescued.rescues[0].epoch, rescued.rescues[0].first) == (
-        fall,
-        stopped.selected_weights.epoch + 1,
-    )
+    assert rescued.rescues[0].epoch == fall
+    gone_back_to = rescued.history[rescued.rescues[0].first - 1]
+    assert gone_back_to["val_pgd"] == stopped.selected_weights.val_pgd
     assert (
         rescued.history[fall + 1]["forward_passes"] == 1.5 * rescued.history[fall]["forward_passes"]
     )
@@ -88,7 +87,7 @@ def test_stop_continue_and_rescue_on_a_real_collapse(tmp_path):
 
 
 def test_a_rescue_gives_up_after_its_tries(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainable.run.has_collapsed", lambda history, *_: len(history) == 2)
+    monkeypatch.setattr("trainable.run.run.has_collapsed", lambda history, *_: len(history) == 2)
     method = {"name": "blacksmith", "forge_rate": 0.2}
     settings = tiny(model="small_vit", method=method, on_collapse="rescue", rescue={"tries": 2})
     record = finish(open_run(tmp_path, settings))
@@ -114,7 +113,7 @@ def test_a_best_after_a_collapse_must_win_under_a_stronger_attack(late_score, se
 def test_that_confirmation_runs_in_a_real_run_unless_it_is_off(
     tmp_path, monkeypatch, confirm, count
 ):
-    monkeypatch.setattr("trainable.run.has_collapsed", lambda history, *_: len(history) == 2)
+    monkeypatch.setattr("trainable.run.run.has_collapsed", lambda history, *_: len(history) == 2)
     settings = tiny(on_collapse="continue", epochs=8, confirm_after_collapse=confirm)
     record = finish(open_run(tmp_path, settings))
     assert len(record.confirmation) == count
@@ -130,7 +129,7 @@ def test_a_diverged_run_counts_at_its_last_finite_weights(tmp_path, method):
 
 def test_the_precision_is_kept_on_resume(tmp_path, monkeypatch):
     for has_bf16 in (True, False):
-        monkeypatch.setattr("trainable.training.hardware.has_bf16", lambda _, has=has_bf16: has)
+        monkeypatch.setattr("trainable.runtime.hardware.has_bf16", lambda _, has=has_bf16: has)
         run = open_run(tmp_path, tiny(precision="auto"))
         run.advance()
         assert run.record.precision == "bf16"

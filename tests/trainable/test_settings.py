@@ -3,13 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import tiny
-from trainable.assets import Assets
 from trainable.errors import InputError
 from trainable.redaction import redacted
+from trainable.run.assets import Assets
+from trainable.run.settings import RunSettings, parse_settings
 from trainable.settings.blocks import Count
 from trainable.settings.identity import run_id
 from trainable.settings.merging import flattened, merge
-from trainable.settings.run import RunSettings, parse_settings
 
 LEAST = {"data": "digits", "model": "small_cnn", "method": "n_fgsm", "epsilon": "8/255"}
 

@@ -16,13 +16,14 @@ from tests.trainable.traces import (
     assert_matches,
     under,
 )
+from trainable.attacks.attacked_model import AttackedModel, margin
 from trainable.attacks.cr import ConstraintRelaxation, lead_over
-from trainable.attacks.victim import Victim, margin
 from trainable.data.batches import Batch
 from trainable.methods.registry import METHODS
 from trainable.models.network import Network
-from trainable.settings.run import parse_settings
-from trainable.training.trainer import Trainer
+from trainable.run.settings import parse_settings
+from trainable.run.trainer import Trainer
+from trainable.threat import Linf
 
 FASTAT = (
     "fgsm_at fgsm_rs n_fgsm zero_grad pgd_at pgd_at_wa free_at grad_align gat nu_at elle ssat "
@@ -142,18 +143,16 @@ def test_cr_trace(shared):
     body.load_state_dict(under("init/", trace))
     draws, leads, gradients = RecordedDraws(under("draw/", trace).values()), [], []
 
-    class Watched(Victim):
-        def search(self, points, labels, *objective):
-            logits, gradient = super().search(points, labels, *objective)
+    class Watched(AttackedModel):
+        def logits_and_gradient(self, points, labels, *objective):
+            logits, gradient = super().logits_and_gradient(points, labels, *objective)
             gradients.append(len(points))
             if objective:
                 leads.append(lead_over(logits, labels))
             return logits, gradient
 
     images, labels = trace["images"].double() / 255, trace["labels"]
-    attack = ConstraintRelaxation(
-        Watched(body, EXACT), images, labels, 8 / 255, lambda like: draws.uniform(like.shape)
-    )
+    attack = ConstraintRelaxation(Watched(body, EXACT), images, labels, Linf(8 / 255), draws)
     points = attack.run()
     assert_matches({"points": points}, {"points": trace["adversarial"]}, "result")
     assert (margin(body(points), labels) >= 0).tolist() == trace["robust"].bool().tolist()

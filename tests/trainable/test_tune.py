@@ -2,6 +2,7 @@
 
 from ray import tune
 
+import sweeps
 import trainable
 from tests.support import finish, last_weights, open_run, tiny
 
@@ -33,3 +34,12 @@ def test_stock_asha_with_checkpoints_in_a_reused_actor(tmp_path, local_ray, one_
     finish(open_run(tmp_path / "alone", settings))
     assert last_weights(tmp_path / "restored") == last_weights(tmp_path / "alone")
     assert last_weights(results[1].checkpoint.path) == last_weights(tmp_path / "alone")
+
+
+def test_the_last_result_has_the_tests_that_the_config_asks_for(tmp_path):
+    settings = tiny(epochs=1, evaluate=["fgsm"])
+    result = trainable.AdversarialTrainable(settings).train()
+    alone = sweeps.train(settings, out=tmp_path).runs.iloc[0]
+    assert [result[key] for key in ("run_id", "clean", "fgsm")] == alone[
+        ["run_id", "clean", "fgsm"]
+    ].tolist()

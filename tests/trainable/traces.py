@@ -5,8 +5,8 @@ from collections import OrderedDict, deque
 import torch
 from torch import nn
 
-from trainable.training.hardware import Hardware
-from trainable.training.randomness import CPU
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import CPU
 
 EXACT = Hardware(CPU, "fp32")
 

@@ -9,49 +9,69 @@ import torch
 from pyautoattack import AutoAttack
 from torch import Tensor
 
-from trainable.attacks.victim import Victim
-from trainable.training.randomness import seeded_globally
-from trainable.watchdog import note_progress
+from trainable.attacks.attacked_model import AttackedModel
+from trainable.runtime.randomness import seeded_globally
+from trainable.runtime.watchdog import note_progress
+from trainable.threat import ThreatModel
 
 SEED = 0
 _MOST_TARGETS = 9
 
 
-class Verdict(NamedTuple):
+class AutoAttackFlags(NamedTuple):
+    """Which images withstood AutoAttack."""
+
     robust: Tensor
     white_box: Tensor  # robust to all but Square
 
 
 def attack_list(name: str, classes: int) -> list[str]:
-    """The targeted DLR loss needs 4 classes, and the untargeted one 3."""
-    pair = ["apgd-ce", *{2: [], 3: ["apgd-dlr"]}.get(classes, ["apgd-t"])]
-    return pair if name == "apgd" else [*pair, "fab-t", "square"]
+    """The parts of `apgd` or `autoattack`. Targeted DLR needs 4 classes, and untargeted DLR 3."""
+    attacks = ["apgd-ce"]
+    if classes > 2:
+        attacks.append("apgd-t" if classes > 3 else "apgd-dlr")
+    if name == "autoattack":
+        attacks += ["fab-t", "square"]
+    return attacks
 
 
 def target_count(classes: int) -> int:
+    """How many wrong classes the targeted attacks try."""
     return min(_MOST_TARGETS, classes - 1)
 
 
 def auto_attack(
-    victim: Victim, images: Tensor, labels: Tensor, epsilon: float, correct: Tensor, name: str
-) -> Verdict:
+    attacked: AttackedModel,
+    images: Tensor,
+    labels: Tensor,
+    threat: ThreatModel,
+    correct: Tensor,
+    name: str,
+) -> AutoAttackFlags:
     """All in fp32 and in one batch. With 10 classes or more, this is the `standard` version."""
-    classes = victim.logits(images[:1]).shape[1]
+    classes = attacked.logits(images[:1]).shape[1]
     # pyautoattack views its tensors, which fails for channels-last ones.
-    model: Any = copy.deepcopy(victim.model)
+    model: Any = copy.deepcopy(attacked.model)
     model.to(memory_format=torch.contiguous_format)
     model.register_forward_hook(lambda *_: note_progress())
     x = images.clone(memory_format=torch.contiguous_format)
     attacks = attack_list(name, classes)
     suite = AutoAttack(
-        model, eps=epsilon, seed=SEED, version="custom", attacks=attacks, device=x.device
+        model,
+        norm=threat.norm,
+        eps=threat.epsilon,
+        seed=SEED,
+        version="custom",
+        attacks=attacks,
+        device=x.device,
     )
     suite.apgd.n_restarts = suite.fab.n_restarts = 1
     suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = target_count(classes)
     suite.logger = logging.Logger("unheard")
     suite.logger.addHandler(logging.NullHandler())
 
-    square, square_points = suite.square.perturb, []
+    square = suite.square.perturb
+    square_points = []
 
     def watched_square(*survivors: Tensor) -> Tensor:
         square_points.append(square(*survivors))
@@ -65,8 +85,9 @@ def auto_attack(
     finally:
         sys.settrace(tracer)  # it clears a debugger's hook
 
-    robust = correct & victim.withstands(points, images, labels, epsilon)
+    robust = correct & attacked.withstands(points, images, labels, threat)
     by_square = torch.zeros_like(robust)
-    for point in (point for batch in square_points for point in batch):
-        by_square |= (points == point).flatten(1).all(1)
-    return Verdict(robust, robust | (correct & by_square))
+    for batch in square_points:
+        for point in batch:
+            by_square |= (points == point).flatten(1).all(1)
+    return AutoAttackFlags(robust, robust | (correct & by_square))

@@ -6,10 +6,12 @@ import math
 import torch
 from torch import Tensor
 
-from trainable.attacks.pgd import Draw, random_start
-from trainable.attacks.victim import Victim, margin, project
+from trainable.attacks.attacked_model import AttackedModel, margin
+from trainable.threat import Draws, ThreatModel
 
-ITERATIONS, PERIOD, ROUNDS = 150, 30, 5
+ITERATIONS = 150
+PERIOD = 30
+ROUNDS = 5
 NEAR_MARGIN = 0.05  # in logits
 _THIRD = PERIOD // 3
 
@@ -20,37 +22,50 @@ def lead_over(logits: Tensor, pairs: Tensor) -> Tensor:
 
 
 class ConstraintRelaxation:
+    """The attack on one batch of images."""
+
     def __init__(
-        self, victim: Victim, images: Tensor, labels: Tensor, epsilon: float, draw: Draw
+        self,
+        attacked: AttackedModel,
+        images: Tensor,
+        labels: Tensor,
+        threat: ThreatModel,
+        draws: Draws,
     ) -> None:
-        self._victim, self._images, self._labels = victim, images, labels
-        self._epsilon, self._draw = epsilon, draw
+        self._attacked = attacked
+        self._images = images
+        self._labels = labels
+        self._threat = threat
+        self._draws = draws
 
     def run(self) -> Tensor:
         """Each image's most harmful point."""
-        self.points = self._noisy(self._images, self._epsilon)
+        self.points = self._threat.random_start(self._images, self._draws)
         self._warm_up()
-        classes = self._victim.logits(self.points[:1]).shape[1]
+        classes = self._attacked.logits(self.points[:1]).shape[1]
         targets = min(math.ceil(math.log(classes)), classes - 1)
         near = self._labels.new_ones((targets, len(self._labels)), dtype=torch.bool)
         for _ in range(ROUNDS):
             near = self._round(near)
-        return project(self.points, self._images, self._epsilon)
+        return self._threat.project(self.points, self._images)
 
     def _warm_up(self) -> None:
+        threat = self._threat
         rows = (self._margin(self.points, self._labels) > 0).nonzero()[:, 0]
         for step in range(_THIRD):
             if not len(rows):
                 return
-            logits, gradient = self._victim.search(self.points[rows], self._labels[rows])
-            held = ~self._broken(logits, self.points[rows], rows)
-            rows, size = rows[held], self._epsilon / (4 if step == PERIOD // 6 else 2)
-            moved = self.points[rows] + size * gradient[held].sign()
-            self.points[rows] = project(moved, self._images[rows], self._epsilon)
+            points = self.points[rows]
+            logits, gradient = self._attacked.logits_and_gradient(points, self._labels[rows])
+            held = ~self._broken(logits, points, rows)
+            rows = rows[held]
+            size = threat.epsilon / (4 if step == PERIOD // 6 else 2)
+            moved = threat.step(points[held], gradient[held], size)
+            self.points[rows] = threat.project(moved, self._images[rows])
 
     def _round(self, was_near: Tensor) -> Tensor:
         """Try each target that came near in the last round, and say which do so now."""
-        wrong = self._victim.logits(self.points).scatter(1, self._labels[:, None], -torch.inf)
+        wrong = self._attacked.logits(self.points).scatter(1, self._labels[:, None], -torch.inf)
         ranked = wrong.argsort(1, descending=True)
         near = torch.zeros_like(was_near)
         for rank, candidates in enumerate(was_near):
@@ -61,35 +76,44 @@ class ConstraintRelaxation:
         return near
 
     def _chase(self, rows: Tensor, pairs: Tensor, near: Tensor) -> None:
-        epsilon, v = self._epsilon, self._noisy(self._images[rows], self._epsilon)
+        threat = self._threat
+        points = threat.random_start(self._images[rows], self._draws)
         for iteration in range(ITERATIONS):
             cycle, phase = divmod(iteration, PERIOD)
-            x, sigma = self._images[rows], max(0.5 ** (cycle + 1), 0.05)
+            images = self._images[rows]
+            sigma = max(0.5 ** (cycle + 1), 0.05)
             if phase == 2 * _THIRD:
-                v = self._noisy(project(v, x, epsilon * (1 - sigma)), epsilon * sigma)
-            logits, gradient = self._victim.search(v, pairs[rows], lambda *a: -lead_over(*a).sum())
-            moved = v + epsilon * sigma * gradient.sign()
+                inner = threat.scaled(1 - sigma).project(points, images)
+                points = threat.scaled(sigma).random_start(inner, self._draws)
+            logits, gradient = self._attacked.logits_and_gradient(points, pairs[rows], _lost_lead)
+            moved = threat.step(points, gradient, threat.epsilon * sigma)
             if phase <= _THIRD:
-                v = project(moved, x, epsilon * (1 + sigma * (phase < _THIRD)))
-                judged = project(v, x, epsilon)
+                relaxed = threat.scaled(1 + sigma) if phase < _THIRD else threat
+                points = relaxed.project(moved, images)
+                judged = threat.project(points, images)
                 lead = self._margin(judged, self._labels[rows])
                 broken = lead < 0
             else:
-                judged, v = v, project(moved, x, epsilon)
+                judged = points
+                points = threat.project(moved, images)
                 lead = lead_over(logits, pairs[rows])
                 broken = (lead < 0) & self._broken(logits, judged, rows)
             near[rows] |= lead < NEAR_MARGIN
             self.points[rows[broken]] = judged[broken]
-            going = ~broken & (lead <= sigma) if phase == 2 * _THIRD - 1 else ~broken
-            rows, v = rows[going], v[going]
+            going = ~broken
+            if phase == 2 * _THIRD - 1:
+                going &= lead <= sigma
+            rows = rows[going]
+            points = points[going]
             if not len(rows):
                 return
 
     def _broken(self, searched: Tensor, points: Tensor, rows: Tensor) -> Tensor:
-        return ~self._victim.held(points, self._labels[rows], searched)
+        return ~self._attacked.still_correct(points, self._labels[rows], searched)
 
     def _margin(self, points: Tensor, labels: Tensor) -> Tensor:
-        return margin(self._victim.logits(points), labels)
+        return margin(self._attacked.logits(points), labels)
 
-    def _noisy(self, points: Tensor, radius: float) -> Tensor:
-        return random_start(points, radius, self._draw)
+
+def _lost_lead(logits: Tensor, pairs: Tensor) -> Tensor:
+    return -lead_over(logits, pairs).sum()

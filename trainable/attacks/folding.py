@@ -19,13 +19,14 @@ def with_norms_folded(model: nn.Module) -> nn.Module:
 
 
 def _foldable(model: nn.Module) -> list[tuple[nn.Sequential, int]]:
+    """Each sequence with the place of a convolution in it that BatchNorm follows."""
+    places = []
     # Exact types, since a subclass may run its layers in any way.
-    return [
-        (layers, place)
-        for layers in model.modules()
-        if type(layers) is nn.Sequential
-        for place, (first, second) in enumerate(pairwise(layers))
-        if type(first) is nn.Conv2d
-        and type(second) is nn.BatchNorm2d
-        and second.track_running_stats
-    ]
+    for layers in model.modules():
+        if type(layers) is not nn.Sequential:
+            continue
+        for place, (first, second) in enumerate(pairwise(layers)):
+            is_pair = type(first) is nn.Conv2d and type(second) is nn.BatchNorm2d
+            if is_pair and second.track_running_stats:
+                places.append((layers, place))
+    return places

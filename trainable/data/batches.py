@@ -12,11 +12,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from trainable.data.source import Labelled
-from trainable.training.randomness import generator
+from trainable.runtime.randomness import generator
 
 
 @dataclass(frozen=True)
 class Batch:
+    """The images and labels that a method's `step` trains on, and their place in the run."""
+
     images: Tensor  # B×C×H×W, in [0,1]
     labels: Tensor
     indices: Tensor  # each sample's position in the training split
@@ -39,6 +41,7 @@ class Batches(Protocol):
 
 
 def on_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """The array as a tensor on the device. On the CPU, it shares the array's memory."""
     # Ray's shared arrays are read-only. Nothing writes to these tensors, so they need no copy.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return torch.from_numpy(array).to(device)
@@ -57,7 +60,8 @@ class TrainingBatches:
     ) -> None:
         self._images = on_device(split.images, device)
         self._labels = on_device(split.labels, device)
-        self._batch_size, self._seed = batch_size, seed
+        self._batch_size = batch_size
+        self._seed = seed
         self.samples, side, _, channels = split.images.shape
         self.image_shape: tuple[int, ...] = (channels, side, side)
         self._padding = min(4, side // 8) if augment in (True, "crop") else 0
@@ -66,18 +70,20 @@ class TrainingBatches:
     def __len__(self) -> int:
         # BatchNorm cannot train on a last batch of one image, so that image sits the epoch out.
         full, rest = divmod(self.samples, self._batch_size)
-        return full + (rest > 1)
+        return full + 1 if rest > 1 else full
 
     def of_epoch(self, epoch: int) -> Iterator[Batch]:
-        draws, device = generator(self._seed, "data", epoch), self._images.device
+        draws = generator(self._seed, "data", epoch)
+        device = self._images.device
         order = torch.randperm(self.samples, generator=draws).to(device)
-        offsets = torch.randint(2 * self._padding + 1, (self.samples, 2), generator=draws).to(
-            device
-        )
-        flipped = (torch.rand(self.samples, generator=draws) < 0.5 * self._flips).to(device)
+        positions = 2 * self._padding + 1
+        offsets = torch.randint(positions, (self.samples, 2), generator=draws).to(device)
+        flip_chance = 0.5 if self._flips else 0.0
+        flipped = (torch.rand(self.samples, generator=draws) < flip_chance).to(device)
         for number in range(len(self)):
             rows = slice(number * self._batch_size, (number + 1) * self._batch_size)
-            indices, origins = order[rows], None
+            indices = order[rows]
+            origins = None
             images = self._images[indices]
             if self._padding or self._flips:
                 images = crop_and_flip(images, self._padding, offsets[rows], flipped[rows])

@@ -32,7 +32,8 @@ def read_folder(root: Path, settings: LocalImages) -> Source:
     """The images under `root`, divided as its folders or `settings.splits` say."""
     folders = _subfolders(root)
     notes: list[str] = []
-    train_folder, test_folder = root, None
+    train_folder = root
+    test_folder = None
     if settings.splits is not False:
         named = settings.splits or SplitNames()
         train_folder = _named(root, named.train) if named.train else _training_folder(root, folders)

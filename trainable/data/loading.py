@@ -15,6 +15,7 @@ SPLIT_KEYS = {"train_size", "val_size", "test_size", "val_split", "augment"}
 
 
 def load_source(settings: DataSettings) -> Source:
+    """Read the whole data set, and download it first if need be."""
     side = settings.image_size
     match settings:
         case Cifar(name=name, path=path):

@@ -48,7 +48,8 @@ def _dealt(labels: np.ndarray) -> np.ndarray:
 
 def _parts(total: int, held_out: Sequence[int]) -> list[slice]:
     """The held-out parts, and last what they leave."""
-    parts, end = [], total
+    parts = []
+    end = total
     for size in held_out:
         start = max(0, end - size)
         parts.append(slice(start, end))

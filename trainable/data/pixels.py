@@ -14,9 +14,12 @@ from trainable.errors import InputError
 
 _BACKGROUNDS = {255: "white", 0: "black", 128: "grey"}  # in the order in which they are tried
 _VISIBLE_CONTRAST = 32  # grey levels
-_BYTES, _WORDS, _UNIT = (0.0, 255.0), (0.0, 65535.0), (0.0, 1.0)
+_BYTES = (0.0, 255.0)
+_WORDS = (0.0, 65535.0)
+_UNIT = (0.0, 1.0)
 # Under these, bytes would be nearly black: such data has another range, such as 12 bits.
-_LEAST_BYTE_PEAK, _LEAST_WORD_PEAK = 16, 4096
+_LEAST_BYTE_PEAK = 16
+_LEAST_WORD_PEAK = 4096
 
 
 @dataclass(frozen=True)

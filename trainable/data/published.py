@@ -17,6 +17,7 @@ _DIGITS_TO_TRAIN_AND_VALIDATE = 1408 + 256
 
 
 def read_digits(side: int | None) -> Source:
+    """The handwritten digits that come with scikit-learn."""
     from sklearn.datasets import load_digits  # a second to import, which workers never need
 
     digits = load_digits()
@@ -36,7 +37,8 @@ def read_cifar(name: str, path: Path | None, side: int | None) -> Source:
     else:
         root = path.parent if path.name == kind.base_folder else path
     try:
-        train, test = kind(root, train=True), kind(root, train=False)
+        train = kind(root, train=True)
+        test = kind(root, train=False)
     except RuntimeError:
         raise InputError(
             f"data.path: {root / kind.base_folder} is missing, or its files do not have the "

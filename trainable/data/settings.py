@@ -9,6 +9,8 @@ from trainable.settings.blocks import Block, Count, Named, Number, Whole, choose
 
 
 class DataSettings(Named):
+    """The keys that every data set has."""
+
     train_size: Count | None = None  # the first n of what validation leaves
     val_size: Count | None = None  # by default a tenth of the training split, at most 1,000
     test_size: Count | None = None  # the first n
@@ -23,12 +25,16 @@ class DataSettings(Named):
 
 
 class Digits(DataSettings):
+    """scikit-learn's digits, which need no download."""
+
     val_size: Count | None = 256
     image_size: Count | None = 16
     augment: Literal[True, False, "crop", "flip"] = False
 
 
 class Cifar(DataSettings):
+    """CIFAR-10 or CIFAR-100."""
+
     path: str | None = None  # torchvision's root folder; by default a cache
 
     @property
@@ -37,6 +43,8 @@ class Cifar(DataSettings):
 
 
 class TinyImagenet(DataSettings):
+    """Tiny-ImageNet: 200 classes at 64×64."""
+
     path: str | None = None  # the standard folder; by default it is downloaded into a cache
 
     @property

@@ -113,7 +113,8 @@ class Source:
         return np.random.RandomState(seed).permutation(len(self.train.labels))
 
     def _check_classes(self, split: str, labels: np.ndarray, advice: str) -> None:
-        present, classes = len(np.unique(labels)), self.shape.classes
+        present = len(np.unique(labels))
+        classes = self.shape.classes
         shares = np.bincount(self.train.labels) / len(self.train.labels)
         expected = (1 - (1 - shares) ** len(labels)).sum()
         if 2 * present <= classes and present <= _FEW_CLASSES * expected:
@@ -144,7 +145,8 @@ def local_source(
     total = len(train.labels)
     held_out = max(1, total // 10) if test is None else 0
     order = fair_order(train.labels, [held_out, _default_validation_size(total - held_out)])
-    train, notes = train.take(order.rows), list(notes)
+    train = train.take(order.rows)
+    notes = list(notes)
     if test is None:
         notes.append("There is no labelled test split, so a tenth of the images is held out as one")
         train, test = train.take(slice(-held_out)), train.take(slice(-held_out, None))

@@ -19,6 +19,7 @@ _FOLDER = "tiny-imagenet-200"
 
 
 def read_tiny_imagenet(path: Path | None, side: int | None) -> Source:
+    """The data set from its standard folder, or from a download if `path` is None."""
     root = path or _downloaded()
     root = root / _FOLDER if (root / _FOLDER).is_dir() else root
     if not ((root / "train").is_dir() and (root / "val").is_dir()):
@@ -31,7 +32,8 @@ def read_tiny_imagenet(path: Path | None, side: int | None) -> Source:
 def _test_files(folder: Path) -> ByClass:
     if not (folder / "images").is_dir():  # many people sort these into class folders
         return files_by_class(folder)
-    labels, by_class = folder / "val_annotations.txt", defaultdict(list)
+    labels = folder / "val_annotations.txt"
+    by_class = defaultdict(list)
     if not labels.is_file():
         raise InputError(f"data.path: {labels} is missing")
     for line in labels.read_text("utf-8-sig").splitlines():

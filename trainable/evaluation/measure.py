@@ -4,24 +4,31 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from trainable.assets import Assets
 from trainable.attacks import autoattack
+from trainable.attacks.attacked_model import (
+    AttackedModel,
+    is_saturated,
+    rescaled_cross_entropy,
+    under_attack,
+)
 from trainable.attacks.cr import ConstraintRelaxation
-from trainable.attacks.pgd import Draw, fgsm, pgd, uniform_draws
-from trainable.attacks.victim import Victim, is_saturated, rescaled_cross_entropy, under_attack
+from trainable.attacks.pgd import fgsm, pgd
 from trainable.data.batches import on_device, to_pixels
 from trainable.data.settings import Data, DataSettings
 from trainable.errors import InputError
 from trainable.evaluation.results import Chunk, Measured, store_chunk
 from trainable.evaluation.settings import Attack
 from trainable.models.saved import load_network
+from trainable.run.assets import Assets
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import HostDraws, generator
+from trainable.runtime.watchdog import ended_if_stalled
 from trainable.storage.run_folder import RunFolder
-from trainable.training.hardware import Hardware
-from trainable.training.randomness import generator
-from trainable.watchdog import ended_if_stalled
+from trainable.threat import Draws, Linf
 
 _DATA: TypeAdapter[DataSettings] = TypeAdapter(Data)
 
@@ -41,22 +48,26 @@ def count_test_images(folder: RunFolder, assets: Assets) -> int:
 
 
 def measure_chunk(folder: RunFolder, chunk: Chunk, assets: Assets, device: str = "auto") -> None:
-    settings, record = folder.description()["settings"], folder.record()
+    """Attack one chunk of a run's test images, and store which of them held."""
+    settings = folder.description()["settings"]
+    record = folder.record()
     hardware = Hardware.pick(settings["precision"] if chunk.attack.is_pgd else "fp32", device)
     network = hardware.place(load_network(folder, record, chunk.weights))
     source = assets.source(_DATA.validate_python(settings["data"]))
     images, labels = source.test.take(slice(chunk.start, chunk.stop))
-    x, y = to_pixels(on_device(images, hardware.device)), on_device(labels, hardware.device)
-    draw, size = uniform_draws(generator("test", chunk.start)), 2 * settings["batch_size"]
-    with under_attack(network, hardware) as victim:
+    x = to_pixels(on_device(images, hardware.device))
+    y = on_device(labels, hardware.device)
+    draws = HostDraws(generator("test", chunk.start))
+    size = 2 * settings["batch_size"]
+    with under_attack(network, hardware) as attacked:
         parts = [
-            attack_flags(victim, *batch, chunk.attack, draw)
+            attack_flags(attacked, *batch, chunk.attack, draws)
             for batch in zip(x.split(size), y.split(size), strict=True)
         ]
-    flags = {
-        name: "".join("01"[flag] for part in parts for flag in part[name].tolist())
-        for name in parts[0]
-    }
+    flags = {}
+    for name in parts[0]:
+        held = torch.cat([part[name] for part in parts]).tolist()
+        flags[name] = "".join("1" if flag else "0" for flag in held)
     details = _details(chunk.attack, source.shape.classes) | {"precision": hardware.precision}
     store_chunk(folder, chunk, Measured(flags=flags, details=details | hardware.describe()))
 
@@ -70,42 +81,48 @@ def measure_in_worker(
 
 
 def attack_flags(
-    victim: Victim, images: Tensor, labels: Tensor, attack: Attack, draw: Draw
+    attacked: AttackedModel, images: Tensor, labels: Tensor, attack: Attack, draws: Draws
 ) -> dict[str, Tensor]:
     """Which images withstand the attack, and what the masking checks need of it."""
-    epsilon = attack.epsilon
-    assert epsilon is not None
-    correct = victim.classifies(images, labels)
+    assert attack.epsilon is not None
+    threat = Linf(attack.epsilon)
+    correct = attacked.classifies(images, labels)
     if attack.is_pgd:
-        return _pgd_flags(victim, images, labels, correct, attack, draw)
+        return _pgd_flags(attacked, images, labels, correct, attack, draws)
     if attack.name == "cr":
-        points = ConstraintRelaxation(victim, images, labels, epsilon, draw).run()
-        return {"robust": correct & victim.withstands(points, images, labels, epsilon)}
+        points = ConstraintRelaxation(attacked, images, labels, threat, draws).run()
+        return {"robust": correct & attacked.withstands(points, images, labels, threat)}
     if attack.name in ("apgd", "autoattack"):
-        verdict = autoattack.auto_attack(victim, images, labels, epsilon, correct, attack.name)
-        return verdict._asdict()
-    one_step = fgsm(victim, images, labels, epsilon, correct)
+        flags = autoattack.auto_attack(attacked, images, labels, threat, correct, attack.name)
+        return flags._asdict()
+    one_step = fgsm(attacked, images, labels, threat, correct)
     if attack.name == "fgsm":
         return {"robust": one_step}
-    no_gradient = ~victim.search(images, labels)[1].flatten(1).any(1)
+    no_gradient = ~attacked.logits_and_gradient(images, labels)[1].flatten(1).any(1)
     return {"robust": correct, "fgsm": one_step, "zero_gradient": correct & no_gradient}
 
 
 def _pgd_flags(
-    victim: Victim, images: Tensor, labels: Tensor, correct: Tensor, attack: Attack, draw: Draw
+    attacked: AttackedModel,
+    images: Tensor,
+    labels: Tensor,
+    correct: Tensor,
+    attack: Attack,
+    draws: Draws,
 ) -> dict[str, Tensor]:
     assert attack.epsilon is not None and attack.step is not None  # noqa: PT018
+    threat = Linf(attack.epsilon)
     steps, restarts = attack.steps_and_restarts
-    run = partial(pgd, draw=draw, steps=steps, step=attack.step, restarts=restarts)
-    robust = run(victim, images, labels, attack.epsilon, correct, judge=attack.judge)
+    run = partial(pgd, draws=draws, steps=steps, step=attack.step, restarts=restarts)
+    robust = run(attacked, images, labels, threat, correct, judge=attack.judge)
     # Where the softmax is saturated, PGD was blind. A second look counts in the worst case only.
     unmasked = robust.clone()
     blind = robust.clone()
     if robust.any():
-        blind[robust] = is_saturated(victim.logits(images[robust]), labels[robust])
+        blind[robust] = is_saturated(attacked.logits(images[robust]), labels[robust])
     if blind.any():
-        exact = Victim(victim.model, replace(victim.hardware, precision="fp32"))
-        seeing = run(exact, images, labels, attack.epsilon, blind, objective=rescaled_cross_entropy)
+        exact = AttackedModel(attacked.model, replace(attacked.hardware, precision="fp32"))
+        seeing = run(exact, images, labels, threat, blind, objective=rescaled_cross_entropy)
         unmasked[blind] = seeing[blind]
     return {"robust": robust, "unmasked": unmasked}
 

@@ -16,17 +16,23 @@ from trainable.storage.record import FORMAT, Record, Weights
 from trainable.storage.run_folder import RunFolder, check_format
 from trainable.storage.seals import sealed, unsealed
 
-FOLDER, RESULTS_FILE = "evaluations", "results.json"
-_QUICK_CHUNK, _SLOW_CHUNK = 500, 200  # images
+FOLDER = "evaluations"
+RESULTS_FILE = "results.json"
+_QUICK_CHUNK = 500  # images
+_SLOW_CHUNK = 200
 
 
 class Measured(BaseModel):
+    """What one attack found on some test images."""
+
     # For each name, a 1 or a 0 per image. "robust" is the attack's own result.
     flags: dict[str, str]
     details: dict[str, Any]  # what the attack ran with, the hardware and the versions
 
 
 class Result(Measured):
+    """A whole test: one attack on one set of weights."""
+
     attack: Attack
     epsilon: float
     weights: Weights
@@ -91,7 +97,8 @@ class Evaluation:
     def __init__(self, folder: RunFolder, attacks: Sequence[Attack], test_size: int) -> None:
         self.folder = folder
         self._store = folder.store / FOLDER
-        settings, record = folder.description()["settings"], folder.record()
+        settings = folder.description()["settings"]
+        record = folder.record()
         self._epsilon = settings["epsilon"]
         self._batch_size = settings["batch_size"]
         self._results = {result.attack: result for result in read_results(folder, record)[0]}

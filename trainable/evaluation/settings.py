@@ -31,6 +31,8 @@ _PGD = re.compile(r"pgd([1-9]\d{0,4})(?:x([1-9]\d{0,3}))?")
 
 
 class Attack(Named):
+    """One entry of `evaluate`: an attack's name and its options."""
+
     step: Radius | None = None  # of PGD; by default ε/4
     judge: Literal["any", "last"] = "any"  # which of PGD's iterates may break an image
     images: Count | None = None  # the first n of the test split; by default all of it
@@ -75,9 +77,14 @@ class Attack(Named):
     @property
     def options(self) -> list[str]:
         """Those that depart from the defaults, in words."""
-        options = [f"step {radius_text(self.step)}"] if self.step else []
-        options += ["last iterate"] * (self.judge == "last")
-        return options + [f"{self.weights} weights"] * (self.weights != "selected")
+        options = []
+        if self.step:
+            options.append(f"step {radius_text(self.step)}")
+        if self.judge == "last":
+            options.append("last iterate")
+        if self.weights != "selected":
+            options.append(f"{self.weights} weights")
+        return options
 
 
 def parse_attacks(given: Any) -> list[Attack]:

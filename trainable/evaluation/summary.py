@@ -32,37 +32,40 @@ def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> 
         ]
         if attacks:
             row["worst_case"], notes["worst_case_images"] = worst_case([clean, *attacks])
-            notes["worst_case_attack"] = "over " + " + ".join(
-                sorted({r.attack.name for r in attacks})
-            )
+            names = sorted({result.attack.name for result in attacks})
+            notes["worst_case_attack"] = f"over {' + '.join(names)}"
         row["masking"] = "; ".join(masking_signs(clean, attacks))
     return row | notes
 
 
 def worst_case(results: Sequence[Result]) -> tuple[float, int]:
     """The accuracy under all attacks at once, and the number of images that all of them saw."""
-    vectors = [flags for r in results for name, flags in r.flags.items() if name != "zero_gradient"]
+    vectors = []
+    for result in results:
+        vectors += [flags for name, flags in result.flags.items() if name != "zero_gradient"]
     held = ["0" not in image for image in zip(*vectors, strict=False)]
     return sum(held) / len(held), len(held)
 
 
 def masking_signs(clean: Result, attacks: Sequence[Result]) -> list[str]:
+    """The signs, in words, that a model hides its gradients and only seems robust."""
     pgds = [result.flags["robust"] for result in attacks if result.attack.is_pgd]
     signs = []
     if _is_notable(clean.flags["zero_gradient"].count("1"), clean.images):
         signs.append("zero input gradients")
     if pgds:
         pgd = min(pgds, key=lambda flags: flags.count("1") / len(flags))
-        signs += ["FGSM below PGD"] * _is_clearly_above(pgd, clean.flags["fgsm"], by=0.0)
+        if _is_clearly_above(pgd, clean.flags["fgsm"], by=0.0):
+            signs.append("FGSM below PGD")
         for result in attacks:
-            if result.attack.name in ("apgd", "autoattack") and _is_clearly_above(
-                pgd, result.flags["robust"], by=PGD_OVER_STRONGER
-            ):
+            is_stronger = result.attack.name in ("apgd", "autoattack")
+            if is_stronger and _is_clearly_above(pgd, result.flags["robust"], PGD_OVER_STRONGER):
                 signs.append(f"PGD far above {result.attack.name}")
     for result in attacks:
         if "white_box" in result.flags:
             wins = result.flags["white_box"].count("1") - result.flags["robust"].count("1")
-            signs += ["black-box beats white-box"] * _is_notable(wins, result.images)
+            if _is_notable(wins, result.images):
+                signs.append("black-box beats white-box")
     return list(dict.fromkeys(signs))
 
 
@@ -73,13 +76,15 @@ def _is_notable(count: int, images: int) -> bool:
 def _is_clearly_above(high: str, low: str, by: float) -> bool:
     """Whether the paired difference on the shared images exceeds `by`, and two standard errors."""
     differences = [int(a) - int(b) for a, b in zip(high, low, strict=False)]
-    total, changed = sum(differences), sum(map(abs, differences))
+    total = sum(differences)
+    changed = sum(map(abs, differences))
     return total > by * len(differences) and total > 2 * math.sqrt(changed)
 
 
 def _in_words(result: Result) -> str:
     options = result.attack.options
     if result.details.get("targets", _STANDARD_TARGETS) < _STANDARD_TARGETS:
-        attacks, targets = " + ".join(result.details["attacks"]), result.details["targets"]
+        attacks = " + ".join(result.details["attacks"])
+        targets = result.details["targets"]
         options.append(f"{attacks}, for {targets + 1} classes")
     return ", ".join(options)

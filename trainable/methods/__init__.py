@@ -1,15 +1,22 @@
-"""Training methods. Importing a module here registers the methods in it."""
+"""Training methods, a file for each paper. Importing a module here registers its methods."""
 
 from trainable.methods import (  # noqa: F401
-    abnormal,
+    aaer,
     blacksmith,
-    drift,
-    guided,
+    converge_smooth,
+    elle,
+    fgsm,
+    fgsm_pco,
+    fgsm_pgi,
+    fgsm_uap,
+    free_at,
+    gat,
+    grad_align,
     liet,
-    linearity,
-    multi_step,
-    remembered_start,
-    shaped_step,
-    single_step,
-    universal_start,
+    n_fgsm,
+    natural,
+    nu_at,
+    pgd,
+    ssat,
+    zero_grad,
 )

@@ -1,6 +1,6 @@
 """What every method is built on."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import torch
 from pydantic import PrivateAttr, model_validator
@@ -11,9 +11,7 @@ from trainable.data.batches import Batch
 from trainable.models.network import Network
 from trainable.settings.blocks import Named, key_error
 from trainable.training.engine import WHOLE_NETWORK, Engine
-
-if TYPE_CHECKING:
-    from trainable.settings.run import RunSettings
+from trainable.training.settings import TrainingSettings
 
 __all__ = ["Batch", "Method", "MethodSettings"]
 
@@ -51,7 +49,8 @@ class Method(nn.Module):
 
     def __init__(self, settings: Any, engine: Engine) -> None:
         super().__init__()
-        self.settings, self.engine = settings, engine
+        self.settings = settings
+        self.engine = engine
         self.setup()
 
     # What a method may define.
@@ -61,7 +60,7 @@ class Method(nn.Module):
         """Raise InputError if the method cannot train this network."""
 
     @classmethod
-    def warnings(cls, run: "RunSettings") -> list[str]:
+    def warnings(cls, run: TrainingSettings) -> list[str]:
         """What the user should know before a run with these settings."""
         return []
 
@@ -82,7 +81,7 @@ class Method(nn.Module):
 
     def stronger_step(self, batch: Batch) -> None:
         """Stands in for `step` during a rescue."""
-        steps = self.engine.settings.rescue.attack_steps
+        steps = self.engine.settings.rescue_steps
         v = self.pgd(batch, steps, step_ratio=max(0.25, 1 / steps))
         self.update(self.loss(self.forward(v), batch.labels))
 
@@ -95,7 +94,7 @@ class Method(nn.Module):
     @property
     def epsilon(self) -> float:
         """The training radius for this batch, scaled and ramped."""
-        return self.engine.epsilon
+        return self.engine.threat.epsilon
 
     @property
     def epochs(self) -> int:
@@ -181,20 +180,22 @@ class Method(nn.Module):
         return self.engine.randomness.coin()
 
     def noise(self, like: Tensor, radius: float) -> Tensor:
-        """Draws from [−radius, radius), shaped and laid out as `like`."""
-        return torch.empty_like(like).copy_(self.uniform(*like.shape)).mul_(2 * radius).sub_(radius)
+        """Draws from the ball of that radius, shaped and laid out as `like`."""
+        return self.engine.threat.with_radius(radius).noise(like, self.engine.randomness)
 
     def random_start(self, x: Tensor, noise_ratio: float) -> Tensor:
         """`x` with uniform noise of `noise_ratio`·ε, inside [0,1]."""
-        return (x + self.noise(x, noise_ratio * self.epsilon)).clamp_(0, 1) if noise_ratio else x
+        if not noise_ratio:
+            return x
+        return (x + self.noise(x, noise_ratio * self.epsilon)).clamp_(0, 1)
 
     def ascend(
         self, v: Tensor, gradient: Tensor, step_ratio: float, *, around: Tensor | None
     ) -> Tensor:
         """A signed step of `step_ratio`·ε from `v`, kept in [0,1] and within ε of `around`."""
-        moved = v.detach().add(gradient.sign(), alpha=step_ratio * self.epsilon)
+        moved = self.engine.threat.step(v.detach(), gradient, step_ratio * self.epsilon)
         return moved.clamp_(0, 1) if around is None else self.project(moved, around)
 
     def project(self, v: Tensor, x: Tensor) -> Tensor:
         """The nearest point to `v` that is in [0,1] and within ε of `x`."""
-        return (v - x).clamp_(-self.epsilon, self.epsilon).add_(x).clamp_(0, 1)
+        return self.engine.threat.project(v, x)

@@ -2,13 +2,13 @@
 
 from trainable.errors import InputError
 from trainable.methods.base import Batch
-from trainable.methods.forge_rate import ForgeRate
+from trainable.methods.parts.forge_rate import ForgeRate
+from trainable.methods.parts.single_step import SingleStep, StepSettings
 from trainable.methods.registry import register_method
-from trainable.methods.single_step import SingleStep, StepSettings
 from trainable.models.network import Network
 from trainable.models.vit import lower_half
 from trainable.settings.blocks import NonNegative, Positive
-from trainable.training.optimizers import Group
+from trainable.training.optimizers import ParameterGroup
 from trainable.training.schedules import Schedule
 
 
@@ -35,9 +35,9 @@ class Blacksmith(SingleStep):
             )
 
     def setup(self) -> None:
-        run, network = self.engine.settings, self.engine.network
-        self.check_network(network, run.model.name)
-        self.engine.groups["forge"] = Group(
+        run = self.engine.settings
+        network = self.engine.network
+        self.engine.groups["forge"] = ParameterGroup(
             lower_half(network.body), run.optimizer, self.settings.forge_schedule, run.grad_clip
         )
         # The head reads only the class token, and it takes one more block to carry the lower
@@ -59,11 +59,15 @@ class Blacksmith(SingleStep):
         self.step(batch)
 
     def forge(self, batch: Batch) -> None:
-        own = self.settings
+        settings = self.settings
         v = self.pgd(
-            batch, 2, own.step_ratio / 2, own.noise_ratio,
-            project=own.project, depth=self.attack_depth,
-        )  # fmt: skip
+            batch,
+            steps=2,
+            step_ratio=settings.step_ratio / 2,
+            noise_ratio=settings.noise_ratio,
+            project=settings.project,
+            depth=self.attack_depth,
+        )
         self.update(self.loss(self.forward(v), batch.labels), group="forge")
 
     def report(self) -> dict[str, float]:

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.methods.losses import jensen_shannon
+from trainable.methods.parts.losses import jensen_shannon
 from trainable.methods.registry import register_method
 from trainable.settings.blocks import Count, NonNegative, Positive, Share
 
@@ -28,32 +28,34 @@ class Liet(Method):
         refresh_period: Count = 20  # batches
 
     def setup(self) -> None:
-        own, is_wide = self.settings, self.engine.full_epsilon > _WIDE_ABOVE
-        self.noise_ratio = 1 + is_wide if own.noise_ratio is None else own.noise_ratio
-        self.projects = not is_wide if own.project is None else own.project
+        settings = self.settings
+        is_wide = self.engine.full_epsilon > _WIDE_ABOVE
+        default_ratio = 2.0 if is_wide else 1.0
+        self.noise_ratio = default_ratio if settings.noise_ratio is None else settings.noise_ratio
+        self.projects = not is_wide if settings.project is None else settings.project
 
     def step(self, batch: Batch) -> None:
-        x, y, own = batch.images, batch.labels, self.settings
-        if batch.number % own.refresh_period == 0:
+        x, y = batch.images, batch.labels
+        settings = self.settings
+        if batch.number % settings.refresh_period == 0:
             self.patterns = self.class_patterns()
-        lots, noise = self.uniform(*x.shape), self.noise(x, self.noise_ratio * self.epsilon)
-        swapped = lots < own.swap_min + (own.swap_max - own.swap_min) * self.coin()
+        lots = self.uniform(*x.shape)
+        noise = self.noise(x, self.noise_ratio * self.epsilon)
+        swapped = lots < settings.swap_min + (settings.swap_max - settings.swap_min) * self.coin()
         delta = torch.where(swapped, noise, self.epsilon * self.patterns[y])
         start = (x - delta if self.coin() < 0.5 else x + delta).clamp_(0, 1).requires_grad_()
         before = self.forward(start)
         gradient = self.gradient(self.randomly_smoothed(before, y), start, keep_graph=True)
-        after = self.forward(
-            self.ascend(start, gradient, own.step_ratio, around=x if self.projects else None)
-        )
-        weight = own.js_weight * (batch.epoch + 1) / self.epochs
+        around = x if self.projects else None
+        after = self.forward(self.ascend(start, gradient, settings.step_ratio, around=around))
+        weight = settings.js_weight * (batch.epoch + 1) / self.epochs
         self.update(self.randomly_smoothed(after, y) + weight * jensen_shannon(before, after))
 
     def class_patterns(self) -> Tensor:
         grey = (self.zeros(self.engine.classes, *self.engine.image_shape) + 0.5).requires_grad_()
         labels = torch.arange(len(grey), device=grey.device)
-        return self.gradient(
-            self.randomly_smoothed(self.forward(grey, train=False), labels), grey
-        ).sign()
+        loss = self.randomly_smoothed(self.forward(grey, train=False), labels)
+        return self.gradient(loss, grey).sign()
 
     def randomly_smoothed(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The smoothing's mass goes to the wrong classes in random shares."""

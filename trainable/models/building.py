@@ -64,6 +64,7 @@ def _corrupts_memory(layer: nn.Module) -> bool:
 
 
 def summary_of(name: str) -> str:
+    """One line about a built-in model."""
     return (inspect.getdoc(OWN_MODELS[name]) or "").splitlines()[0]
 
 

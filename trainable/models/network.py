@@ -11,6 +11,8 @@ from trainable.models import vit
 
 
 class Network(nn.Module):
+    """Takes pixels in [0,1], normalises them, and gives the logits of its `body`."""
+
     mean: Tensor
     std: Tensor
 
@@ -54,6 +56,7 @@ class Network(nn.Module):
 
 @contextmanager
 def weights_frozen(model: nn.Module) -> Iterator[None]:
+    """Compute no weight gradients within the block."""
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     for weight in trained:
         weight.requires_grad_(False)

@@ -91,7 +91,8 @@ def summed_kernel(kernel: Tensor, side: int) -> Tensor:
 
 def resized_positions(positions: Tensor, prefix: int, count: int) -> Tensor:
     """Interpolate the grid to `count` tokens in all. timm's own way is bicubic and antialiased."""
-    old, new = math.isqrt(positions.shape[1] - prefix), math.isqrt(count - prefix)
+    old = math.isqrt(positions.shape[1] - prefix)
+    new = math.isqrt(count - prefix)
     grid = positions[:, prefix:].unflatten(1, (old, old)).permute(0, 3, 1, 2)
     grid = functional.interpolate(grid, (new, new), mode="bilinear", align_corners=False)
     return torch.cat([positions[:, :prefix], grid.flatten(2).transpose(1, 2)], dim=1)

@@ -16,6 +16,8 @@ def _activation(channels: int) -> list[nn.Module]:
 
 
 class BasicBlock(nn.Module):
+    """A ResNet's residual block, with the activation after the sum."""
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.branch = nn.Sequential(
@@ -36,6 +38,8 @@ class BasicBlock(nn.Module):
 
 
 class PreActBlock(nn.Module):
+    """A residual block with the activation before its convolutions."""
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.activation = nn.Sequential(*_activation(inputs))

@@ -10,10 +10,10 @@ from trainable.errors import InputError
 from trainable.models.building import build_network
 from trainable.models.network import Network
 from trainable.models.settings import ModelSettings
+from trainable.runtime.randomness import seeded_globally
 from trainable.storage.record import Record, Weights
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
-from trainable.training.randomness import seeded_globally
 
 
 def load_model(run_folder: str | os.PathLike[str]) -> Network:
@@ -27,6 +27,7 @@ def load_model(run_folder: str | os.PathLike[str]) -> Network:
 
 
 def load_network(folder: RunFolder, record: Record, weights: Weights) -> Network:
+    """The run's network with one set of its stored weights, in eval mode."""
     assert record.shape is not None
     settings = ModelSettings.model_validate(folder.description()["settings"]["model"])
     with seeded_globally(0):  # leaves the caller's random state as it was

@@ -13,11 +13,15 @@ MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 class Normalization(Block):
+    """The mean and standard deviation of each channel, for pixels in [0,1]."""
+
     mean: tuple[Number, ...]  # one a channel
     std: tuple[Positive, ...]
 
 
 class ModelSettings(Named):
+    """Which network is trained, and the weights that it starts from."""
+
     pretrained: bool | str = False  # true for timm's weights of that name, or a local file
     patch_size: Count | None = None  # pixels; by default the model's own
     checkpoint_key: str | None = None  # the part of that file, where it holds several models

@@ -30,7 +30,8 @@ def small_cnn(num_classes: int, in_chans: int, img_size: int, width: int = 16) -
     for channels, stride in ((width, 1), (2 * width, 2), (2 * width, 2)):
         convolution = nn.Conv2d(in_chans, channels, 3, stride, padding=1, bias=False)
         layers += [convolution, nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
-        in_chans, img_size = channels, -(-img_size // stride)
+        in_chans = channels
+        img_size = -(-img_size // stride)
     features = nn.Sequential(*layers, nn.Flatten())
     return FeaturesThenHead(features, in_chans * img_size**2, num_classes)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 
 def reads_class_token(body: nn.Module) -> bool:
+    """Whether this is one of timm's plain ViTs, with a head that reads the class token."""
     return (
         isinstance(body, VisionTransformer)
         and type(body).forward_features is VisionTransformer.forward_features
@@ -19,6 +20,7 @@ def reads_class_token(body: nn.Module) -> bool:
 
 
 def embed(vit: VisionTransformer, images: Tensor) -> Tensor:
+    """The tokens that enter the first block."""
     return vit.norm_pre(vit.patch_drop(vit._pos_embed(vit.patch_embed(images))))
 
 

@@ -1,1 +1,1 @@
-"""The settings of one run: their types, how layers of them merge, and what identifies them."""
+"""What settings are made of, how layers of them merge, and what identifies a run."""

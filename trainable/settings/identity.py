@@ -33,7 +33,8 @@ def _departures(block: Block) -> dict[str, Any]:
     """What differs from the defaults, so that a setting added later leaves old ids unchanged."""
     departures = {}
     for key, field in type(block).model_fields.items():
-        value, default = getattr(block, key), field.get_default(call_default_factory=True)
+        value = getattr(block, key)
+        default = field.get_default(call_default_factory=True)
         if key == "name" or _plain(value) != _plain(default):
             departures[key] = _departures(value) if isinstance(value, Block) else value
     return departures

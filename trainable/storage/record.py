@@ -1,5 +1,6 @@
 """The manifest of a run: all that is known of it after an epoch, and the files that go with it."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -11,6 +12,12 @@ Outcome = Literal["unfinished", "finished", "collapsed", "diverged", "pruned", "
 FINAL_OUTCOMES = ("finished", "collapsed", "diverged")
 
 Row = dict[str, Any]
+
+
+def latest_with_totals(history: Sequence[Row], planned_epochs: int) -> Row:
+    """The last epoch's row, with all else that a scheduler needs to judge the run by it."""
+    seconds = sum(row["train_seconds"] for row in history)
+    return {**history[-1], "epochs": planned_epochs, "total_train_seconds": seconds}
 
 
 class _Named(BaseModel):
@@ -67,6 +74,8 @@ class Rollback(BaseModel):
 
 
 class Rescue(BaseModel):
+    """One going back after a collapse."""
+
     epoch: int  # in which the collapse was seen
     first: int  # the first and last schedule epochs under the stronger attack
     last: int
@@ -85,6 +94,8 @@ class DataShape(BaseModel):
 
 
 class Record(BaseModel):
+    """A run's history, outcome and stored files, as of its last committed epoch."""
+
     format: int = FORMAT
     outcome: Outcome = "unfinished"
     history: list[Row] = []  # a row per epoch

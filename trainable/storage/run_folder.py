@@ -148,7 +148,8 @@ class RunFolder:
             self.commit(record.model_copy(update={"outcome": outcome, "error": error}))
 
     def copy_to(self, target: "RunFolder") -> None:
-        record, description = self.record(), self.description()
+        record = self.record()
+        description = self.description()
         target.describe(description["run_id"], description["settings"], description["contents"])
         for file in record.files():
             target.store.write(file.name, self.load(file))

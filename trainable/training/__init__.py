@@ -1,1 +1,1 @@
-"""The training loop and its parts."""
+"""What a method works with: the engine, optimisers, schedules and weight averaging."""

@@ -16,11 +16,14 @@ def automatic_decay(epochs: float, batches: int) -> float:
 
 
 class Average:
+    """A copy of the network that follows its weights slowly."""
+
     def __init__(self, network: Network, decay: float) -> None:
         self.network = copy.deepcopy(network).requires_grad_(False).eval()
         self.started = False
         self._decay = decay
-        self._raw, self._averaged = _floats(network), _floats(self.network)
+        self._raw = _floats(network)
+        self._averaged = _floats(self.network)
 
     @torch.no_grad()
     def update(self) -> None:

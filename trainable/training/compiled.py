@@ -9,11 +9,14 @@ from trainable.models.network import Network, weights_frozen
 
 
 class CompiledNetwork:
+    """Runs those training passes through `torch.compile` that it can serve."""
+
     def __init__(self, network: Network, batch_size: int, device: torch.device) -> None:
         # A worker's earlier runs would use up the limit on recompiling, and leave this one eager.
         torch.compiler.reset()
         mode = "reduce-overhead" if device.type == "cuda" else None
-        self._network, self._batch_size = network, batch_size
+        self._network = network
+        self._batch_size = batch_size
         self._forward = torch.compile(network.forward, dynamic=False, mode=mode)
         self._is_paused = False
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,35 +9,40 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from trainable.data.batches import Batches
 from trainable.models.network import Network
+from trainable.runtime.hardware import Hardware, PeakMemory
+from trainable.runtime.randomness import Randomness
+from trainable.threat import ThreatModel
 from trainable.training.average import Average
 from trainable.training.compiled import CompiledNetwork
-from trainable.training.hardware import Hardware, PeakMemory
-from trainable.training.optimizers import Group
-from trainable.training.randomness import Randomness
+from trainable.training.optimizers import ParameterGroup
 from trainable.training.schedules import Clock
-
-if TYPE_CHECKING:
-    from trainable.settings.run import RunSettings
+from trainable.training.settings import TrainingSettings
 
 WHOLE_NETWORK = "all"
 
 
 class Engine:
+    """Runs a method's passes and updates at the run's precision, and counts them."""
+
     def __init__(
         self,
-        settings: "RunSettings",
+        settings: TrainingSettings,
         network: Network,
         batches: Batches,
         classes: int,
         hardware: Hardware,
         randomness: Randomness,
     ) -> None:
-        self.settings, self.network, self.hardware = settings, network, hardware
-        self.samples, self.image_shape, self.classes = batches.samples, batches.image_shape, classes
+        self.settings = settings
+        self.network = network
+        self.hardware = hardware
+        self.samples = batches.samples
+        self.image_shape = batches.image_shape
+        self.classes = classes
         self.randomness = randomness
         self.average: Average | None = None
         self.memory = PeakMemory(hardware.device)
-        whole = Group(
+        whole = ParameterGroup(
             network.parameters(), settings.optimizer, settings.schedule, settings.grad_clip
         )
         self.groups = {WHOLE_NETWORK: whole}
@@ -53,13 +57,16 @@ class Engine:
 
     @property
     def full_epsilon(self) -> float:
-        return self.settings.epsilon * self.settings.epsilon_scale
+        """The training radius once any ramp has ended."""
+        return self.settings.threat.epsilon
 
     @property
-    def epsilon(self) -> float:
-        """The training radius in force."""
+    def threat(self) -> ThreatModel:
+        """The threat model at the training radius in force."""
         ramp = self.settings.epsilon_ramp
-        return self.full_epsilon * (min(1.0, self.clock.progress / ramp) if ramp else 1.0)
+        if not ramp:
+            return self.settings.threat
+        return self.settings.threat.scaled(min(1.0, self.clock.progress / ramp))
 
     @contextmanager
     def one_step(self) -> Iterator[None]:

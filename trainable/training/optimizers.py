@@ -13,6 +13,8 @@ from trainable.training.schedules import Clock, Rates, ScheduleSettings
 
 
 class OptimizerSettings(Named):
+    """The `optimizer` block, which also builds the optimiser."""
+
     lr: Positive  # the schedule's peak
     weight_decay: NonNegative  # on every weight, biases and norms too
 
@@ -24,6 +26,8 @@ class OptimizerSettings(Named):
 
 
 class SGD(OptimizerSettings):
+    """Stochastic gradient descent with momentum."""
+
     name: str = "sgd"
     lr: Positive = 0.1
     weight_decay: NonNegative = 5e-4
@@ -41,6 +45,8 @@ class SGD(OptimizerSettings):
 
 
 class AdamW(OptimizerSettings):
+    """Adam with decoupled weight decay."""
+
     name: str = "adamw"
     lr: Positive = 1e-3
     weight_decay: NonNegative = 0.01
@@ -55,7 +61,7 @@ Optimizer = Annotated[
 ]
 
 
-class Group:
+class ParameterGroup:
     """Weights that are updated together, with their own optimiser and schedule."""
 
     def __init__(
@@ -66,7 +72,9 @@ class Group:
         grad_clip: float | None = None,
     ) -> None:
         self.weights = [weight for weight in weights if weight.requires_grad]
-        self._settings, self._schedule, self._grad_clip = optimizer, schedule, grad_clip
+        self._settings = optimizer
+        self._schedule = schedule
+        self._grad_clip = grad_clip
         self._optimizer = optimizer.build(self.weights)
 
     def rates(self, clock: Clock) -> dict[str, float]:
@@ -81,12 +89,12 @@ class Group:
         self._optimizer.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
-        return {
-            f"{position}.{name}": value
-            for position, weight in enumerate(self.weights)
-            for name, value in self._optimizer.state.get(weight, {}).items()
-            if value is not None
-        }
+        state = {}
+        for position, weight in enumerate(self.weights):
+            for name, value in self._optimizer.state.get(weight, {}).items():
+                if value is not None:
+                    state[f"{position}.{name}"] = value
+        return state
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         self._optimizer.state.clear()

@@ -30,11 +30,14 @@ class Clock:
 
 
 class Rates(NamedTuple):
+    """What a schedule gives for one batch."""
+
     lr_share: float
     momentum_shift: float = 0.0
 
 
 def cosine_between(start: float, end: float, progress: float) -> float:
+    """Half a cosine from `start` to `end`, as `progress` goes from 0 to 1."""
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
@@ -44,6 +47,8 @@ def has_reached(epoch: int, epochs: int, share: float) -> bool:
 
 
 class ScheduleSettings(Named):
+    """The `schedule` block. By itself, it is the constant schedule."""
+
     def at(self, clock: Clock) -> Rates:
         return Rates(1.0)
 
@@ -69,6 +74,8 @@ class Trapezoid(ScheduleSettings):
 
 
 class Multistep(ScheduleSettings):
+    """A rate that is multiplied by `factor` at each milestone."""
+
     milestones: tuple[Share, ...] = (25 / 30, 28 / 30)  # shares of the epochs
     factor: Positive = 0.1
 
@@ -78,6 +85,8 @@ class Multistep(ScheduleSettings):
 
 
 class Cosine(ScheduleSettings):
+    """Half a cosine from the peak to 0, after an optional warm-up."""
+
     warmup: BelowOne = 0.0  # the share of the steps over which the rate first rises from 0
 
     def at(self, clock: Clock) -> Rates:
@@ -93,9 +102,11 @@ class OneCycle(ScheduleSettings):
     stretch: Count = 1  # the cycle is this many times as long as the run
 
     def at(self, clock: Clock) -> Rates:
-        step, steps = clock.epoch, clock.epochs * self.stretch
+        step = clock.epoch
+        steps = clock.epochs * self.stretch
         if self.per == "batch" or steps <= 3:
-            step, steps = clock.step, steps * clock.batches
+            step = clock.step
+            steps = steps * clock.batches
         peak = 0.3 * steps - 1
         if step <= peak:
             rise = step / peak

@@ -1,0 +1,41 @@
+"""`blacksmith list`: the methods, presets, models or attacks that there are."""
+
+from collections.abc import Mapping
+
+from trainable.errors import InputError, suggest
+
+
+def catalogue(kind: str) -> str:
+    """A line for each entry of that kind, with its name first."""
+    kinds = {"methods": _methods, "presets": _presets, "models": _models, "attacks": _attacks}
+    if kind not in kinds:
+        raise InputError(f"there is no list of '{kind}'. {suggest(kind, kinds)}")
+    entries = kinds[kind]()
+    width = max(map(len, entries))
+    return "".join(f"{name:{width}}  {text}\n" for name, text in entries.items())
+
+
+def _methods() -> Mapping[str, str]:
+    from trainable.methods.registry import METHODS, summary_of
+
+    return {name: summary_of(METHODS[name]) for name in sorted(METHODS)}
+
+
+def _presets() -> Mapping[str, str]:
+    from sweeps.sweep_file.reading import presets
+
+    return presets()
+
+
+def _models() -> Mapping[str, str]:
+    from trainable.models.building import OWN_MODELS, summary_of
+
+    return {name: summary_of(name) for name in OWN_MODELS} | {
+        "vit_base_patch16_224.orig_in21k": "The Blacksmith paper's ViT-B. Any timm name works."
+    }
+
+
+def _attacks() -> Mapping[str, str]:
+    from trainable.evaluation.settings import ATTACKS
+
+    return ATTACKS

@@ -1,0 +1,57 @@
+"""How a launch ends: its Parquet files, its report, and what it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+
+from sweeps.own_analysis import analysis
+from sweeps.search.summary import search_summary
+from sweeps.storage.frames import frames_of
+from sweeps.storage.sweep_folder import SweepFolder
+from sweeps.sweep_file.stored_text import SWEEP_FILE
+from sweeps.tracking.mirror import Mirror
+
+REPORT_FILE = "report.html"
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """What `run`, `train` and `evaluate` return."""
+
+    folder: str
+    runs: pd.DataFrame  # as runs.parquet
+    epochs: pd.DataFrame
+    failures: dict[str, str]  # the cause, by the name of each run that failed
+    searches: str  # each search in words: its winner, and what it saved
+
+
+Show = Callable[[SweepResult], None]
+
+
+def write_results(
+    folder: SweepFolder,
+    failed_tests: Mapping[str, str],
+    mirror: Mirror | None = None,
+    show: Show | None = None,
+) -> SweepResult:
+    """Write the Parquet files. With a `mirror`, also write the report and complete MLflow."""
+    runs = folder.runs()
+    frames = frames_of(folder, runs)
+    frames.write(folder.store)
+    results = analysis.Results(*frames)
+    failures = {}
+    for run in runs:
+        if run.record.outcome == "failed":
+            failures[run.entry.name] = (run.record.error or "").strip().rpartition("\n")[2]
+    for name, cause in failed_tests.items():
+        failures[f"{name} (its test)"] = cause
+    result = SweepResult(str(folder.store), *frames, failures, search_summary(folder, runs))
+    if show is not None:
+        show(result)
+    if mirror is not None:
+        files = {REPORT_FILE: analysis.report(results, format="html").encode()}
+        folder.store.write(REPORT_FILE, files[REPORT_FILE])
+        files[SWEEP_FILE] = folder.text().encode()
+        mirror.finish("FAILED" if failures else "FINISHED", runs, files)
+    return result

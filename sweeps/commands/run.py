@@ -1,0 +1,51 @@
+"""`blacksmith run`: open a sweep, train and test what is missing, and report it."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from sweeps.commands.results import Show, SweepResult, write_results
+from sweeps.console import Console
+from sweeps.execution.stages import Stages
+from sweeps.launch.opening import opened
+from sweeps.sweep_file.reading import Overrides, read_sweep
+from sweeps.sweep_file.schema import Sweep
+from sweeps.tracking.mirror import Mirror
+
+
+def run(
+    sweep: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Overrides = (),
+    *,
+    out: str | os.PathLike[str] | None = None,
+    address: str | None = None,
+    tracking_uri: str | None = None,
+) -> SweepResult:
+    """Run a sweep file, a preset or a mapping of the same keys. The same call again resumes."""
+    return launch(read_sweep(sweep, overrides), out, address, tracking_uri)
+
+
+def launch(
+    sweep: Sweep,
+    out: str | os.PathLike[str] | None,
+    address: str | None,
+    tracking_uri: str | None,
+    show: Show | None = None,
+) -> SweepResult:
+    """Run a sweep that has been read. `show` gets the result before MLflow has caught up."""
+    console = Console()
+    with ExitStack() as stack:
+        current = stack.enter_context(opened(sweep, out, console))
+        stack.enter_context(console)
+        # Ray ends last, when the results are stored and MLflow's thread is done.
+        stages = Stages(
+            current.state.launch, current.plan.assets, sweep.resources, address, console
+        )
+        stack.enter_context(stages)
+        mirror = Mirror(current.folder, tracking_uri, console.warn)
+        stack.callback(mirror.abandon)
+        stages.train(current, mirror)
+        failures = stages.test(current.folder.runs(), sweep.attacks)
+        console.clear()
+        return write_results(current.folder, failures, mirror, show)

@@ -1,0 +1,74 @@
+"""`blacksmith status`: where a live or finished sweep stands."""
+
+import os
+from collections import Counter
+
+from sweeps.console import probe_text
+from sweeps.search.summary import search_summary
+from sweeps.storage.locking import has_driver
+from sweeps.storage.search_folder import RunStatus
+from sweeps.storage.sweep_folder import StoredRun, SweepFolder
+
+
+def status(location: str | os.PathLike[str]) -> str:
+    """Progress, outcomes and errors, as the command prints them."""
+    folder = SweepFolder.at(location)
+    runs = folder.runs()
+    is_live = has_driver(folder.store)
+    outcomes = Counter(map(_outcome, runs))
+    counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
+    state = "done"
+    if is_live:
+        state = "running"
+    elif _has_work(folder, runs):
+        state = "stopped; run it again to go on"
+    lines = [f"{folder.sweep.name}: {state}. {len(runs)} runs: {counts or 'none yet'}", ""]
+    damage = folder.damage(runs)
+    width = max((len(run.entry.name) for run in runs), default=0)
+    lines += [f"{run.entry.run_id}  {run.entry.name:{width}}  {_state(run)}" for run in runs]
+    if searches := search_summary(folder, runs, in_full=True):
+        lines += ["", searches.rstrip()]
+    if damage:
+        lines += ["", "Damaged or missing, which running it again mends:", *damage]
+    for run in runs:
+        if run.record.outcome == "failed":
+            lines += ["", f"{run.entry.name} failed:", (run.record.error or "").rstrip()]
+    return "\n".join(lines) + "\n"
+
+
+def _has_work(folder: SweepFolder, runs: list[StoredRun]) -> bool:
+    for cell in folder.cells:
+        if cell.search and not folder.search_folder(cell).confirmation():
+            return True
+    wanted = {"clean"}
+    if folder.is_sweep:
+        wanted.update(attack.name for attack in folder.sweep.attacks)
+    for run in runs:
+        if run.damage or run.record.outcome in ("unfinished", "failed"):
+            return True
+        is_to_be_tested = run.record.is_final and run.entry.role != "search"
+        if is_to_be_tested and not wanted <= {result.attack.name for result in run.results}:
+            return True
+    return False
+
+
+def _outcome(run: StoredRun) -> str:
+    return "missing" if run.damage and not run.record.history else run.record.outcome
+
+
+def _state(run: StoredRun) -> str:
+    record = run.record
+    words = [f"{_outcome(run):10}"]
+    if run.description:
+        words.append(f"{len(record.history):3}/{run.settings['epochs']} epochs")
+    if record.history:
+        words.append(probe_text(record.history[-1]))
+    if record.collapse_epoch is not None:
+        words.append(f"(collapsed in epoch {record.collapse_epoch})")
+    if record.is_final and not RunStatus.of(record).has_learnt:
+        words.append("(does not beat the majority class)")
+    if run.damage and record.history:
+        words.append("(damaged)")
+    if record.rescues:
+        words.append(f"(rescues: {len(record.rescues)})")
+    return "  ".join(words)

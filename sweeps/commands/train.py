@@ -1,0 +1,70 @@
+"""`blacksmith train`: one run, in this process, without Ray."""
+
+import os
+import traceback
+from pathlib import Path
+
+from sweeps.commands.results import SweepResult, write_results
+from sweeps.console import Console, probe_text
+from sweeps.execution.evaluation import PendingEvaluations
+from sweeps.storage.locking import driver_lock
+from sweeps.storage.ownership import check_folder_for_run
+from sweeps.storage.sweep_folder import SingleRun
+from sweeps.sweep_file.reading import Overrides, anchored, parse_overrides
+from trainable.errors import InputError, StorageError
+from trainable.evaluation.settings import DEFAULT_ATTACKS, parse_attacks
+from trainable.methods.parts.forge_rate import check_keys_take_effect
+from trainable.methods.registry import method_class
+from trainable.redaction import redacted
+from trainable.run.assets import Assets, RunSpec
+from trainable.run.run import Run
+from trainable.runtime.hardware import Hardware
+from trainable.settings.merging import merge
+from trainable.storage.run_folder import RunFolder
+from trainable.storage.store import Store
+from trainable.user_code.fingerprint import state_changes_ignored
+
+
+def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "auto") -> SweepResult:
+    """Train and test one run. `settings` are a sweep file's `base`, with `seed` and `evaluate`."""
+    given = parse_overrides(settings)
+    attacks = parse_attacks(given.pop("evaluate", DEFAULT_ATTACKS))
+    layers = [{key: value} for key, value in anchored(given, Path.cwd()).items()]
+    store = Store.at(out)
+    assets = Assets()
+    console = Console()
+    spec = assets.identify(assets.parse(merge(*layers)))
+    warnings = check_keys_take_effect([layers], [getattr(spec.settings.method, "forge_rate", None)])
+    Hardware.pick(device=device)
+    check_folder_for_run(store, spec.id)
+    assets.fetch(spec.settings)
+    for line in assets.data_summary(spec.settings.data):
+        console.say(f"data: {line}")
+    for warning in warnings + assets.warnings(spec.settings):
+        console.warn(warning)
+    with driver_lock(store) as launch:
+        folder = RunFolder(store, launch)
+        spec.describe_in(folder)
+        assets.store_code(store)
+        for warning in folder.mend():
+            console.warn(warning)
+        try:
+            with state_changes_ignored(method_class(spec.settings.method)):
+                _train(Run(spec.settings, folder, assets, device), spec, console)
+        except (InputError, StorageError):
+            raise
+        except Exception:  # a user's method may raise anything
+            folder.mark("failed", redacted(traceback.format_exc()))
+        PendingEvaluations(SingleRun(store).runs(), attacks, assets, launch).run_here(
+            console, device
+        )
+        return write_results(SingleRun(store), failed_tests={})
+
+
+def _train(run: Run, spec: RunSpec, console: Console) -> None:
+    for warning in run.warnings:
+        console.warn(warning)
+    while not run.record.is_final:
+        row = run.advance()
+        console.say(f"epoch {row['epoch'] + 1}/{spec.settings.epochs}: {probe_text(row)}")
+    console.say(f"{run.record.outcome} after {len(run.record.history)} epochs")

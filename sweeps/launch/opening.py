@@ -1,0 +1,83 @@
+"""Opens a sweep for a launch: takes its folder, stores its plan, and queues what is missing."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sweeps.console import Console
+from sweeps.launch.planning import Location, checked_plan, output_store, size_text, stored_cells
+from sweeps.launch.queue import CellQueue, GridCell, RunQueue
+from sweeps.launch.state import SweepState
+from sweeps.storage.locking import driver_lock, local_home
+from sweeps.storage.ownership import check_folder_for_sweep
+from sweeps.storage.sweep_folder import SweepFolder
+from sweeps.sweep_file.plan import Plan
+from sweeps.sweep_file.reading import Overrides, read_sweep
+from sweeps.sweep_file.schema import Sweep
+from trainable.storage.run_folder import RunFolder
+from trainable.storage.store import Store
+
+
+@dataclass(frozen=True)
+class OpenSweep:
+    """A sweep whose folder this process holds. `SweepSearcher` and `AshaScheduler.of` take it."""
+
+    plan: Plan
+    folder: SweepFolder
+    state: SweepState
+    queue: RunQueue
+
+
+def open_sweep(
+    sweep: Location | Mapping[str, Any], overrides: Overrides = (), *, out: Location | None = None
+) -> AbstractContextManager[OpenSweep]:
+    """Open a sweep file, a preset or a mapping, to train it in a Tuner of your own.
+
+    The arguments are those of `run`. Whatever the folder already holds is not trained again.
+    """
+    return opened(read_sweep(sweep, overrides), out, Console())
+
+
+@contextmanager
+def opened(sweep: Sweep, out: Location | None, console: Console) -> Iterator[OpenSweep]:
+    """Check the sweep, and hold its folder until the block ends."""
+    store = output_store(sweep, out)
+    plan = checked_plan(sweep, store, fetch=True)
+    with ExitStack() as stack:
+        launch = stack.enter_context(driver_lock(store))
+        folder = _store_plan(plan, store)
+        console.say(f"{sweep.name}: {size_text(plan)}, in {store}")
+        for note in plan.notes:
+            console.say(f"{sweep.name}: {note}")
+        for warning in plan.warnings:
+            console.warn(warning)
+        state = SweepState(launch, console.warn)
+        queue = RunQueue(state, _cell_queues(plan, folder, state, stack))
+        yield OpenSweep(plan, folder, state, queue)
+
+
+def _store_plan(plan: Plan, store: Store) -> SweepFolder:
+    sweep = plan.sweep
+    earlier = check_folder_for_sweep(store, is_search=False)
+    plan.assets.store_code(store)
+    if sweep.search is None:
+        for cell in plan.cells:
+            for seed in sweep.seeds:
+                spec = cell.spec.with_seed(seed)
+                spec.describe_in(RunFolder.of_sweep(store, spec.id))
+    code = {path: bundle.stored_path for path, bundle in plan.assets.methods.bundles.items()}
+    return SweepFolder.write(store, sweep, stored_cells(plan), code, earlier)
+
+
+def _cell_queues(
+    plan: Plan, folder: SweepFolder, state: SweepState, stack: ExitStack
+) -> list[CellQueue]:
+    cells = zip(plan.cells, folder.cells, strict=True)
+    if plan.sweep.search is None:
+        return [GridCell(state, plan.sweep, cell, stored) for cell, stored in cells]
+    from sweeps.launch.search_cell import SearchCell  # a grid needs no Optuna
+    from sweeps.search.study import fresh_storage
+
+    storage = stack.enter_context(fresh_storage(local_home(folder.store)))
+    return [SearchCell(state, plan, cell, stored, folder, storage) for cell, stored in cells]

@@ -1,0 +1,81 @@
+"""From a sweep to a checked plan and the folder that it goes into. Nothing here writes."""
+
+import os
+import re
+from pathlib import Path
+
+from sweeps.storage.ownership import check_folder_for_sweep, check_same_sweep
+from sweeps.storage.sweep_folder import StoredCell
+from sweeps.sweep_file.plan import Plan, make_plan
+from sweeps.sweep_file.schema import Sweep
+from trainable.storage.store import Store
+
+Location = str | os.PathLike[str]
+
+
+def output_store(sweep: Sweep, out: Location | None) -> Store:
+    """The sweep's folder, by default results/NAME. One that is not the sweep's is refused."""
+    store = Store.at(out or Path("results") / re.sub(r"[^\w.-]+|^\.", "-", sweep.name))
+    check_folder_for_sweep(store, is_search=sweep.search is not None)
+    return store
+
+
+def checked_plan(sweep: Sweep, store: Store, fetch: bool) -> Plan:
+    """The plan, after every check that needs no Ray. `fetch` allows downloads."""
+    plan = make_plan(sweep)
+    searched = []
+    if sweep.search:
+        from sweeps.search.space import check_spaces  # a grid needs no Optuna
+
+        searched = check_spaces(plan)
+    plan.check_forge_rates(searched)
+    earlier = check_folder_for_sweep(store, is_search=sweep.search is not None)
+    if earlier and (dropped := check_same_sweep(earlier, sweep.name, stored_cells(plan))):
+        what = _counted(dropped, "earlier study" if earlier.sweep.search else "earlier run")
+        plan.notes.append(f"this edit no longer lists {what}. Nothing stored is deleted")
+    for settings in [*(cell.spec.settings for cell in plan.cells), *searched]:
+        if fetch:
+            plan.assets.fetch(settings)
+        plan.notes += plan.assets.data_summary(settings.data)
+        plan.warnings += plan.assets.warnings(settings)
+    plan.notes = list(dict.fromkeys(plan.notes))
+    plan.warnings = list(dict.fromkeys(plan.warnings))
+    return plan
+
+
+def stored_cells(plan: Plan) -> list[StoredCell]:
+    """The cells as sweep.yaml lists them: each with its runs' ids, or its search's folder."""
+    cells = []
+    for cell in plan.cells:
+        stored = StoredCell(name=cell.name, labels=cell.labels)
+        if plan.sweep.search:
+            from sweeps.search.space import Space
+
+            stored.search = Space(plan, cell).study_name()
+        else:
+            stored.runs = " ".join(cell.spec.with_seed(seed).id for seed in plan.sweep.seeds)
+        cells.append(stored)
+    return cells
+
+
+def size_text(plan: Plan) -> str:
+    """How many runs the sweep has, and why so many."""
+    sweep = plan.sweep
+    cells = _counted(len(plan.cells), "cell")
+    seeds = _counted(len(sweep.seeds), "seed")
+    runs = len(plan.cells) * len(sweep.seeds)
+    if sweep.search is None:
+        return f"{_counted(runs, 'run')} ({cells} × {seeds})"
+    most = runs * sweep.search.candidates + 2 * len(plan.cells) * len(sweep.confirm_seeds)
+    candidates = _counted(sweep.search.candidates, "candidate")
+    fresh = _counted(len(sweep.confirm_seeds), "fresh seed")
+    return (
+        f"at most {most} runs ({cells} × {candidates} × {seeds}, "
+        f"then each winner and its default on {fresh})"
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {re.sub('y$', 'ie', noun)}s"

@@ -1,0 +1,165 @@
+"""What a launch knows of its runs, and what it stores as they begin and end."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from sweeps.search.asha import Rungs
+from sweeps.storage.rung_decisions import Decision, Decisions
+from sweeps.storage.search_folder import RunStatus
+from sweeps.storage.sweep_folder import Entry
+from trainable.run.assets import RunSpec
+from trainable.runtime.watchdog import STALL_ENDING
+from trainable.storage.launch import Launch
+from trainable.storage.record import Outcome, Record, Row, latest_with_totals
+from trainable.storage.run_folder import RunFolder
+
+MOST_DEATHS = 3  # of a run's workers in a row, with no epoch done between them
+
+
+@dataclass(frozen=True)
+class QueuedRun:
+    """A run that the sweep asks for."""
+
+    entry: Entry
+    spec: RunSpec
+    rungs: Rungs | None = None  # where the run faces ASHA
+
+    @property
+    def id(self) -> str:
+        return self.entry.run_id
+
+
+class SweepState:
+    """The status of every run that a launch has looked at. The run folders are the record."""
+
+    def __init__(self, launch: Launch, warn: Callable[[str], None]) -> None:
+        self.launch = launch
+        self.warn = warn
+        self.statuses: dict[str, RunStatus] = {}
+        self.running: dict[str, QueuedRun] = {}
+        self.started: dict[str, Entry] = {}  # in this launch, whether they have ended or not
+        self.to_retry: deque[QueuedRun] = deque()  # whose workers died
+        self._deaths: Counter[str] = Counter()
+        self._decisions = Decisions(launch.store)
+
+    def folder(self, run_id: str) -> RunFolder:
+        return RunFolder.of_sweep(self.launch.store, run_id, self.launch)
+
+    def load_runs(self, runs: Iterable[QueuedRun]) -> None:
+        """Read and mend the folders of one cell's runs, and replay their rungs in time order."""
+        rivals = []
+        for run in runs:
+            if run.id not in self.statuses:
+                record = self._load(run)
+                if run.rungs is not None:
+                    rivals.append((run, record))
+        stops = _replay_rungs(rivals)
+        for run, record in rivals:
+            epochs = len(record.history)
+            if record.is_final:
+                self._decide(run, None)
+            # Pruned under another rule, it stays so only if this one stops it too. And one that
+            # was stopped in its last epoch is pruned, though the driver died before it could be.
+            elif epochs in stops[run.id] or (record.outcome == "pruned" and stops[run.id]):
+                self._decide(run, epochs)
+                self._mark(run.id, "pruned")
+            elif record.outcome == "pruned":
+                self._mark(run.id, "unfinished")
+
+    def is_open(self, run_id: str) -> bool:
+        """Whether the run has epochs left to train."""
+        return self.statuses[run_id].outcome == "unfinished"
+
+    def can_start(self, run_id: str) -> bool:
+        is_to_retry = any(run.id == run_id for run in self.to_retry)
+        return self.is_open(run_id) and run_id not in self.running and not is_to_retry
+
+    def epochs_left(self, run: QueuedRun) -> int:
+        return max(0, run.spec.settings.epochs - self.statuses[run.id].epochs_done)
+
+    def start(self, run: QueuedRun) -> None:
+        run.spec.describe_in(self.folder(run.id))
+        self.running[run.id] = run
+        self.started[run.id] = run.entry
+
+    def note_epoch(self, run_id: str, result: Row) -> None:
+        """Take in an epoch of a run that goes on."""
+        self._deaths.pop(run_id, None)
+        self.statuses[run_id] = self.statuses[run_id]._replace(epochs_done=result["epoch"] + 1)
+
+    def end(self, run_id: str, failure: str | None = None) -> None:
+        """Take in a run's ending. One that is not final and has not failed was pruned."""
+        run = self.running.pop(run_id)
+        folder = self.folder(run_id)
+        if run.rungs is not None and run_id in run.rungs.decisions and failure is None:
+            self._decide(run, run.rungs.decisions[run_id])
+        folder.mark("pruned" if failure is None else "failed", failure)
+        record = folder.record()
+        self.statuses[run_id] = RunStatus.of(record)
+        if run.rungs is not None and record.is_final:
+            self._decide(run, None)
+            run.rungs.note_ending(run_id, record.outcome, run.spec.settings.on_collapse)
+
+    def lose_worker(self, run_id: str) -> None:
+        """Queue the run again, or fail it if its workers keep dying in one epoch."""
+        self._deaths[run_id] += 1
+        error = self.folder(run_id).record().error
+        stall = error if error and error.endswith(STALL_ENDING) else None
+        if self._deaths[run_id] >= MOST_DEATHS:
+            summary = f"Its worker died {MOST_DEATHS} times in one epoch, perhaps out of memory."
+            self.end(run_id, stall or summary)
+            return
+        run = self.running.pop(run_id)
+        self.to_retry.append(run)
+        if stall:
+            self.warn(f"{run.entry.name} is tried again. {stall.splitlines()[-1]}")
+            self.folder(run_id).mark("unfinished")
+
+    def _load(self, run: QueuedRun) -> Record:
+        folder = self.folder(run.id)
+        for warning in folder.mend():
+            self.warn(f"{run.entry.name}: {warning}")
+        record = folder.record()
+        if record.history or record.error:
+            run.spec.describe_in(folder)
+        if record.outcome == "pruned" and run.rungs is None:
+            folder.mark("unfinished")
+            record.outcome = "unfinished"
+        if record.outcome == "failed":
+            record.outcome = "unfinished"
+        self.statuses[run.id] = RunStatus.of(record)
+        if run.rungs is not None and (decision := self._decisions.of(run.id, run.rungs.rule)):
+            run.rungs.decisions[run.id] = decision.stopped_after
+        return record
+
+    def _decide(self, run: QueuedRun, stopped_after: int | None) -> None:
+        assert run.rungs is not None
+        run.rungs.decisions[run.id] = stopped_after
+        decision = Decision(rule=run.rungs.rule, stopped_after=stopped_after)
+        if self._decisions.of(run.id, run.rungs.rule) != decision:
+            self._decisions.save(run.id, decision)
+
+    def _mark(self, run_id: str, outcome: Outcome) -> None:
+        self.folder(run_id).mark(outcome)
+        self.statuses[run_id] = RunStatus.of(self.folder(run_id).record())
+
+
+def _replay_rungs(rivals: list[tuple[QueuedRun, Record]]) -> dict[str, list[int]]:
+    """For each run, the counts of epochs after which ASHA would stop it."""
+    arrivals = []
+    for run, record in rivals:
+        arrivals += [(row, run, record) for row in record.history]
+    arrivals.sort(key=lambda arrival: (arrival[0]["timestamp"], arrival[0]["epoch"]))
+    stops: dict[str, list[int]] = {run.id: [] for run, _ in rivals}
+    for row, run, record in arrivals:
+        assert run.rungs is not None
+        settings = run.spec.settings
+        epochs = row["epoch"] + 1
+        if epochs == len(record.history) and record.is_final:
+            run.rungs.note_ending(run.id, record.outcome, settings.on_collapse)
+            continue
+        result = latest_with_totals(record.history[:epochs], settings.epochs)
+        if run.rungs.stops_after(run.id, result):
+            stops[run.id].append(epochs)
+    return stops

@@ -1,0 +1,79 @@
+"""Asynchronous successive halving among one group of rival runs."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from sweeps.sweep_file.schema import Asha
+from trainable.collapse.rescue import schedule_epoch
+from trainable.run.majority import has_learnt
+from trainable.storage.record import Row
+
+
+class Rungs:
+    """The scores with which runs reached each rung. With a quorum of one, this is Ray's ASHA."""
+
+    def __init__(self, settings: Asha, objective: str = "robust") -> None:
+        self.objective = objective
+        self._settings = settings
+        self._arrivals: dict[int, dict[Hashable, float]] = defaultdict(dict)
+        # The epochs after which each judged run ends, or None for one that passed. These stand.
+        self.decisions: dict[Hashable, int | None] = {}
+
+    @property
+    def rule(self) -> dict[str, Any]:
+        """All that a decision depends on, beside the rivals."""
+        return self._settings.model_dump() | {"objective": self.objective}
+
+    def stops_after(self, run: Hashable, result: Row) -> bool:
+        """Judge the flat result of a run's epoch, as the Trainable reports it."""
+        score = score_of(result, self.objective)
+        is_weak = self.stops(run, schedule_epoch(result) + 1, result["epochs"], score)
+        if run not in self.decisions:
+            return is_weak
+        last = self.decisions[run]
+        return last is not None and result["epoch"] + 1 >= last
+
+    def stops(self, run: Hashable, epochs_done: int, epochs: int, score: float) -> bool:
+        """Enter a run at the highest rung that it has reached, and say whether it ends there."""
+        grace = max(1, round(self._settings.grace * epochs))
+        reduction = self._settings.reduction
+        if not grace <= epochs_done < epochs:
+            return False
+        rung = 0
+        while grace * reduction ** (rung + 1) <= epochs_done:
+            rung += 1
+        arrivals = self._arrivals[rung]
+        if run in arrivals:
+            return False
+        earlier = list(arrivals.values())
+        arrivals[run] = score
+        if len(earlier) < self._settings.quorum:
+            return False
+        return bool(score < np.percentile(earlier, 100 * (1 - 1 / reduction)))
+
+    def note_ending(self, run: Hashable, outcome: str, on_collapse: str) -> None:
+        """A lost run sets no bar: it may have scored well by the very fault that ended it."""
+        if outcome == "diverged" or (outcome == "collapsed" and on_collapse == "stop"):
+            self.forget(run)
+
+    def forget(self, run: Hashable) -> None:
+        """Take a run out of every rung."""
+        for arrivals in self._arrivals.values():
+            arrivals.pop(run, None)
+
+
+def score_of(result: Row, objective: str) -> float:
+    """An epoch's score at a rung. More is better."""
+    if objective == "seconds":
+        return -result["total_train_seconds"]
+    accuracy = "pgd" if objective == "robust" else "clean"
+    scores = []
+    for weights in ("val", "val_avg"):
+        if f"{weights}_{accuracy}" in result:
+            score = result[f"{weights}_{accuracy}"]
+            # A constant classifier looks robust, so it ranks under every run that has learnt.
+            scores.append(score if has_learnt(result[f"{weights}_clean"], result) else score - 1)
+    return max(scores)

@@ -1,0 +1,1 @@
+"""A sweep's folder. Reading it needs neither torch nor Ray."""

@@ -1,0 +1,191 @@
+"""Reads a sweep file or a preset, with what it extends and the command line's overrides."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from sweeps.sweep_file.axes import flat_grid, grid_with, is_variants, space_with, without_fixed
+from sweeps.sweep_file.schema import Provenance, Sweep
+from sweeps.sweep_file.stored_text import STORED_KEYS, SWEEP_FILE, is_stored, parse_stored
+from sweeps.sweep_file.yaml_text import load_yaml
+from trainable.errors import InputError, suggest
+from trainable.settings.blocks import explained
+from trainable.settings.identity import PATH_KEYS
+from trainable.settings.merging import Layer, merge
+from trainable.storage.copies import COPIES_FOLDER
+from trainable.storage.run_folder import check_format
+from trainable.user_code.bundle import stored_bundle
+
+PRESETS = Path(__file__).parent.parent / "presets"
+Overrides = Iterable[str] | Mapping[str, Any]
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name, with the comment on its first line."""
+    return {
+        file.stem: file.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+        for file in sorted(PRESETS.glob("*.yaml"))
+    }
+
+
+def read_sweep(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides) -> Sweep:
+    """The sweep that a file, a preset or a mapping describes, after the overrides."""
+    draft = _Draft()
+    if isinstance(source, Mapping):
+        draft.add(dict(source), Path.cwd(), readers=())
+        draft.content.setdefault("name", "sweep")
+    else:
+        draft.add_file(_locate(os.fspath(source), Path.cwd(), ()), readers=())
+    for path, value in parse_overrides(overrides).items():
+        draft.override(path, value)
+    with explained():
+        sweep = Sweep.model_validate(draft.content)
+    sweep._provenance = draft.provenance
+    sweep.check_attacks()
+    return sweep
+
+
+def parse_overrides(overrides: Overrides) -> Layer:
+    """`KEY=VALUE` words as a mapping. Each value is read as YAML, unless it is a name or a path."""
+    if isinstance(overrides, Mapping):
+        return dict(overrides)
+    parsed = {}
+    for text in overrides:
+        key, equals, value = text.partition("=")
+        if not (equals and key):
+            raise InputError(f"'{text}': expected KEY=VALUE")
+        is_text = key == "name" or key.endswith(("data.path", "method.file"))
+        if key.startswith(("grid.", "search.")) and value.startswith("["):
+            is_text = False
+        parsed[key.strip()] = value if is_text and value != "null" else load_yaml(value, text)
+    return parsed
+
+
+def anchored(value: Any, folder: Path, path: str = "") -> Any:
+    """Settings with each file's path made absolute, taking relative ones from `folder`."""
+    if isinstance(value, Mapping):
+        prefix = f"{path}." if path else ""
+        return {str(key): anchored(part, folder, f"{prefix}{key}") for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [anchored(part, folder, path) for part in value]
+    if path.removesuffix(".choices") in PATH_KEYS and isinstance(value, str | Path):
+        return str((folder / Path(value).expanduser()).resolve())
+    return value
+
+
+class _Draft:
+    """A sweep's keys, as one layer after another is laid over them."""
+
+    def __init__(self) -> None:
+        self.content: Layer = {}
+        self.provenance = Provenance()
+
+    def add_file(self, file: Path, readers: tuple[Path, ...]) -> None:
+        """`readers` are the files that extend this one."""
+        if file in readers:
+            cycle = " → ".join(member.name for member in (*readers, file))
+            raise InputError(f"extends: is a cycle: {cycle}")
+        text = _whole_text(file)
+        content = parse_stored(text, file) if is_stored(text) else load_yaml(text, file)
+        if not isinstance(content, dict):
+            raise InputError(f"{file}: expected a mapping with keys such as base, grid and seeds")
+        if isinstance(content.get("format"), int):
+            check_format(content["format"], file)
+            if not readers:
+                self._take_stored_code(content.get("code") or {}, file.parent)
+            content = {key: value for key, value in content.items() if key not in STORED_KEYS}
+        self.add({"name": file.stem} | content, file.parent, (*readers, file))
+
+    def add(self, content: Layer, folder: Path, readers: tuple[Path, ...]) -> None:
+        if (parent := content.pop("extends", None)) is not None:
+            self.add_file(_locate(str(parent), folder, readers), readers)
+        for key, value in content.items():
+            self._lay(str(key), value, folder)
+
+    def override(self, path: str, value: Any) -> None:
+        key, _, rest = path.partition(".")
+        here = Path.cwd()
+        if key not in Sweep.model_fields:
+            hint = suggest(key, Sweep.model_fields)
+            hint = hint if hint.startswith("Did") else f"Did you mean 'base.{path}'?"
+            raise InputError(f"{path}: a sweep has no such key. {hint}")
+        if key == "base":
+            self._fix({rest: value} if rest else value)
+        elif key == "grid" and rest:
+            self._lay("grid", grid_with(self._grid, rest, value) or None, here)
+        elif key == "search" and rest.startswith("space."):
+            space = space_with(self._space, rest.removeprefix("space."), value)
+            self._lay("search", {"space": space}, here)
+        else:
+            self._lay(key, {rest: value} if rest else value, here)
+
+    @property
+    def _grid(self) -> Mapping[str, Any]:
+        return _mapping_at(self.content, "grid")
+
+    @property
+    def _space(self) -> Mapping[str, Any]:
+        return _mapping_at(_mapping_at(self.content, "search"), "space")
+
+    def _fix(self, layer: Any) -> None:
+        """A setting that the command line fixes outranks the grid and the search."""
+        if not isinstance(layer, Mapping):
+            raise InputError(f"base = {layer!r}: expected a mapping of settings")
+        self._lay("overrides", layer, Path.cwd())
+        if self._grid:
+            self.content["grid"] = without_fixed(self._grid, layer, is_space=False) or None
+        if self._space:
+            space = without_fixed(self._space, layer, is_space=True)
+            self.content["search"] = {**self.content["search"], "space": space}
+
+    def _lay(self, key: str, value: Any, folder: Path) -> None:
+        """Lay one top-level key of a stronger layer over the content."""
+        old = _mapping_at(self.content, key)
+        if key == "grid" and isinstance(value, Mapping):
+            axes = flat_grid({str(name): axis for name, axis in value.items()})
+            value = {name: _anchored_axis(name, axis, folder) for name, axis in axes.items()}
+        elif key in ("base", "overrides") and isinstance(value, Mapping):
+            layer = anchored(value, folder)
+            self.provenance.layers[key].append(layer)
+            value = merge(old, layer)
+        elif isinstance(value, Mapping) and key != "evaluate":
+            value = {**old, **{name: anchored(part, folder) for name, part in value.items()}}
+        self.content[key] = value
+
+    def _take_stored_code(self, stored_paths: Mapping[str, str], folder: Path) -> None:
+        for path, stored_path in stored_paths.items():
+            if bundle := stored_bundle(folder, stored_path, path):
+                self.provenance.code[path] = bundle
+
+
+def _whole_text(file: Path) -> bytes:
+    """A stored sweep.yaml that was cut short could read as a smaller sweep, so its copy is used."""
+    text = file.read_bytes()
+    copy = file.parent / COPIES_FOLDER / file.name
+    if file.name == SWEEP_FILE and copy.is_file() and copy.read_bytes().startswith(text):
+        return copy.read_bytes()
+    return text
+
+
+def _locate(name: str, folder: Path, readers: tuple[Path, ...]) -> Path:
+    file = (folder / Path(name).expanduser()).resolve()
+    if file.is_file() and not (file in readers and name in presets()):
+        return file
+    if name in presets():
+        return PRESETS / f"{name}.yaml"
+    if (file / SWEEP_FILE).is_file():
+        return file / SWEEP_FILE
+    hint = "" if Path(name).suffix else suggest(name, presets())
+    raise InputError(f"there is no sweep file or preset '{name}'. {hint}".strip())
+
+
+def _anchored_axis(name: str, axis: Any, folder: Path) -> Any:
+    if is_variants(name, axis):
+        return {str(label): anchored(layer, folder) for label, layer in axis.items()}
+    return anchored(axis, folder, name)
+
+
+def _mapping_at(content: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    value = content.get(key)
+    return value if isinstance(value, Mapping) else {}

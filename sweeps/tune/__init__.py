@@ -1,0 +1,1 @@
+"""The parts that put a sweep into a Ray Tuner."""

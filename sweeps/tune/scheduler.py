@@ -1,0 +1,102 @@
+"""ASHA as a Ray Tune scheduler that knows about collapses."""
+
+import json
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Self, get_args
+
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+
+from sweeps.launch.opening import OpenSweep
+from sweeps.launch.state import SweepState
+from sweeps.search.asha import Rungs
+from sweeps.sweep_file.schema import Asha, Objective
+from trainable.errors import InputError, suggest
+from trainable.settings.blocks import explained
+from trainable.settings.merging import merge
+
+Grouping = Callable[[Mapping[str, Any]], Hashable | None]
+
+
+def by_data_and_epsilon(config: Mapping[str, Any]) -> Hashable:
+    """Runs are rivals if they are probed on the same images at the same radius."""
+    settings = merge(config)
+    return json.dumps([settings.get("data"), settings.get("epsilon")], sort_keys=True, default=str)
+
+
+class AshaScheduler(FIFOScheduler):
+    """Stops the weaker runs of `AdversarialTrainable` early, by successive halving.
+
+    A run that is stopped as collapsed, or that diverges, leaves the rungs, so that its earlier
+    scores prune no healthy run. A run that does not beat the majority class ranks last.
+
+    `grace` is the share of a run's epochs before the first rung, and one run in `reduction` passes
+    each rung. A rung stops nothing until `quorum` runs have reached it. `objective` is "robust",
+    "clean" or "seconds". `group` takes a trial's config and names its rivals, or gives None for a
+    trial that is never stopped.
+    """
+
+    def __init__(
+        self,
+        *,
+        grace: float = 0.25,
+        reduction: float = 2.0,
+        quorum: int = 3,
+        objective: str = "robust",
+        group: Grouping = by_data_and_epsilon,
+    ) -> None:
+        super().__init__()
+        with explained():
+            self._settings = Asha(grace=grace, reduction=reduction, quorum=quorum)
+        if objective not in get_args(Objective):
+            hint = suggest(objective, get_args(Objective))
+            raise InputError(f"objective = '{objective}': is not one of the choices. {hint}")
+        self._objective = objective
+        self._group = group
+        self._rungs_by_group: dict[Hashable, Rungs] = {}
+        self._state: SweepState | None = None
+
+    @classmethod
+    def of(cls, sweep: OpenSweep) -> Self:
+        """The ASHA that a sweep's file asks for, with the rungs that earlier launches filled."""
+        scheduler = cls()
+        scheduler._state = sweep.state
+        return scheduler
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        rungs = self._rungs_of(trial)
+        if rungs is None:
+            return self.CONTINUE
+        run = _run_of(trial)
+        if not rungs.stops_after(run, result):
+            return self.CONTINUE
+        rungs.decisions[run] = result["epoch"] + 1
+        return self.STOP
+
+    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
+        """A collapse ends its run through `done`, so Tune shows that result here alone."""
+        rungs = self._rungs_of(trial)
+        if rungs is not None:
+            on_collapse = trial.config.get("on_collapse", "stop")
+            rungs.note_ending(_run_of(trial), result.get("outcome", ""), on_collapse)
+
+    def debug_string(self) -> str:
+        return "Using collapse-aware ASHA."
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Tuner pickles its parts, and an open sweep cannot be."""
+        return vars(self) | {"_state": None}
+
+    def _rungs_of(self, trial: Trial) -> Rungs | None:
+        if self._state is not None:
+            run = self._state.running.get(trial.config.get("run_id", ""))
+            return run.rungs if run else None
+        group = self._group(trial.config)
+        if group is None:
+            return None
+        return self._rungs_by_group.setdefault(group, Rungs(self._settings, self._objective))
+
+
+def _run_of(trial: Trial) -> str:
+    """A sweep's run keeps its id when it is tried again, as another trial."""
+    return trial.config.get("run_id", trial.trial_id)

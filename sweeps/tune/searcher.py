@@ -1,0 +1,112 @@
+"""A sweep as a Ray Tune Searcher: a grid's runs, or a seed-aware Optuna search's."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from ray import cloudpickle, tune
+from ray.tune.search import Searcher
+
+from sweeps.launch.opening import OpenSweep
+from trainable.errors import InputError, StorageError
+from trainable.run.assets import Assets
+from trainable.tune import AdversarialTrainable, SweepContext
+
+
+class SweepSearcher(Searcher):
+    """Suggests the runs that an open sweep still needs, each as its whole settings.
+
+    In a search, Optuna draws a candidate, its seeds run as trials of their own, and the study is
+    told their mean. One collapsed seed decides the candidate. The winner is then run on fresh
+    seeds. A trial that any scheduler stops is stored as pruned, and one whose worker dies is
+    suggested again. Give the Tuner `searcher.trainable()` and `num_samples=-1`.
+    """
+
+    def __init__(self, sweep: OpenSweep) -> None:
+        super().__init__()
+        self._sweep = sweep
+        self._run_ids: dict[str, str] = {}  # by trial
+        self._most_at_once: int | None = None
+        # Tune swallows what is raised as a trial ends, so the next suggestion raises it.
+        self._fatal: Exception | None = None
+
+    def trainable(self, device: str = "auto") -> Any:
+        """`AdversarialTrainable`, set to train in the sweep's folder on data that is shared."""
+        plan = self._sweep.plan
+        make_shippable(plan.assets)
+        context = SweepContext(
+            plan.assets, self._sweep.state.launch, device, plan.sweep.resources.stall_minutes
+        )
+        return tune.with_parameters(AdversarialTrainable, sweep=context)
+
+    def suggest(self, trial_id: str) -> Any:
+        if self._fatal is not None:
+            raise self._fatal
+        state = self._sweep.state
+        if self._most_at_once is not None and len(state.running) >= self._most_at_once:
+            return None
+        run = self._sweep.queue.next_run()
+        if run is None:
+            return Searcher.FINISHED if self._sweep.queue.is_done() else None
+        state.start(run)
+        self._run_ids[trial_id] = run.id
+        config = run.spec.settings.model_dump(mode="json") | {"run_id": run.id}
+        if run.entry.role != "search":  # the test split never steers a search
+            config["evaluate"] = self._sweep.plan.sweep.evaluate
+        return config
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        self._sweep.state.note_epoch(self._run_ids[trial_id], result)
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        run_id = self._run_ids.pop(trial_id, None)
+        if run_id is None:
+            return
+        try:
+            self._end(run_id, result or {}, has_died=error)
+        except Exception as fatal:
+            self._fatal = self._fatal or fatal
+
+    def set_search_properties(self, *_: Any, **__: Any) -> bool:
+        """The sweep file has the space and the objectives, so the Tuner's are not used."""
+        return True
+
+    def set_max_concurrency(self, max_concurrent: int) -> bool:
+        self._most_at_once = max_concurrent
+        return True
+
+    def save(self, checkpoint_path: str) -> None:
+        """The sweep's folder is the record, so Tune's snapshot of this object stays empty."""
+        Path(checkpoint_path).touch()
+
+    def restore(self, checkpoint_path: str) -> None:
+        raise InputError("a sweep is not restored by Tune. Open it again, and fit a new Tuner")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Tuner pickles its parts, and an open sweep cannot be."""
+        return vars(self) | {"_sweep": None, "_fatal": None}
+
+    def _end(self, run_id: str, result: dict[str, Any], has_died: bool) -> None:
+        state = self._sweep.state
+        if has_died:
+            state.lose_worker(run_id)
+        elif "storage_error" in result:
+            raise StorageError(result["storage_error"])
+        elif not result:  # Tune has ended the experiment before the run began
+            del state.running[run_id]
+        elif "error" not in result and not state.folder(run_id).record().history:
+            raise InputError(
+                "this trial did not train in the sweep's folder. Give the Tuner "
+                "`searcher.trainable()` in place of `AdversarialTrainable`"
+            )
+        else:
+            state.end(run_id, result.get("error"))
+
+
+def make_shippable(assets: Assets) -> None:
+    """Have Ray send the user's own modules by value, since workers may be unable to import them."""
+    for module in assets.program_modules:
+        if module != "__main__" and module in sys.modules:
+            cloudpickle.register_pickle_by_value(sys.modules[module])

@@ -1,0 +1,112 @@
+"""The model under attack, and the one judge of whether an attack has succeeded."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from trainable.attacks.folding import with_norms_folded
+from trainable.errors import InputError
+from trainable.models.network import weights_frozen
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.heap import freed_memory_kept
+from trainable.runtime.watchdog import note_progress
+from trainable.threat import ThreatModel
+
+Objective = Callable[[Tensor, Tensor], Tensor]  # logits and labels to what an attack raises
+_USUAL_SPREAD = 3.0  # the standard deviation of a confident model's logits; 1 attacks too weakly
+_SATURATING_MARGIN = 16.0  # in logits: exp(−16) is about the spacing of fp32 numbers near 1
+
+
+def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """What PGD raises by default."""
+    # Summed, so that an image's gradient does not depend on the size of its batch.
+    return functional.cross_entropy(logits, labels, reduction="sum")
+
+
+def rescaled_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Blind to the logits' scale, so that a saturated softmax cannot hide the gradient."""
+    spread = logits.detach().std(1, keepdim=True).clamp_(min=1e-12)
+    return summed_cross_entropy(_USUAL_SPREAD * logits / spread, labels)
+
+
+def margin(logits: Tensor, labels: Tensor) -> Tensor:
+    """The true class's logit less the largest other one."""
+    others = logits.scatter(1, labels[:, None], -torch.inf)
+    return logits.gather(1, labels[:, None])[:, 0] - others.amax(1)
+
+
+def is_saturated(logits: Tensor, labels: Tensor) -> Tensor:
+    """Whether the true class's probability rounds to 1 in fp32, which spoils the gradient."""
+    return margin(logits, labels) > _SATURATING_MARGIN
+
+
+def is_right(logits: Tensor, labels: Tensor) -> Tensor:
+    """Whether each image is classified correctly. A logit that is not finite counts as wrong."""
+    return (logits.argmax(1) == labels) & logits.isfinite().all(1)
+
+
+class AttackedModel:
+    """A model as attacks see it. They may search in bf16 or on a faster copy, but fp32 judges."""
+
+    def __init__(
+        self, model: nn.Module, hardware: Hardware, stand_in: nn.Module | None = None
+    ) -> None:
+        self.model = model
+        self.hardware = hardware
+        self._searched = model if stand_in is None else stand_in
+
+    @torch.no_grad()
+    def logits(self, images: Tensor) -> Tensor:
+        note_progress()
+        return self.model(images)
+
+    def classifies(self, images: Tensor, labels: Tensor) -> Tensor:
+        if not len(images):
+            return torch.zeros_like(labels, dtype=torch.bool)
+        if not (images.min() >= 0 and images.max() <= 1):
+            low = float(images.min())
+            high = float(images.max())
+            raise InputError(f"pixels must be in [0, 1], but these run from {low:g} to {high:g}")
+        return is_right(self.logits(images), labels)
+
+    def withstands(
+        self, points: Tensor, images: Tensor, labels: Tensor, threat: ThreatModel
+    ) -> Tensor:
+        """Judge points from elsewhere. One that left the ball counts where it is projected to."""
+        return self.classifies(threat.project(points.nan_to_num(), images), labels)
+
+    def still_correct(self, points: Tensor, labels: Tensor, searched: Tensor) -> Tensor:
+        """Judge by a search's logits, but let no image fall unless fp32 agrees."""
+        held = is_right(searched, labels)
+        if self.hardware.precision != "fp32" or self._searched is not self.model:
+            suspects = ~held
+            held[suspects] = self.classifies(points[suspects], labels[suspects])
+        return held
+
+    @torch.enable_grad()
+    def logits_and_gradient(
+        self, points: Tensor, labels: Tensor, objective: Objective = summed_cross_entropy
+    ) -> tuple[Tensor, Tensor]:
+        """The logits at `points`, and the objective's gradient there."""
+        note_progress()
+        points = points.detach().requires_grad_()
+        with self.hardware.autocast():
+            logits = self._searched(points)
+        logits = logits.to(points.dtype)
+        (gradient,) = torch.autograd.grad(objective(logits, labels), points)
+        return logits.detach(), gradient.nan_to_num_(nan=0.0)
+
+
+@contextmanager
+def under_attack(model: nn.Module, hardware: Hardware) -> Iterator[AttackedModel]:
+    """The model in eval mode with its weights frozen. It is left exactly as it was found."""
+    modes = {module: module.training for module in model.modules()}
+    try:
+        with weights_frozen(model.eval()), freed_memory_kept(hardware.device):
+            yield AttackedModel(model, hardware, with_norms_folded(model))
+    finally:
+        for module, mode in modes.items():
+            module.training = mode

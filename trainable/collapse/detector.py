@@ -1,0 +1,65 @@
+"""Decides from the probe's history whether a run has just collapsed.
+
+Two signs count. A *fall*: PGD accuracy has lost most of its recent best. A *gap*: FGSM accuracy
+is high while PGD accuracy is a small part of it, which also catches a slow slide and a run that
+never became robust. Each must stand clear of the probe's sampling noise and of chance.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+RECENT_EPOCHS = 5
+FALL_TO = 0.4  # of the recent best PGD accuracy
+GAP_TO = 0.2  # PGD accuracy, as a share of FGSM accuracy
+HIGH_FGSM = 0.5  # FGSM accuracy, as a share of clean accuracy
+ABOVE_CHANCE = 0.04  # accuracy below chance plus this was never worth losing
+STANDARD_ERRORS = 3.0
+
+
+class Accuracies(NamedTuple):
+    """One epoch's probe, as fractions."""
+
+    clean: float
+    fgsm: float
+    pgd: float
+
+
+def has_collapsed(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:
+    """Whether the last epoch of `history` shows catastrophic overfitting."""
+    floor = 1 / classes + ABOVE_CHANCE
+    now = history[-1]
+    recent = history[-1 - RECENT_EPOCHS : -1]
+    if _shows_gap(now, floor, probe_size):
+        return True
+    return bool(recent) and _fell(max(recent, key=lambda epoch: epoch.pgd), now, floor, probe_size)
+
+
+def first_collapse(history: Sequence[Accuracies], probe_size: int, classes: int) -> int | None:
+    """The position in `history` at which a run would have been stopped."""
+    for position in range(len(history)):
+        window = history[max(0, position - RECENT_EPOCHS) : position + 1]
+        if has_collapsed(window, probe_size, classes):
+            return position
+    return None
+
+
+def _shows_gap(now: Accuracies, floor: float, size: int) -> bool:
+    fgsm_is_high = now.fgsm >= HIGH_FGSM * now.clean and _clearly_above(now.fgsm, floor, size)
+    return fgsm_is_high and now.pgd < GAP_TO * now.fgsm
+
+
+def _fell(best: Accuracies, now: Accuracies, floor: float, size: int) -> bool:
+    # Natural training, and the start of an ε ramp, give up FGSM accuracy too, for clean accuracy.
+    traded_for_accuracy = now.clean >= best.clean and _clearly_above(best.fgsm, now.fgsm, size)
+    return (
+        best.pgd >= floor
+        and now.pgd < FALL_TO * best.pgd
+        and _clearly_above(best.pgd, now.pgd, size)
+        and not traded_for_accuracy
+    )
+
+
+def _clearly_above(high: float, low: float, size: int) -> bool:
+    variance = (high * (1 - high) + low * (1 - low)) / size
+    return high - low > STANDARD_ERRORS * math.sqrt(variance)

@@ -1,0 +1,102 @@
+"""The probe: clean, FGSM and PGD accuracy on validation images, after every epoch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from trainable.attacks.attacked_model import under_attack
+from trainable.attacks.autoattack import auto_attack
+from trainable.attacks.pgd import fgsm, pgd, pgd_points
+from trainable.collapse.detector import Accuracies
+from trainable.collapse.settings import ProbeSettings
+from trainable.data.batches import on_device, to_pixels
+from trainable.data.source import Labelled
+from trainable.models.network import Network
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import HostDraws, generator
+from trainable.threat import ThreatModel
+
+_GAMMA_STEPS = 30
+
+
+class Probe:
+    """Attacks validation images. Its random draws are its own, so it never changes training."""
+
+    def __init__(
+        self,
+        settings: ProbeSettings,
+        validation: Labelled,
+        hardware: Hardware,
+        *,
+        threat: ThreatModel,
+        seed: int,
+        training_batch: int,
+    ) -> None:
+        self._settings = settings
+        self._hardware = hardware
+        self._threat = threat
+        self._seed = seed
+        # A pass without weight gradients holds less than a training step does.
+        self._batch_size = 2 * training_batch
+        images, labels = validation.take(slice(settings.size))
+        self.images = to_pixels(on_device(images, hardware.device))
+        self.labels = on_device(labels, hardware.device)
+        self.size = len(labels)
+        self.majority = float(np.bincount(labels).max() / self.size)  # the commonest class's share
+
+    def measure(self, network: Network) -> Accuracies:
+        """The three accuracies, from the same random starts in every epoch."""
+        draws = HostDraws(generator(self._seed, "probe"))
+        counts = torch.zeros(3, dtype=torch.int64, device=self.labels.device)
+        with under_attack(network, self._hardware) as attacked:
+            for images, labels in self._batches():
+                correct = attacked.classifies(images, labels)
+                one_step = fgsm(attacked, images, labels, self._threat, correct)
+                many_steps = pgd(
+                    attacked,
+                    images,
+                    labels,
+                    self._threat,
+                    correct,
+                    draws=draws,
+                    steps=self._settings.steps,
+                    step=self._threat.epsilon / 4,
+                    judge=self._settings.judge,
+                )
+                counts += torch.stack([correct, one_step, many_steps]).sum(1)
+        return Accuracies(*(count / self.size for count in counts.tolist()))
+
+    def under_apgd(self, network: Network) -> float:
+        """Accuracy under an attack that a collapsed model fools far less than PGD."""
+        robust = 0
+        with under_attack(network, self._hardware) as attacked:
+            for images, labels in self._batches():
+                correct = attacked.classifies(images, labels)
+                flags = auto_attack(attacked, images, labels, self._threat, correct, "apgd")
+                robust += int(flags.robust.sum())
+        return robust / self.size
+
+    def gamma_star(self, network: Network) -> float | None:
+        """How much a ViT's upper half amplifies the change that PGD-30 makes in its lower half."""
+        count = self._settings.gamma_images
+        if network.depth is None or not count:
+            return None
+        images = self.images[:count]
+        labels = self.labels[:count]
+        draws = HostDraws(generator(self._seed, "gamma"))
+        with under_attack(network, self._hardware) as attacked, torch.no_grad():
+            points = pgd_points(
+                attacked, images, labels, self._threat, draws=draws, steps=_GAMMA_STEPS
+            )
+            before = network.block_outputs(images)
+            after = network.block_outputs(points)
+        half = network.depth // 2
+        middle = (after[half] - before[half]).norm()
+        last = (after[-1] - before[-1]).norm()
+        return float(last / middle) if middle > 0 else None
+
+    def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        size = self._batch_size
+        return zip(self.images.split(size), self.labels.split(size), strict=True)

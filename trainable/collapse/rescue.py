@@ -1,0 +1,56 @@
+"""Rescue: go back to the best epoch before a collapse, and pass it under a stronger attack.
+
+A run's `epoch` counts every epoch that it trained. Its `schedule_epoch` is where the schedules
+stand, and goes back at each rescue.
+"""
+
+from collections.abc import Sequence
+
+from trainable.collapse.settings import RescueSettings
+from trainable.storage.record import Record, Rescue, Rollback, Row
+
+
+def schedule_epoch(row: Row) -> int:
+    """Where the schedules stood in this row's epoch."""
+    return row["schedule_epoch" if "schedule_epoch" in row else "epoch"]
+
+
+def lineage(history: Sequence[Row]) -> list[Row]:
+    """The epochs that led to the last one, without those that a rescue abandoned."""
+    rows: list[Row] = []
+    for row in history:
+        rows[schedule_epoch(row) :] = [row]
+    return rows
+
+
+def next_schedule_epoch(record: Record) -> int:
+    """Where the schedules stand in the epoch that is trained next."""
+    if record.rescues and record.rescues[-1].epoch == len(record.history) - 1:
+        return record.rescues[-1].first
+    return schedule_epoch(record.history[-1]) + 1 if record.history else 0
+
+
+def is_rescuing(record: Record, epoch: int) -> bool:
+    """Whether this epoch of the schedule is trained under the stronger attack."""
+    return bool(record.rescues) and epoch <= record.rescues[-1].last
+
+
+def keep_rollback_point(record: Record) -> None:
+    """Keep the latest epoch's state to go back to, if its PGD accuracy is the best so far."""
+    row = record.history[-1]
+    if record.rollback is None or row["val_pgd"] >= record.rollback.val_pgd:
+        record.rollback = Rollback(
+            schedule_epoch=schedule_epoch(row), val_pgd=row["val_pgd"], files=record.resume
+        )
+
+
+def roll_back(record: Record, settings: RescueSettings, epochs: int) -> None:
+    """Make the best epoch the state to go on from. Before any, that is the start."""
+    row = record.history[-1]
+    point = record.rollback
+    beyond = max(1, round(settings.beyond * epochs))
+    first = point.schedule_epoch + 1 if point else 0
+    record.rescues.append(
+        Rescue(epoch=row["epoch"], first=first, last=schedule_epoch(row) + beyond)
+    )
+    record.resume = point.files if point else {}

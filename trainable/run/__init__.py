@@ -1,0 +1,1 @@
+"""One run put together: its settings, what it needs, its training loop and its best weights."""

@@ -1,0 +1,212 @@
+"""What runs need from outside their settings: data, pretrained weights and users' methods."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from trainable.data.batches import on_device
+from trainable.data.loading import SPLIT_KEYS, load_source
+from trainable.data.settings import DataSettings
+from trainable.data.source import Source
+from trainable.methods.base import MethodSettings
+from trainable.methods.registry import OwnMethods, is_built_in, method_class
+from trainable.models.building import OWN_MODELS, build_network, checked_network
+from trainable.models.checkpoints import State
+from trainable.models.network import Network
+from trainable.models.normalization import mismatch_warning
+from trainable.models.pretrained import adapted, fetch_weights, weights_file
+from trainable.models.settings import ModelSettings, Normalization
+from trainable.run.majority import is_imbalanced
+from trainable.run.rehearsal import rehearse
+from trainable.run.settings import RunSettings, parse_settings
+from trainable.runtime.randomness import CPU, seeded_globally
+from trainable.settings.identity import digest, run_id
+from trainable.storage.record import DataShape
+from trainable.storage.run_folder import RunFolder
+from trainable.storage.store import Store
+from trainable.user_code.bundle import CODE_FOLDER, store_source
+from trainable.user_code.fingerprint import Fingerprint
+from trainable.user_code.importing import PACKAGE_PREFIX
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """Validated settings, with the id that they and the content of their files give."""
+
+    settings: RunSettings
+    contents: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        return run_id(self.settings, self.contents)
+
+    def with_seed(self, seed: int) -> "RunSpec":
+        return RunSpec(self.settings.model_copy(update={"seed": seed}), self.contents)
+
+    def describe_in(self, folder: RunFolder) -> None:
+        folder.describe(self.id, self.settings.model_dump(mode="json"), self.contents)
+
+
+class Assets:
+    """A cache. The driver fills it and workers share it, so they open none of the user's files."""
+
+    def __init__(self) -> None:
+        self.methods = OwnMethods()
+        self.program_modules: set[str] = set()  # of the user's program, that its methods use
+        self._sources: dict[str, Source] = {}
+        self._weights: dict[str, dict[str, np.ndarray]] = {}
+        self._file_digests: dict[str, str] = {}
+        self._code_digests: dict[tuple[str | None, str], str] = {}  # by the method's file and name
+        self._program_sources: dict[str, str] = {}  # by their digest
+        self._checked: set[str] = set()
+
+    def parse(self, given: Mapping[str, Any]) -> RunSettings:
+        """Validate settings, with the user's methods as this object first read them."""
+        return parse_settings(given, self.methods)
+
+    def identify(self, settings: RunSettings) -> RunSpec:
+        """Check all that can be checked without a download, and give the run its id."""
+        contents = {}
+        if settings.data.published_shape is None:
+            source = self.source(settings.data)
+            source.check(settings.data, settings.seed)
+            if source.content:
+                contents["data.path"] = source.content
+            if is_imbalanced(source.majority, source.shape.classes):
+                # Release 0.1 selected a constant classifier on such data, so its runs are others.
+                contents["data.majority"] = digest(round(source.majority, 4))
+        if isinstance(settings.model.pretrained, str):
+            contents["model.pretrained"] = self._weights_digest(settings.model)
+        if not is_built_in(method_class(settings.method)):
+            contents["method.file"] = self._code_digest(settings.method)
+        self._check_network(settings)
+        return RunSpec(settings, contents)
+
+    def fetch(self, settings: RunSettings) -> None:
+        """Download whatever the run needs, and check that it fits."""
+        self.source(settings.data).check(settings.data, settings.seed)
+        key = self._check_key(settings, "weights")
+        if settings.model.pretrained and key not in self._checked:
+            self.initial_network(settings)
+            self._checked.add(key)
+
+    def data_summary(self, data: DataSettings) -> list[str]:
+        """What the data holds and how it was read. Nothing, until it has been downloaded."""
+        source = self._sources.get(_source_key(data))
+        return [] if source is None else source.summary(data)
+
+    def warnings(self, settings: RunSettings) -> list[str]:
+        """What the user should know before a run with these settings."""
+        warnings = list(method_class(settings.method).warnings(settings.training))
+        source = self._sources.get(_source_key(settings.data))
+        if source is not None and settings.model.pretrained:
+            warning = mismatch_warning(settings.model, _statistics(source))
+            if warning is not None:
+                warnings.append(warning)
+        return warnings
+
+    def store_code(self, store: Store) -> None:
+        """Keep a copy of the user's methods beside the runs."""
+        for bundle in self.methods.bundles.values():
+            bundle.store_in(store)
+        for code_digest, text in self._program_sources.items():
+            store_source(store, f"{CODE_FOLDER}/{code_digest}/definitions.py", text)
+
+    def source(self, data: DataSettings) -> Source:
+        key = _source_key(data)
+        if key not in self._sources:
+            self._sources[key] = load_source(data)
+        return self._sources[key]
+
+    def initial_network(self, settings: RunSettings) -> Network:
+        source = self.source(settings.data)
+        with seeded_globally(settings.seed, "network"):
+            network = build_network(settings.model, source.shape, _statistics(source))
+        if settings.model.pretrained:
+            state = adapted(self._published(settings.model, network.body), network.body)
+            network.body.load_state_dict(state, strict=False)
+        return network
+
+    def _shape(self, data: DataSettings) -> DataShape:
+        if data.published_shape is None:
+            return self.source(data).shape
+        classes, channels, side = data.published_shape
+        names = list(map(str, range(classes)))
+        return DataShape(class_names=names, channels=channels, side=data.image_size or side)
+
+    def _check_key(self, settings: RunSettings, what: Any) -> str:
+        """A large ViT takes seconds to build, so a check that has passed is not made again."""
+        return digest([settings.model.model_dump(), self._shape(settings.data).model_dump(), what])
+
+    def _check_network(self, settings: RunSettings) -> None:
+        method = method_class(settings.method)
+        model = settings.model
+        # The tests train our own models with every method. A user's code runs only in its runs.
+        needs_rehearsal = is_built_in(method) and model.name not in OWN_MODELS
+        check = method.check_network
+        what = settings.method.name if needs_rehearsal else [check.__module__, check.__qualname__]
+        key = self._check_key(settings, what)
+        if key in self._checked:
+            return
+        shape = self._shape(settings.data)
+        network = checked_network(model, shape)
+        check(network, model.name)
+        if isinstance(model.pretrained, str):
+            adapted(self._published(model, network.body), network.body)
+        if needs_rehearsal:
+            rehearse(settings, network, shape)
+        self._checked.add(key)
+
+    def _published(self, model: ModelSettings, body: nn.Module) -> State:
+        key = digest([model.name, model.pretrained, model.checkpoint_key])
+        if key not in self._weights:
+            with seeded_globally(0):
+                state = fetch_weights(model, body)
+            self._weights[key] = {
+                name: value.detach().float().numpy() for name, value in state.items()
+            }
+        return {name: on_device(value, CPU) for name, value in self._weights[key].items()}
+
+    def _weights_digest(self, model: ModelSettings) -> str:
+        key = str(model.pretrained)
+        if key not in self._file_digests:
+            with weights_file(model).open("rb") as file:
+                self._file_digests[key] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        return self._file_digests[key]
+
+    def _code_digest(self, settings: MethodSettings) -> str:
+        key = (settings.file, settings.name)
+        if key not in self._code_digests:
+            self._code_digests[key] = self._take_up_method(settings)
+        return self._code_digests[key]
+
+    def _take_up_method(self, settings: MethodSettings) -> str:
+        """Keep a user's method for the workers and for the record, and return its digest."""
+        method = method_class(settings)
+        fingerprint = Fingerprint(method)
+        outside = {name for name in fingerprint.modules if not name.startswith(PACKAGE_PREFIX)}
+        if settings.file is None:
+            self.methods.registered[settings.name] = method
+            self.program_modules |= outside
+            code_digest = fingerprint.digest
+        else:
+            self.methods.available(settings.file)
+            code_digest = self.methods.bundles[settings.file].digest
+            if not outside:
+                return code_digest
+            # It also calls code of the user's that does not lie beside it.
+            code_digest = digest([code_digest, fingerprint.digest])
+        self._program_sources[code_digest] = fingerprint.source()
+        return code_digest
+
+
+def _source_key(data: DataSettings) -> str:
+    return digest(data.model_dump(exclude=SPLIT_KEYS))
+
+
+def _statistics(source: Source) -> Normalization:
+    return Normalization(mean=source.mean, std=source.std)

@@ -1,0 +1,190 @@
+"""One run: train an epoch, probe it, judge it, and commit it to the run folder."""
+
+import math
+import time
+from collections.abc import Mapping
+
+import safetensors.torch
+from torch import Tensor
+
+from trainable.collapse import rescue
+from trainable.collapse.detector import Accuracies, has_collapsed
+from trainable.collapse.probe import Probe
+from trainable.data.batches import TrainingBatches
+from trainable.data.source import Labelled
+from trainable.models.saved import load_network, packed
+from trainable.run import selection
+from trainable.run.assets import Assets
+from trainable.run.majority import has_learnt
+from trainable.run.settings import RunSettings
+from trainable.run.trainer import Trainer
+from trainable.runtime.hardware import Hardware
+from trainable.storage.record import Record, Row, StoredFile, Weights
+from trainable.storage.run_folder import RunFolder
+
+
+class Run:
+    """One run in training. It goes on from whatever its folder holds, which may be nothing."""
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        folder: RunFolder,
+        assets: Assets,
+        device: str = "auto",
+        shared_gpu: bool = False,
+    ) -> None:
+        self.settings = settings
+        self._folder = folder
+        self._assets = assets
+        self.record, self.warnings = folder.last_intact_record()
+        if self.record.is_final:
+            return
+        self._hardware = Hardware.pick(self.record.precision or settings.precision, device)
+        self._environment = self._hardware.describe() | {"shared_gpu": shared_gpu}
+        source = assets.source(settings.data)
+        self._shape = source.shape
+        train, validation, _ = source.split(settings.data, settings.seed)
+        self._batches = TrainingBatches(
+            train, settings.batch_size, settings.data.augment, settings.seed, self._hardware.device
+        )
+        self._probe = probe_of(settings, validation, self._hardware)
+        self._trainer = self._trainer_at(self.record.resume)
+
+    def advance(self) -> Row:
+        """Train and commit one epoch, and return its row."""
+        record = self._next_record()
+        settings = self.settings
+        epoch = rescue.next_schedule_epoch(record)
+        rescuing = rescue.is_rescuing(record, epoch)
+        row: Row = {"epoch": len(record.history), **self._trainer.train_epoch(epoch, rescuing)}
+        if settings.on_collapse == "rescue":
+            row |= {"schedule_epoch": epoch, "rescuing": rescuing}
+        record.history.append(row)
+        if math.isfinite(row["train_loss"]) and self._trainer.is_finite():
+            self._probe_and_save(record, row)
+            self._judge(record, epoch)
+        else:
+            self._diverge(record, row)
+        row |= {"peak_memory_gb": self._trainer.engine.memory.gib(), "timestamp": time.time()}
+        if record.is_final:
+            record.resume = {}
+            record.rollback = None
+        self._folder.commit(record, previous=None if record.is_final else self.record)
+        self.record = record
+        return row
+
+    def _trainer_at(self, files: Mapping[str, StoredFile]) -> Trainer:
+        network = self._assets.initial_network(self.settings)
+        trainer = Trainer(
+            self.settings, network, self._batches, self._shape.classes, self._hardware
+        )
+        if files:
+            load = self._folder.load
+            trainer.restore({part: safetensors.torch.load(load(f)) for part, f in files.items()})
+        return trainer
+
+    def _next_record(self) -> Record:
+        old = self.record
+        environments = list(old.environments)
+        if self._environment not in environments:
+            environments.append(self._environment)
+        return old.model_copy(
+            update={
+                "outcome": "unfinished",
+                "error": None,
+                "history": list(old.history),
+                "weights": dict(old.weights),
+                "rescues": list(old.rescues),
+                "shape": self._shape,
+                "adversarial": self._trainer.method.adversarial,
+                "precision": self._hardware.precision,
+                "environments": environments,
+            }
+        )
+
+    def _probe_and_save(self, record: Record, row: Row) -> None:
+        started = time.perf_counter()
+        epoch = row["epoch"]
+        trainer = self._trainer
+        seen = {"raw": self._probe.measure(trainer.network)}
+        row |= {f"val_{name}": value for name, value in seen["raw"]._asdict().items()}
+        if trainer.engine.average:
+            seen["averaged"] = self._probe.measure(trainer.engine.average.network)
+            row |= {f"val_avg_{name}": value for name, value in seen["averaged"]._asdict().items()}
+        if (gamma_star := self._probe.gamma_star(trainer.network)) is not None:
+            row["gamma_star"] = gamma_star
+        row["val_majority"] = self._probe.majority
+        row["probe_size"] = self._probe.size
+        row["probe_seconds"] = time.perf_counter() - started
+        record.resume = {
+            part: self._save(f"{part}-{epoch:04d}", tensors)
+            for part, tensors in trainer.state().items()
+        }
+        # The raw weights on a tie.
+        better = max(seen, key=lambda part: (has_learnt(seen[part].clean, row), seen[part].pgd))
+        record.weights["last"] = _weights(record.resume[better], epoch, seen[better], better)
+
+    def _judge(self, record: Record, schedule_epoch: int) -> None:
+        settings = self.settings
+        if record.collapse_epoch is None and self._has_collapsed(record):
+            if settings.on_collapse == "rescue" and len(record.rescues) < settings.rescue.tries:
+                record.selected = record.selected or "last"
+                rescue.roll_back(record, settings.rescue, settings.epochs)
+                del self._trainer  # so that two never share the device
+                self._trainer = self._trainer_at(record.resume)
+                return
+            record.collapse_epoch = len(record.history) - 1
+        selection.keep_if_best(record)
+        if settings.on_collapse == "rescue":
+            rescue.keep_rollback_point(record)
+        record.selected = settings.select
+        collapsed = record.collapse_epoch is not None
+        is_stopped = collapsed and settings.on_collapse != "continue"
+        if is_stopped or schedule_epoch + 1 >= settings.epochs:
+            record.outcome = "collapsed" if collapsed else "finished"
+            if settings.confirm_after_collapse:
+                selection.confirm(record, self._under_apgd)
+
+    def _under_apgd(self, record: Record, weights: Weights) -> float:
+        network = load_network(self._folder, record, weights)
+        return self._probe.under_apgd(self._hardware.place(network))
+
+    def _has_collapsed(self, record: Record) -> bool:
+        rows = rescue.lineage(record.history)
+        seen = [Accuracies(r["val_clean"], r["val_fgsm"], r["val_pgd"]) for r in rows]
+        return self._trainer.method.adversarial and has_collapsed(
+            seen, self._probe.size, self._shape.classes
+        )
+
+    def _diverge(self, record: Record, row: Row) -> None:
+        """The run counts at its last finite weights, which may be the initial ones."""
+        row["train_loss"] = None
+        if "last" not in record.weights:
+            initial = self._hardware.place(self._assets.initial_network(self.settings))
+            file = self._save("initial", initial.state_dict())
+            record.weights["last"] = _weights(file, -1, self._probe.measure(initial), "raw")
+        record.weights.setdefault("best", record.weights["last"])
+        record.outcome = "diverged"
+        record.selected = "last"
+
+    def _save(self, stem: str, tensors: Mapping[str, Tensor]) -> StoredFile:
+        return self._folder.save(stem, packed(tensors))
+
+
+def probe_of(settings: RunSettings, validation: Labelled, hardware: Hardware) -> Probe:
+    """The probe that a run with these settings has."""
+    return Probe(
+        settings.probe,
+        validation,
+        hardware,
+        threat=settings.threat,
+        seed=settings.seed,
+        training_batch=settings.batch_size,
+    )
+
+
+def _weights(file: StoredFile, epoch: int, seen: Accuracies, part: str) -> Weights:
+    return Weights(
+        file=file, epoch=epoch, averaged=part != "raw", val_clean=seen.clean, val_pgd=seen.pgd
+    )

@@ -1,0 +1,114 @@
+"""The settings of one run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, model_validator
+
+from trainable.collapse.settings import ProbeSettings, RescueSettings
+from trainable.data.settings import Data
+from trainable.methods.base import MethodSettings
+from trainable.methods.registry import OwnMethods, method_class, parse_method
+from trainable.models.settings import MODEL_DEFAULTS, Model
+from trainable.settings.blocks import (
+    BelowOne,
+    Block,
+    Count,
+    Positive,
+    Radius,
+    Seed,
+    Share,
+    explained,
+    to_number,
+)
+from trainable.settings.merging import merge
+from trainable.threat import Linf, ThreatModel
+from trainable.training.optimizers import SGD, Optimizer
+from trainable.training.schedules import Cyclic, Schedule, Trapezoid
+from trainable.training.settings import TrainingSettings
+
+AnyMethod = Annotated[SerializeAsAny[MethodSettings], BeforeValidator(parse_method)]
+_METHOD_VALIDATOR: TypeAdapter[MethodSettings] = TypeAdapter(AnyMethod)
+
+
+def _to_decay(given: Any) -> float | str | None:
+    if given is None or given is False or given == "auto":
+        return given or None
+    if not 0 <= (decay := to_number(given)) < 1:
+        raise ValueError("expected auto, null, or a number from 0 to under 1")
+    return decay
+
+
+class RunSettings(Block):
+    """Every setting of one run.
+
+    Defaults are part of the stored format, since a run's id leaves out what equals them.
+    """
+
+    data: Data
+    model: Model
+    method: AnyMethod
+    epsilon: Radius  # the threat model: the L∞ radius of the probe and the tests
+    seed: Seed = 0
+    epochs: Count = 30
+    batch_size: Count = 128
+    optimizer: Optimizer = SGD()
+    schedule: Schedule = Cyclic()
+    epsilon_scale: Positive = 1.0  # training uses this multiple of epsilon
+    epsilon_ramp: Share = 0.0  # the share of the steps over which that rises from 0
+    grad_clip: Positive | None = None  # the largest global L2 norm of a gradient
+    label_smoothing: BelowOne = 0.0
+    average_decay: Annotated[float | str | None, BeforeValidator(_to_decay)] = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: bool = False  # training passes go through torch.compile, which changes their rounding
+    probe: ProbeSettings = ProbeSettings()
+    on_collapse: Literal["stop", "continue", "rescue"] = "stop"
+    rescue: RescueSettings = RescueSettings()
+    select: Literal["best", "last"] = "best"
+    confirm_after_collapse: bool = True  # a best epoch after a collapse must also win under APGD
+
+    @property
+    def threat(self) -> ThreatModel:
+        """What the probe and the tests attack with."""
+        return Linf(self.epsilon)
+
+    @property
+    def training(self) -> TrainingSettings:
+        """The part that the method and the engine may read."""
+        return TrainingSettings(
+            method=self.method,
+            seed=self.seed,
+            epochs=self.epochs,
+            batch_size=self.batch_size,
+            threat=self.threat.scaled(self.epsilon_scale),
+            epsilon_ramp=self.epsilon_ramp,
+            optimizer=self.optimizer,
+            schedule=self.schedule,
+            grad_clip=self.grad_clip,
+            label_smoothing=self.label_smoothing,
+            compile=self.compile,
+            rescue_steps=self.rescue.attack_steps,
+        )
+
+    @model_validator(mode="after")
+    def _settle_forge_schedule(self) -> Self:
+        if getattr(self.method, "forge_schedule", False) is None:
+            schedule = Trapezoid() if self.schedule.name == "cyclic" else self.schedule
+            settled = self.method.model_copy(update={"forge_schedule": schedule})
+            object.__setattr__(self, "method", settled)
+        return self
+
+
+def parse_settings(given: Mapping[str, Any], own: OwnMethods | None = None) -> RunSettings:
+    """Validate settings as a user wrote them, over the model's and the method's own defaults."""
+    layer = merge(given)
+    own = own or OwnMethods()
+    defaults = []
+    if isinstance(layer.get("model"), dict):
+        defaults.append(MODEL_DEFAULTS.get(str(layer["model"].get("name")), {}))
+    if "method" in layer:
+        with explained("method"):
+            method = _METHOD_VALIDATOR.validate_python(layer["method"], context=own)
+        defaults.append(method_class(method).defaults)
+    with explained():
+        return RunSettings.model_validate(merge(*defaults, layer), context=own)

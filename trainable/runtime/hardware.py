@@ -1,0 +1,109 @@
+"""The device, the precision, and what a run records about both."""
+
+import platform
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, Self, TypeVar
+
+import psutil
+import torch
+from torch import nn
+
+from trainable.errors import InputError
+
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+_RECORDED_PACKAGES = ("blacksmith-sweeps", "torch", "timm", "numpy", "pyautoattack")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """The device that a run computes on, and the precision that it computes in."""
+
+    device: torch.device
+    precision: str  # "fp32" or "bf16"
+
+    @classmethod
+    def pick(cls, precision: str = "auto", device: str = "auto") -> Self:
+        found = torch.accelerator.current_accelerator(check_available=True)
+        best = found.type if found is not None and found.type in ("cuda", "mps") else "cpu"
+        if device not in ("auto", "cpu", best):
+            raise InputError(f"device '{device}' is not available here. Use auto, cpu or {best}")
+        chosen = torch.device(best if device == "auto" else device)
+        if chosen.type == "cuda":
+            # cuDNN's default, TF32, would make "fp32" mean 10 bits of mantissa.
+            torch.backends.cudnn.allow_tf32 = False
+        if precision == "auto":
+            precision = "bf16" if has_bf16(chosen) else "fp32"
+        return cls(chosen, precision)
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(
+            self.device.type,
+            torch.bfloat16,
+            enabled=self.precision == "bf16",
+            # A copy cast without gradients must not serve a later pass that needs them.
+            cache_enabled=torch.is_grad_enabled(),
+        )
+
+    def weights_cast_once(self) -> AbstractContextManager[Any]:
+        """Autocast keeps its bf16 copies of the weights until the outermost context ends."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=False)
+
+    def place(self, module: ModuleT) -> ModuleT:
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def synchronize(self) -> None:
+        torch.get_device_module(self.device).synchronize()
+
+    def describe(self) -> dict[str, Any]:
+        if self.device.type == "cuda":
+            name = torch.cuda.get_device_name(self.device)
+        else:
+            processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+            name = f"{self.device.type}: {processor}"
+        return {
+            "device": name,
+            "threads": torch.get_num_threads(),
+            "python": platform.python_version(),
+            **{package: _version(package) for package in _RECORDED_PACKAGES},
+        }
+
+
+def has_bf16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bf16 itself. Emulating it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    features = torch.cpu.get_capabilities()
+    return device.type == "cpu" and bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+class PeakMemory:
+    """CUDA counts its own peak. Elsewhere we sample when activations are at their largest."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._process = psutil.Process()
+        self.reset()
+
+    def reset(self) -> None:
+        self._peak = 0
+        if self._device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(self._device)
+
+    def sample(self) -> None:
+        if self._device.type == "mps":
+            self._peak = max(self._peak, torch.mps.current_allocated_memory())
+        elif self._device.type == "cpu":
+            self._peak = max(self._peak, self._process.memory_info().rss)
+
+    def gib(self) -> float:
+        on_cuda = self._device.type == "cuda"
+        return (torch.cuda.max_memory_allocated(self._device) if on_cuda else self._peak) / 2**30
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:  # Ray ships this package to workers without its metadata
+        return None
