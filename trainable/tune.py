@@ -65,11 +65,11 @@ class AdversarialTrainable(tune.Trainable):
             try:
                 return self._train_epoch()
             except (InputError, Damaged) as error:
-                return self._last_result("failed", error=str(error))
+                return self._ending("failed", error=str(error))
             except StorageError as error:  # every other run would meet it too
-                return self._last_result("unfinished", storage_error=str(error))
+                return self._ending("unfinished", storage_error=str(error))
             except Exception:  # a user's method may raise anything
-                return self._last_result("failed", error=traceback.format_exc())
+                return self._ending("failed", error=traceback.format_exc())
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         if self._sweep is None:
@@ -160,7 +160,7 @@ class AdversarialTrainable(tune.Trainable):
         accuracies = {result.attack: result.accuracy for result in stored_results(self._folder)}
         return {name: accuracies[attack] for attack, name in column_names(accuracies).items()}
 
-    def _last_result(self, outcome: str, **causes: str) -> Row:
+    def _ending(self, outcome: str, **causes: str) -> Row:
         told = {key: redacted(cause) for key, cause in causes.items()}
         return {**_UNMEASURED, **told, "run_id": self._run_id, "outcome": outcome, "done": True}
 

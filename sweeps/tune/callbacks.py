@@ -1,5 +1,6 @@
 """What `blacksmith run` adds to its Tuner: interrupts, warnings, and MLflow."""
 
+from pathlib import Path
 from typing import Any
 
 from ray import tune
@@ -34,9 +35,12 @@ class SweepCallback(LaunchCallback):
     def on_trial_error(self, trial: Trial, **_: Any) -> None:
         """The searcher is told that a worker died, but only callbacks are told why."""
         run_id = trial.config["run_id"]
-        if self._state.statuses[run_id].outcome == "failed":
+        # `trial.get_error` reads a copy of this file that Tune makes only later.
+        file = Path(trial.local_path) / "error.txt"
+        if self._state.statuses[run_id].outcome == "failed" and file.is_file():
             folder = self._state.folder(run_id)
-            folder.mark("failed", f"{redacted(str(trial.get_error()))}\n{folder.record().error}")
+            cause = redacted(file.read_text("utf-8").strip())
+            folder.mark("failed", f"{cause}\n{folder.record().error}")
 
 
 class MlflowCallback(LaunchCallback):

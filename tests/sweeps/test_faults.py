@@ -127,6 +127,7 @@ def test_a_worker_that_always_dies_fails_its_run(tmp_path):
     assert done.code == 1
     assert "seed=0 failed: Its worker died 3 times in one epoch, perhaps out of memory" in done.err
     assert "seed=1: finished" in done.err
+    assert "The actor died unexpectedly" in sweeps.status(tmp_path / "out")
 
 
 @pytest.mark.slow
