@@ -73,7 +73,7 @@ def defaults():
     cases |= {f"method {name}": {"method": name} for name in BUILT_IN}
     cases |= {f"schedule {name}": {"schedule": name} for name in SCHEDULES}
     for name in DATA_SETS:
-        path = {"path": "images"} if name in ("folder", "parquet") else {}
+        path = {"path": "images"} if name in ("folder", "parquet", "npz") else {}
         cases[f"data {name}"] = {"data": {"name": name, **path}}
     least = flattened(parse_settings(LEAST).model_dump(mode="json"))
     snapshot = {}

@@ -54,14 +54,17 @@ class Decoder:
 
 
 def resized(images: np.ndarray, side: int | None) -> np.ndarray:
-    """N×H×W×C bytes at another size, or as they are where `side` is None."""
-    if side is None or side == images.shape[1]:
+    """N×H×W×C bytes as squares of `side`, by default their shorter side. The centre is kept."""
+    count, height, width, channels = images.shape
+    side = side or min(height, width)
+    if side == height == width:
         return images
-    _check_size(len(images), side, images.shape[3])
-    result = np.empty((len(images), side, side, images.shape[3]), np.uint8)
+    _check_size(count, side, channels)
+    result = np.empty((count, side, side, channels), np.uint8)
     for row, pixels in enumerate(images):
-        image = Image.fromarray(pixels.squeeze()).resize((side, side), Image.Resampling.BILINEAR)
-        result[row] = np.atleast_3d(np.asarray(image))
+        image = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
+        fitted = ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)
+        result[row] = np.atleast_3d(np.asarray(fitted))
     return result
 
 

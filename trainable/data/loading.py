@@ -3,10 +3,22 @@
 from pathlib import Path
 
 from trainable.data.folders import read_folder
+from trainable.data.mnist import read_mnist
+from trainable.data.npz import read_npz
 from trainable.data.parquet import read_parquet
 from trainable.data.published import read_cifar, read_digits
-from trainable.data.settings import Cifar, DataSettings, Folder, Parquet, TinyImagenet
+from trainable.data.settings import (
+    Cifar,
+    DataSettings,
+    Folder,
+    Mnist,
+    Npz,
+    Parquet,
+    Svhn,
+    TinyImagenet,
+)
 from trainable.data.source import Source
+from trainable.data.svhn import read_svhn
 from trainable.data.tiny_imagenet import read_tiny_imagenet
 from trainable.errors import InputError
 
@@ -20,6 +32,12 @@ def load_source(settings: DataSettings) -> Source:
     match settings:
         case Cifar(name=name, path=path):
             return read_cifar(name, _existing(path) if path else None, side)
+        case Mnist(name=name, path=path):
+            return read_mnist(name, _existing(path, may_be_file=True) if path else None, side)
+        case Svhn(path=path):
+            return read_svhn(_existing(path) if path else None, side)
+        case Npz(path=path):
+            return read_npz(_existing(path, may_be_file=True), settings)
         case TinyImagenet(path=path):
             return read_tiny_imagenet(_existing(path) if path else None, side)
         case Folder(path=path):
@@ -32,5 +50,5 @@ def load_source(settings: DataSettings) -> Source:
 def _existing(text: str, *, may_be_file: bool = False) -> Path:
     path = Path(text).expanduser()
     if not (path.is_dir() or (may_be_file and path.is_file())):
-        raise InputError(f"data.path: there is no folder {path}")
+        raise InputError(f"data.path: there is no {'file or ' if may_be_file else ''}folder {path}")
     return path

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, field_validator
 
 from trainable.settings.blocks import Block, Count, Named, Number, Whole, choose
 
@@ -52,6 +52,45 @@ class TinyImagenet(DataSettings):
         return None if self.path else (200, 3, 64)
 
 
+class Mnist(DataSettings):
+    """MNIST or Fashion-MNIST."""
+
+    path: str | None = None  # a folder with the four IDX files, or an .npz; by default a cache
+    augment: Literal[True, False, "crop", "flip"] = False
+
+    @property
+    def published_shape(self) -> tuple[int, int, int] | None:
+        return None if self.path else (10, 1, 28)
+
+
+class Svhn(DataSettings):
+    """The cropped digits of Street View House Numbers, without the `extra` split."""
+
+    path: str | None = None  # a folder with the two .mat files; by default a cache
+    augment: Literal[True, False, "crop", "flip"] = False
+
+    @property
+    def published_shape(self) -> tuple[int, int, int] | None:
+        return None if self.path else (10, 3, 32)
+
+
+def _rising(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] >= span[1]:
+        raise ValueError("expected [LOW, HIGH], with HIGH above LOW")
+    return span
+
+
+PixelRange = Annotated[tuple[Number, Number], AfterValidator(_rising)]
+
+
+class Npz(DataSettings):
+    """NumPy arrays named x_train, y_train, x_test and y_test."""
+
+    path: str
+    pixel_range: PixelRange | None = None  # black and white, unless bytes or floats in [0,1]
+    augment: Literal[True, False, "crop", "flip"] = False
+
+
 class SplitNames(Block):
     """Where under `data.path` the splits are, if their names do not say."""
 
@@ -69,7 +108,7 @@ class LocalImages(DataSettings):
 
     path: str
     splits: SplitNames | Literal[False] | None = None  # false: the data is not divided
-    pixel_range: tuple[Number, Number] | None = None  # black and white, beyond 8 bits a pixel
+    pixel_range: PixelRange | None = None  # black and white, beyond 8 bits a pixel
     background: Annotated[Whole, Field(le=255)] | None = None  # the grey behind transparent pixels
 
     @field_validator("splits", mode="before")
@@ -80,13 +119,6 @@ class LocalImages(DataSettings):
         if given not in (None, False):
             raise ValueError("expected false or {train: NAME, test: NAME}")
         return given
-
-    @field_validator("pixel_range")
-    @classmethod
-    def _rising(cls, span: tuple[float, float] | None) -> tuple[float, float] | None:
-        if span is not None and span[0] >= span[1]:
-            raise ValueError("expected [LOW, HIGH], with HIGH above LOW")
-        return span
 
 
 class Folder(LocalImages):
@@ -101,11 +133,15 @@ class Parquet(LocalImages):
 
 DATA_SETS: dict[str, type[DataSettings]] = {
     "digits": Digits,
+    "mnist": Mnist,
+    "fashion-mnist": Mnist,
+    "svhn": Svhn,
     "cifar10": Cifar,
     "cifar100": Cifar,
     "tiny-imagenet": TinyImagenet,
     "folder": Folder,
     "parquet": Parquet,
+    "npz": Npz,
 }
 
 Data = Annotated[SerializeAsAny[DataSettings], BeforeValidator(partial(choose, kinds=DATA_SETS))]

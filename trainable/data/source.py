@@ -25,6 +25,10 @@ class Labelled(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Labelled":
         return Labelled(self.images[rows], self.labels[rows])
 
+    def content(self) -> list[bytes]:
+        """What a digest of the arrays covers, whatever file they came from."""
+        return [str(self.images.shape).encode(), self.images.tobytes(), self.labels.tobytes()]
+
 
 class Splits(NamedTuple):
     """The three disjoint parts of a data set that one run sees."""

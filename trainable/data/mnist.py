@@ -1,0 +1,90 @@
+"""MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017)."""
+
+import gzip
+import hashlib
+import zlib
+from pathlib import Path
+
+import numpy as np
+from torchvision import datasets
+
+from trainable.data.npz import Arrays, at_size, only_npz_in, read_arrays, source_of
+from trainable.data.published import downloading
+from trainable.data.source import Labelled, Source, published_source
+from trainable.errors import InputError
+
+INSTALLED_FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
+_KINDS = {"mnist": datasets.MNIST, "fashion-mnist": datasets.FashionMNIST}
+# Of the published pixels and labels, so that any copy gives the same run ids as a download.
+_PUBLISHED = {"f9f06a0dd76ba0dd": "mnist", "145c7cc693ba9309": "fashion-mnist"}
+_UNSIGNED_BYTES = b"\0\0\x08"  # how an IDX file begins
+
+
+def read_mnist(name: str, path: Path | None, side: int | None) -> Source:
+    """Other images than the published ones count as the user's own data."""
+    kind = _KINDS[name]
+    class_names = list("0123456789") if name == "mnist" else kind.classes
+    where = path or _installed_or_downloaded(name)
+    arrays = _read(where, kind.__name__, class_names)
+    published = _PUBLISHED.get(_digest(arrays))
+    if published == name and arrays.test is not None:
+        train = at_size(arrays.train, side)
+        return published_source(train, at_size(arrays.test, side), class_names)
+    if published is not None:
+        raise InputError(f"data.path: {where} holds {published}, not {name}")
+    if path is None:
+        raise InputError(f"data: the copy of {name} in {where} is damaged. Delete or reinstall it")
+    arrays.notes.append(f"These are not the published images of {name}")
+    return source_of(arrays, side)
+
+
+def _installed_or_downloaded(name: str) -> Path:
+    if name == "fashion-mnist" and INSTALLED_FASHION.is_dir():
+        return INSTALLED_FASHION
+    kind = _KINDS[name]
+    with downloading(name) as root:
+        kind(root, download=True)
+    return root / kind.__name__ / "raw"
+
+
+def _read(path: Path, torchvision_name: str, class_names: list[str]) -> Arrays:
+    for folder in (path / torchvision_name / "raw", path / "raw", path):
+        if _idx_file(folder, "train-images") is not None:
+            train = _read_split(folder, "train")
+            return Arrays(train, _read_split(folder, "t10k"), class_names, [])
+    if path.is_dir() and not any(path.glob("*.npz")):
+        raise InputError(f"data.path: {path} holds neither train-images-idx3-ubyte nor an .npz")
+    return read_arrays(only_npz_in(path))
+
+
+def _read_split(folder: Path, split: str) -> Labelled:
+    images = _read_idx(folder, f"{split}-images", dimensions=3)
+    labels = _read_idx(folder, f"{split}-labels", dimensions=1)
+    if len(images) != len(labels) or not len(labels) or labels.max() > 9:
+        raise InputError(f"data: {split}-labels in {folder} is not a label from 0 to 9 an image")
+    return Labelled(images[..., None], labels.astype(np.int64))
+
+
+def _idx_file(folder: Path, stem: str) -> Path | None:
+    """Unpacking often turns the name's last hyphen but one into a dot."""
+    files = [*folder.glob(f"{stem}[-.]idx?-ubyte"), *folder.glob(f"{stem}[-.]idx?-ubyte.gz")]
+    return next((file for file in files if file.is_file()), None)
+
+
+def _read_idx(folder: Path, stem: str, dimensions: int) -> np.ndarray:
+    file = _idx_file(folder, stem)
+    if file is None:
+        raise InputError(f"data.path: {folder} lacks {stem}-idx{dimensions}-ubyte")
+    try:
+        content = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+        if not content.startswith(_UNSIGNED_BYTES + bytes([dimensions])):
+            raise ValueError("its header is wrong")
+        shape = np.frombuffer(content, ">u4", count=dimensions, offset=4)
+        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+    except (gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
+        raise InputError(f"data: {file} is not a whole IDX file: {error}") from None
+
+
+def _digest(arrays: Arrays) -> str:
+    content = arrays.train.content() + (arrays.test.content() if arrays.test else [])
+    return hashlib.sha256(b"".join(content)).hexdigest()[:16]

@@ -1,0 +1,45 @@
+"""Street View House Numbers (Netzer et al., 2011), from its publishers' MATLAB files."""
+
+import zlib
+from pathlib import Path
+
+import numpy as np
+from torchvision import datasets
+from torchvision.datasets.utils import check_md5, download_url
+
+from trainable.data.npz import Arrays, at_size, source_of
+from trainable.data.published import downloading
+from trainable.data.source import Labelled, Source, published_source
+from trainable.errors import InputError
+
+_FILES = [datasets.SVHN.split_list[split] for split in ("train", "test")]  # address, name, MD5
+
+
+def read_svhn(path: Path | None, side: int | None) -> Source:
+    """Other files than the published ones count as the user's own data."""
+    if path is None:
+        with downloading("svhn") as root:
+            path = root / "svhn"
+            for address, name, checksum in _FILES:
+                download_url(address, path, name, checksum)
+    train, test = (_read_split(path / name) for _, name, _ in _FILES)
+    digits = list("0123456789")
+    if all(check_md5(path / name, checksum) for _, name, checksum in _FILES):
+        return published_source(at_size(train, side), at_size(test, side), digits)
+    return source_of(Arrays(train, test, digits, ["These are not SVHN's published files"]), side)
+
+
+def _read_split(file: Path) -> Labelled:
+    from scipy.io import loadmat, matlab  # slow to import, and workers never need it
+
+    if not file.is_file():
+        raise InputError(f"data.path: {file.parent} lacks {file.name}")
+    try:
+        stored = loadmat(file, variable_names=["X", "y"])
+        images = np.ascontiguousarray(stored["X"].transpose(3, 0, 1, 2))
+        labels = stored["y"].reshape(len(images)).astype(np.int64)
+        if images.dtype != np.uint8 or not np.isin(labels, range(11)).all():
+            raise ValueError("expected bytes, and labels up to 10")
+    except (matlab.MatReadError, zlib.error, OSError, LookupError, ValueError) as error:
+        raise InputError(f"data: {file} is not a file of SVHN's cropped digits: {error}") from None
+    return Labelled(images, labels % 10)  # the publishers label the digit 0 as 10
