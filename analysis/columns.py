@@ -22,11 +22,14 @@ COUNTED_OUTCOMES = OUTCOMES[:3]
 PROBLEM_COLUMNS = ("dataset", "epsilon", "data.path_digest", "data.image_size")
 
 _ATTACK = re.compile(
-    r"(clean|fgsm|pgd\d*(x\d+)?|apgd|autoattack|cr|worst_case)(@[\d./e-]+)?( \(.*\))?"
+    r"(clean|fgsm|pgd\d*(x\d+)?|cascade|apgd|autoattack|cr|worst_case)(@[\d./e-]+)?( \(.*\))?"
 )
+# What a sweep appends to an attack's column, for the columns that go with it.
+_FACT_OF_ATTACK = re.compile(r"_(images|attack|audited|audit_broken)$")
+_FIGURE_OF_ATTACK = re.compile(r"_(passes|lower_bound)$")
 _OTHER_ACCURACY = re.compile(
     r"(^|_)(acc\d?|accuracy|robust|robustness|clean|pgd\d*|fgsm|cw\d*|square|top_?\d|apgd"
-    r"|autoattack|aa|fab)(_|@|$)|^(natural|nat|standard|benign|adv|adversarial|bim|mim)$"
+    r"|autoattack|aa|fab|cascade)(_|@|$)|^(natural|nat|standard|benign|adv|adversarial|bim|mim)$"
 )
 _ERROR_RATE = re.compile(r"(^|_)(err|errors?|asr|success_rate|attack_success)(_|$)")
 _COST = re.compile(r"(^|_)(seconds|minutes|hours|time|memory|passes|loss)(_|$)")
@@ -36,9 +39,10 @@ _SETTING_WORDS = re.compile(
 )
 _FACTS = frozenset(
     "run_id id run run_name name cell seed role candidate candidate_state candidate_score outcome "
-    "epochs_done collapse_epoch rescues device shared_gpu precision_used classes selected_epoch "
-    "selected_averaged aims_for_robustness beats_majority val_majority best_epoch error masking "
-    "note notes comment comments date timestamp start_time end_time host checkpoint".split()
+    "candidate_scored_by epochs_done collapse_epoch rescues device shared_gpu precision_used "
+    "classes selected_epoch selected_averaged aims_for_robustness beats_majority val_majority "
+    "best_epoch error masking note notes comment comments date timestamp start_time end_time host "
+    "checkpoint".split()
 )
 _SYNONYMS = {
     "data": "dataset",
@@ -66,7 +70,7 @@ def tidy_name(typed: object) -> str:
         rest = tidy_name(logged[2])
         attack = re.sub("_acc(uracy)?$", "", rest)
         return attack if split == "test" and is_attack(attack) else f"{split}_{rest}"
-    if not is_attack(name.removesuffix("_images").removesuffix("_attack")):
+    if not is_attack(_FIGURE_OF_ATTACK.sub("", _FACT_OF_ATTACK.sub("", name))):
         name = re.sub(r"[\s/-]+", "_", name)
     return _SYNONYMS.get(name, name)
 
@@ -78,11 +82,12 @@ def is_attack(column: str) -> bool:
 
 def role_by_name(column: str) -> Role:
     """The role that a tidy name suggests."""
-    stem, _, last = column.rpartition("_")
-    if column in _FACTS or (last in ("images", "attack") and is_attack(stem)):
-        return "fact"
-    if is_attack(column):
+    if is_attack(column.removesuffix("_lower_bound")):
         return "accuracy"
+    if is_attack(column.removesuffix("_passes")):
+        return "cost"
+    if column in _FACTS or is_attack(_FACT_OF_ATTACK.sub("", column)):
+        return "fact"
     if _SETTING_WORDS.search(column):
         return "setting"
     if _SPREAD.search(column) and role_by_name(_SPREAD.sub("", column)) in RESULTS:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from .errors import InputError, unknown
+from .errors import InputError
 from .loading import Results, Source, load
 from .summary import Summary
 from .tables import formats
@@ -14,8 +14,6 @@ from .tables.figures import figures_of, long_form
 from .tables.layout import METRIC, lay_out
 from .tables.options import Options
 
-FORMATS = ("terminal", "markdown", "latex", "csv", "html")
-_ALIASES = {"text": "terminal", "md": "markdown", "tex": "latex"}
 NOTHING_YET = "No run is ready for the table yet."
 
 
@@ -24,9 +22,7 @@ def report(*sources: Source, format: str = "terminal", bold: bool = False, **opt
 
     `bold` marks a terminal table's best with escape codes, and not with a star.
     """
-    kind = _ALIASES.get(format.lower(), format.lower())
-    if kind not in FORMATS:
-        raise unknown("format", format, FORMATS)
+    kind = formats.checked_format(format)
     chosen = Options(**options)
     summary = _summary(load(*sources), chosen)
     figures = figures_of(summary, chosen) if len(summary) else {}

@@ -26,9 +26,16 @@ from .loading import Results
 from .statistics import Sample
 
 IDENTITY = ("dataset", "model", "method", "epsilon")
-_STRONGEST_FIRST = ("autoattack", "apgd", "cr")
+_STRONGEST_FIRST = ("autoattack", "cascade", "apgd", "cr")
 # The classes of published data sets, for results from elsewhere that do not state them.
-_CLASSES = {"cifar10": 10, "cifar100": 100, "tinyimagenet": 200, "mnist": 10, "fashionmnist": 10}
+_CLASSES = {
+    "cifar10": 10,
+    "cifar100": 100,
+    "tinyimagenet": 200,
+    "mnist": 10,
+    "fashionmnist": 10,
+    "svhn": 10,
+}
 _NEAR_CHANCE = 1.1  # times chance
 
 
@@ -210,6 +217,7 @@ class Summary:
         # A variant such as `pgd50 (last weights)` yields to the plain attack.
         variants = [m for m in attacks if " (" in m and m.partition(" (")[0] in attacks]
         attacks = [m for m in attacks if "clean" not in m and m not in variants]
+        attacks = [m for m in attacks if "_lower_bound" not in m]
         samples = {metric: self.sample(metric) for metric in attacks}
 
         def weakness(metric: str) -> tuple[int, int, float]:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import attacks, platform_cost, training
+from benchmarks import attacks, cascade, platform_cost, training
 from benchmarks.timing import Scale
 from trainable.runtime.hardware import Hardware
 
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "resnet": training.resnet,
     "compile": training.compiled,
     "pgd50": attacks.pgd50,
+    "cascade": cascade.cascade,
     "probe": attacks.probe,
     "sweep": platform_cost.sweep,
     "help": platform_cost.help_text,

@@ -13,6 +13,7 @@ _TRAINABLE = (
     "InputError",
     "Method",
     "MethodSettings",
+    "evaluate_model",
     "export",
     "load_model",
     "register_method",

@@ -25,6 +25,7 @@ Address = Annotated[str | None, typer.Option(help="A Ray cluster to join, such a
 TrackingUri = Annotated[
     str | None, typer.Option(help="An MLflow server. By default MLFLOW_TRACKING_URI, or SQLite.")
 ]
+Format = Annotated[str, typer.Option(help="terminal, markdown, latex, csv or html.")]
 Unit = Annotated[
     str | None, typer.Option(help="percent or fraction, where a file could be either.")
 ]
@@ -89,9 +90,20 @@ def status(folder: Folder) -> None:
 
 @app.command()
 def evaluate(
-    folder: Folder,
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="DIR|MODEL",
+            help="A sweep's or a run's folder. Or a model from elsewhere: a TorchScript or "
+            "torch.export file, or a built-in or timm name.",
+        ),
+    ],
+    settings: Annotated[
+        list[str] | None, _settings("data=cifar10 epsilon=8/255, for a model from elsewhere")
+    ] = None,
     attacks: Annotated[
-        str | None, typer.Option(help="Such as pgd50,autoattack. By default the sweep's own.")
+        str | None,
+        typer.Option(help="Such as pgd50,cascade. By default the sweep's own, or else cascade."),
     ] = None,
     images: Annotated[int | None, typer.Option(help="Test only the first so many.")] = None,
     epsilon: Annotated[str | None, typer.Option(help="Other radii, such as 2/255,4/255.")] = None,
@@ -100,21 +112,41 @@ def evaluate(
         str | None, typer.Option(help="PGD's iterates that count: any or last.")
     ] = None,
     weights: Annotated[str | None, typer.Option(help="selected, best or last.")] = None,
+    audit: Annotated[
+        int | None, typer.Option(help="Run AutoAttack on so many of the cascade's survivors.")
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(help="A folder that keeps the results of a model from elsewhere.")
+    ] = None,
+    format: Format = "terminal",
     address: Address = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
-    """Test a run or a sweep under more attacks. Nothing is measured twice."""
-    from sweeps.commands.evaluate import attacks_from_flags, evaluate_and_show
+    """Test a run, a sweep or a model from elsewhere. Nothing in a folder is measured twice."""
+    from sweeps.commands.evaluate import attacks_from_flags, evaluate_and_show, names_a_model
+    from sweeps.own_analysis import formats
 
+    format = formats.checked_format(format)
     options = {
         "images": images,
         "epsilon": epsilon,
         "step": step,
         "judge": judge,
         "weights": weights,
+        "audit": audit,
     }
-    chosen = attacks_from_flags(folder, attacks, options)
-    _show_and_exit(partial(evaluate_and_show, folder, chosen, address, tracking_uri))
+    of_models = {"KEY=VALUE": settings, "--out": out}
+    of_folders = {"--weights": weights, "--address": address, "--tracking-uri": tracking_uri}
+    if names_a_model(target, of_models, of_folders):
+        from sweeps.commands.evaluate_model import evaluate_from_elsewhere
+
+        chosen = attacks_from_flags(None, attacks, options)
+        _show_and_exit(
+            partial(evaluate_from_elsewhere, target, settings or [], chosen, out), format
+        )
+    else:
+        chosen = attacks_from_flags(target, attacks, options)
+        _show_and_exit(partial(evaluate_and_show, target, chosen, address, tracking_uri), format)
 
 
 @app.command()
@@ -123,9 +155,7 @@ def report(
         list[str],
         typer.Argument(metavar="SOURCE...", help="Sweep folders, or CSV or Parquet files."),
     ],
-    format: Annotated[
-        str, typer.Option(help="terminal, markdown, latex, csv or html.")
-    ] = "terminal",
+    format: Format = "terminal",
     layout: Annotated[str | None, typer.Option(help="A paper's: blacksmith or fastat.")] = None,
     rows: Annotated[str, typer.Option(help="Settings, such as model,method.")] = "",
     columns: Annotated[str, typer.Option(help="Settings, such as epsilon or dataset,metric.")] = "",
@@ -156,8 +186,8 @@ def report(
         results, format=format, bold=sys.stdout.isatty(), compare=compare, **options, **statistics
     )
     print(text, end="")
-    for note in results.listed("notes") if format.lower() == "csv" else ():
-        print(f"note: {note}", file=sys.stderr)
+    if format.lower() == "csv":
+        _print_what_csv_lacks(results)
     if plots is not None:
         files = analysis.save_plots(results, out=plots, **options)
         print(f"Wrote {len(files)} files into {plots}", file=sys.stderr)
@@ -223,19 +253,34 @@ def list_(
     print(catalogue(kind), end="")
 
 
-def _show_and_exit(work: Callable[[Callable[[Any], None]], Any]) -> None:
+def _show_and_exit(work: Callable[[Callable[[Any], None]], Any], format: str = "terminal") -> None:
     """Standard output gets the table alone, though Ray and users' methods print there too."""
-    show = partial(_show, sys.stdout)
+    show = partial(_show, sys.stdout, format=format)
     with redirect_stdout(sys.stderr):
         result = work(show)
     _exit_by(result)
 
 
-def _show(out: TextIO, result: Any) -> None:
+def _show(out: TextIO, result: Any, format: str = "terminal") -> None:
     from sweeps.own_analysis import analysis
 
-    table = analysis.report(analysis.Results(result.runs, result.epochs), bold=out.isatty())
-    print("\n".join(filter(None, [result.searches, table])), end="", file=out, flush=True)
+    results = analysis.Results(result.runs, result.epochs)
+    table = analysis.report(results, format=format, bold=out.isatty())
+    if result.searches:
+        print(result.searches, file=out if format == "terminal" else sys.stderr)
+    print(table, end="", file=out, flush=True)
+    if format == "csv":
+        _print_what_csv_lacks(results)
+
+
+def _print_what_csv_lacks(results: Any) -> None:
+    for note in results.listed("notes"):
+        print(f"note: {note}", file=sys.stderr)
+    runs = results.runs
+    if "masking" in runs:
+        flagged = runs["masking"].dropna().astype(str).str.split("; ").explode()
+        for sign, count in flagged[flagged != ""].value_counts().items():
+            print(f"note: masking check, {sign}: {count} of {len(runs)} runs", file=sys.stderr)
 
 
 def _exit_by(result: Any) -> None:

@@ -9,6 +9,7 @@ _HOMES = {
     "InputError": "errors",
     "Method": "methods.base",
     "MethodSettings": "methods.base",
+    "evaluate_model": "evaluation.in_memory",
     "export": "exporting",
     "load_model": "models.saved",
     "register_method": "methods.registry",

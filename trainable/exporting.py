@@ -27,6 +27,8 @@ def export(
         raise InputError(
             f"weights = '{weights}': is not one of the choices. {suggest(weights, _WEIGHTS)}"
         )
+    if record.elsewhere is not None:
+        raise InputError(f"{folder.store} was not trained here: it is {record.elsewhere.origin}")
     chosen = record.weights_named(weights)
     if chosen is None or record.shape is None:
         raise InputError(f"{folder.store} has no weights yet: the run is {record.outcome}")

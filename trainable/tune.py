@@ -13,7 +13,8 @@ from ray import tune
 
 from trainable.errors import Damaged, InputError, StorageError
 from trainable.evaluation.measure import count_test_images, measure_chunk
-from trainable.evaluation.results import Evaluation, stored_results
+from trainable.evaluation.results import Evaluation, rounds_needed, stored_results
+from trainable.evaluation.scoring import score_by_cascade
 from trainable.evaluation.settings import column_names, parse_attacks
 from trainable.redaction import redacted
 from trainable.run.assets import Assets
@@ -41,9 +42,10 @@ class SweepContext:
 class AdversarialTrainable(tune.Trainable):
     """Trains one run for Ray Tune, an epoch at each step.
 
-    The config is a sweep file's `base`, and may add `seed` and `evaluate`. Each result is a flat
-    row of `epochs.parquet`, with `run_id`, `outcome`, the planned `epochs` and the
-    `total_train_seconds` so far. A checkpoint is a run folder, which `load_model` reads.
+    The config is a sweep file's `base`, and may add `seed`, `evaluate` and `score`. Each result is
+    a flat row of `epochs.parquet`, with `run_id`, `outcome`, the planned `epochs` and the
+    `total_train_seconds` so far. With `score: cascade`, a finished run's last result also has
+    `val_cascade`. A checkpoint is a run folder, which `load_model` reads.
 
     In a sweep, the run is trained in the sweep's folder, which makes checkpoints needless, and an
     error is reported as a last result with the outcome `failed`.
@@ -98,6 +100,9 @@ class AdversarialTrainable(tune.Trainable):
         self._attacks = None
         if "evaluate" in config:
             self._attacks = parse_attacks(self._settings.pop("evaluate"))
+        self._score = self._settings.pop("score", "pgd")
+        if self._score not in ("pgd", "cascade"):
+            raise InputError(f"score = {self._score!r}: expected cascade or pgd")
         run_id = self._settings.pop("run_id", None)
         if self._sweep is not None:
             # The driver's id is trusted, since a worker has none of the files that it covers.
@@ -123,11 +128,18 @@ class AdversarialTrainable(tune.Trainable):
         if not self._run.record.is_final:
             self._run.advance()
         record = self._run.record
-        result |= latest_with_totals(record.history, self._run.settings.epochs)
+        settings = self._run.settings
+        result |= latest_with_totals(record.history, settings.epochs)
         if result["train_loss"] is None:
             result["train_loss"] = float("nan")
-        if record.is_final and self._attacks is not None:
+        is_to_score = record.outcome == "finished" and self._score == "cascade"
+        is_to_test = record.is_final and self._attacks is not None
+        if is_to_score or is_to_test:
             self._release_run()
+        if is_to_score:
+            score = score_by_cascade(self._folder, settings, self._assets, self._device)
+            result["val_cascade"] = score
+        if is_to_test:
             result |= self._test()
         return result | {"outcome": record.outcome, "done": record.is_final}
 
@@ -152,11 +164,13 @@ class AdversarialTrainable(tune.Trainable):
 
     def _measure(self, slow_too: bool) -> Row:
         test_size = count_test_images(self._folder, self._assets)
-        evaluation = Evaluation(self._folder, self._attacks or [], test_size)
-        for chunk in evaluation.missing():
-            if slow_too or not chunk.attack.is_slow:
-                measure_chunk(self._folder, chunk, self._assets, self._device)
-        evaluation.collect()
+        attacks = self._attacks or []
+        for _ in range(rounds_needed(attacks)):
+            evaluation = Evaluation(self._folder, attacks, test_size)
+            for chunk in evaluation.missing():
+                if slow_too or not chunk.attack.is_slow:
+                    measure_chunk(self._folder, chunk, self._assets, self._device)
+            evaluation.collect()
         accuracies = {result.attack: result.accuracy for result in stored_results(self._folder)}
         return {name: accuracies[attack] for attack, name in column_names(accuracies).items()}
 

@@ -18,7 +18,7 @@ _STATES: dict[str, dict[str, Any]] = {
     "diverged": {"marker": "+", "color": "black"},
 }
 _SCORES = {
-    "robust": ("val_pgd", "validation PGD accuracy (%)"),
+    "robust": ("robust", "validation {attack} accuracy (%)"),
     "clean": ("val_clean", "validation clean accuracy (%)"),
     "seconds": ("train_seconds", "training time (s)"),
 }
@@ -32,13 +32,17 @@ def search_plots(results: Results) -> Iterator[Plot]:
     runs.attrs = {}
     cells = list(runs.groupby("cell", sort=False))[:_MOST_CELLS]
     for number, (cell, own) in enumerate(cells, 1):
-        candidates = _candidates(own, results.epochs)
+        is_by_cascade = "candidate_scored_by" in own and "cascade" in set(
+            own["candidate_scored_by"]
+        )
+        attack = "cascade" if is_by_cascade else "PGD"
+        candidates = _candidates(own, results.epochs, attack)
         objective = next(iter(results.listed("objectives")), "robust")
         plots = [
-            *_progress(candidates, objective),
+            *_progress(candidates, objective, attack),
             *_curves(own, results.epochs),
-            *_importance(candidates, results.listed("searched")),
-            *_trade_off(candidates),
+            *_importance(candidates, results.listed("searched"), attack),
+            *_trade_off(candidates, attack),
         ]
         suffix = f"-{number}" if len(cells) > 1 else ""
         yield from (
@@ -46,10 +50,11 @@ def search_plots(results: Results) -> Iterator[Plot]:
         )
 
 
-def _candidates(runs: pd.DataFrame, epochs: pd.DataFrame) -> pd.DataFrame:
+def _candidates(runs: pd.DataFrame, epochs: pd.DataFrame, attack: str) -> pd.DataFrame:
     """A row each, with means over its seeds. One that was lost has a score of 0."""
-    runs = runs.assign(val_pgd=100 * runs["val_pgd"], val_clean=100 * runs["val_clean"])
-    measures = ["val_pgd", "val_clean", "train_seconds"]
+    robust = runs.get(f"val_{attack.lower()}", float("nan"))
+    runs = runs.assign(robust=100 * robust, val_clean=100 * runs["val_clean"])
+    measures = ["robust", "val_clean", "train_seconds"]
     if "forge_rate" in epochs:
         runs["mean_forge_rate"] = runs["run_id"].map(epochs.groupby("run_id")["forge_rate"].mean())
         measures.append("mean_forge_rate")
@@ -59,26 +64,29 @@ def _candidates(runs: pd.DataFrame, epochs: pd.DataFrame) -> pd.DataFrame:
     if "beats_majority" in runs:
         is_constant = runs["beats_majority"].isin([False]).groupby(runs["candidate"]).any()
         is_lost |= is_constant & (candidates["candidate_state"] == "complete")
-    candidates.loc[is_lost, ["val_pgd", "val_clean"]] = 0.0
+    candidates.loc[is_lost, ["robust", "val_clean"]] = 0.0
     return candidates[candidates["candidate_state"].isin(_STATES)]
 
 
-def _progress(candidates: pd.DataFrame, objective: str) -> Iterator[Plot]:
+def _progress(candidates: pd.DataFrame, objective: str, attack: str) -> Iterator[Plot]:
     column, title = _SCORES[objective]
     figure, axes = single()
     for state, rows in candidates.groupby("candidate_state"):
-        axes.plot(rows.index.tolist(), rows[column], ls="", label=state, **_STATES[state])
+        axes.plot(rows.index.tolist(), rows[column].fillna(0), ls="", label=state, **_STATES[state])
     complete = candidates[column].where(candidates["candidate_state"] == "complete")
     best = (complete.cummin() if objective == "seconds" else complete.cummax()).ffill()
     axes.step(
         best.index.tolist(), best, where="post", color="black", linewidth=1, label="best so far"
     )
-    axes.set(xlabel="candidate", ylabel=title)
+    axes.set(xlabel="candidate", ylabel=title.format(attack=attack))
     whole_numbers(axes)
     figure.legend(loc="outside right upper")
+    pruned = "is at its best until then"
+    if objective == "robust" and attack == "cascade":
+        pruned = "has no score and is at 0"
     caption = (
-        "A complete candidate is at its mean over seeds, a pruned one at its best "
-        "until then, and one that was lost or did not beat the majority class at 0."
+        "A complete candidate is at its mean over seeds, and one that was lost or did not beat "
+        f"the majority class at 0. A pruned one {pruned}."
     )
     yield Plot("search-progress", caption, figure)
 
@@ -100,26 +108,23 @@ def _curves(runs: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[Plot]:
     yield Plot("search-curves", "Each candidate's first seed, and where it was stopped.", figure)
 
 
-def _importance(candidates: pd.DataFrame, searched: list[str]) -> Iterator[Plot]:
+def _importance(candidates: pd.DataFrame, searched: list[str], attack: str) -> Iterator[Plot]:
+    candidates = candidates.dropna(subset="robust")
     varied = [c for c in searched if c in candidates and candidates[c].nunique(dropna=False) > 1]
-    if (
-        len(candidates) < _FEWEST_FOR_IMPORTANCE
-        or not varied
-        or candidates["val_pgd"].nunique() < 2
-    ):
+    if len(candidates) < _FEWEST_FOR_IMPORTANCE or not varied or candidates["robust"].nunique() < 2:
         return
     from sklearn.ensemble import RandomForestRegressor  # a second to import
     from sklearn.inspection import permutation_importance
 
     ranks = pd.DataFrame({c: pd.factorize(candidates[c], sort=True)[0] for c in varied})
-    forest = RandomForestRegressor(50, random_state=0).fit(ranks, candidates["val_pgd"])
+    forest = RandomForestRegressor(50, random_state=0).fit(ranks, candidates["robust"])
     drops = permutation_importance(
-        forest, ranks, candidates["val_pgd"], random_state=0
+        forest, ranks, candidates["robust"], random_state=0
     ).importances_mean
     shares = pd.Series(drops.clip(0) / max(drops.clip(0).sum(), 1e-12), varied).sort_values()
     figure, axes = single(height=1.0 + 0.35 * len(shares))
     axes.bar_label(axes.barh(shares.index, shares, color=BLUE, height=0.6), fmt="%.2f", padding=3)
-    axes.set(xlabel="share of the importance for validation PGD accuracy", xlim=(0, 1.08))
+    axes.set(xlabel=f"share of the importance for validation {attack} accuracy", xlim=(0, 1.08))
     caption = (
         f"Permutation importance in a random forest fitted to {len(candidates)} "
         "candidates. With few, it is only a hint."
@@ -127,7 +132,7 @@ def _importance(candidates: pd.DataFrame, searched: list[str]) -> Iterator[Plot]
     yield Plot("search-importance", caption, figure)
 
 
-def _trade_off(candidates: pd.DataFrame) -> Iterator[Plot]:
+def _trade_off(candidates: pd.DataFrame, attack: str) -> Iterator[Plot]:
     complete = candidates[candidates["candidate_state"] == "complete"]
     if "mean_forge_rate" not in complete or complete["mean_forge_rate"].nunique() < 2:
         return
@@ -140,7 +145,7 @@ def _trade_off(candidates: pd.DataFrame) -> Iterator[Plot]:
         mfc="white",
         label="clean",
     )
-    axes.plot(complete["mean_forge_rate"], complete["val_pgd"], "o", color=BLUE, label="PGD")
+    axes.plot(complete["mean_forge_rate"], complete["robust"], "o", color=BLUE, label=attack)
     axes.set(
         xlabel="forge rate λ, averaged over the epochs",
         ylabel="validation accuracy (%)",

@@ -7,8 +7,11 @@ import unicodedata
 import pandas as pd
 from rich.cells import cell_len
 
+from ..errors import unknown
 from .layout import Table, TableCell
 
+FORMATS = ("terminal", "markdown", "latex", "csv", "html")
+_ALIASES = {"text": "terminal", "md": "markdown", "tex": "latex"}
 _TEXT_WIDTH = 100
 _GREEK = "αβγδηθκλμπρστφωΔΛΣ"
 _GREEK_NAMES = (
@@ -37,6 +40,14 @@ _LATEX = {
     "ε": r"$\varepsilon$",
     **{letter: rf"$\{name}$" for letter, name in zip(_GREEK, _GREEK_NAMES, strict=True)},
 }
+
+
+def checked_format(typed: str) -> str:
+    """The format's own name."""
+    kind = _ALIASES.get(typed.lower(), typed.lower())
+    if kind not in FORMATS:
+        raise unknown("format", typed, FORMATS)
+    return kind
 
 
 def as_text(table: Table, bold: bool = False) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ..columns import RATES, label
+from ..columns import RATES, is_attack, label
 from ..ranking import pareto_sets
 from ..summary import IDENTITY, Summary, how_tested
 from .options import Options
@@ -88,7 +88,8 @@ def notes_on(summary: Summary, marks: list[str]) -> list[str]:
     if summary.pooled:
         notes.append(f"Runs that differ in {', '.join(summary.pooled)} are pooled, as asked.")
     notes += summary.results.listed("notes")
-    for part in (_majority, _masking, _tests, _models, _lone_seeds, _protocol, _hardware, _pareto):
+    parts = (_majority, _masking, _tests, _cascade, _models, _lone_seeds, _protocol, _hardware)
+    for part in (*parts, _pareto):
         notes += part(summary)
     return notes
 
@@ -161,6 +162,25 @@ def _tests(summary: Summary) -> Iterator[str]:
         )
 
 
+def _cascade(summary: Summary) -> Iterator[str]:
+    """What the cascade cost, and what an audit of it found."""
+    for metric in dict.fromkeys(map(summary.stem, summary.metrics)):
+        passes = summary.fact(f"{metric}_passes").astype(float)
+        per_image = (passes / summary.fact(f"{metric}_images").astype(float)).mean()
+        if is_attack(metric) and pd.notna(per_image):
+            yield f"{metric} took {per_image:.0f} forward and backward passes an image, on average."
+        audited = summary.fact(f"{metric}_audited").astype(float)
+        if audited.notna().any():
+            broken = summary.fact(f"{metric}_audit_broken").astype(float).sum()
+            bound = summary.fact(f"{metric}_lower_bound").astype(float)
+            fall = 100 * (summary.runs[metric].astype(float) - bound).max()
+            yield (
+                f"Audit: AutoAttack broke {broken:.0f} of {audited.sum():.0f} images drawn from "
+                f"those that {metric} left standing. With 95% confidence for each audited run, it "
+                f"would leave at least {metric}_lower_bound, which is up to {fall:.2f} points less."
+            )
+
+
 def _protocol(summary: Summary) -> Iterator[str]:
     """Settings other than their own in which the methods of one problem differ."""
     if "method" not in summary.keys:
@@ -176,14 +196,18 @@ def _protocol(summary: Summary) -> Iterator[str]:
         and groups[column].nunique(dropna=False) > 1
     ]
     methods = summary.labels("method")
+    # Beside our own runs, a source that does not state a setting is not said to differ in it.
+    is_ours = summary.fact("epochs_done").notna()[groups.index].to_numpy()
+    states_all = is_ours | ~is_ours.any()
     found = dict[str, str]()
     for column in columns:
         values: dict[int, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         problems = (
             np.zeros(len(summary), int) if column in summary.problem_keys else summary.problem
         )
-        for problem, method, text in zip(problems, methods, summary.labels(column), strict=True):
-            values[problem][method].add(text or "none")
+        for group, text in enumerate(summary.labels(column)):
+            if text or states_all[group]:
+                values[problems[group]][methods[group]].add(text or "none")
         for by_method in values.values():
             sets = list(by_method.values())
             is_fair = (

@@ -2,17 +2,19 @@
 
 import os
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from sweeps.commands.results import Show, SweepResult, write_results
 from sweeps.console import Console
-from sweeps.execution.evaluation import PendingEvaluations
+from sweeps.execution.evaluation import evaluate_here
 from sweeps.execution.stages import Stages
 from sweeps.storage.locking import driver_lock
 from sweeps.storage.sweep_folder import SweepFolder
 from sweeps.sweep_file.yaml_text import load_yaml
 from sweeps.tracking.mirror import Mirror
-from trainable.evaluation.settings import parse_attacks
+from trainable.errors import InputError
+from trainable.evaluation.settings import Attack, parse_attacks
 from trainable.run.assets import Assets
 from trainable.settings.blocks import as_mapping
 
@@ -28,25 +30,46 @@ def evaluate(
     return evaluate_and_show(folder, attacks, address, tracking_uri)
 
 
-def attacks_from_flags(location: str, names: str | None, flags: dict[str, Any]) -> list[Any]:
-    """The command's options apply to each attack that has them."""
+def names_a_model(target: str, of_models: dict[str, Any], of_folders: dict[str, Any]) -> bool:
+    """Whether the command is about a model from elsewhere. The other kind's options are refused."""
+    path = Path(target).expanduser()
+    has_options = any(of_models.values())
+    is_model = "://" not in target and not path.is_dir() and (has_options or path.is_file())
+    kind = "a model from elsewhere" if is_model else "the folder of a run or a sweep"
+    for option, value in (of_folders if is_model else of_models).items():
+        if value:
+            raise InputError(f"{option} does not apply to {target}, which is {kind}")
+    return is_model
+
+
+def attacks_from_flags(location: str | None, names: str | None, flags: dict[str, Any]) -> list[Any]:
+    """The command's options apply to each attack that has them.
+
+    Without `names`, the attacks are those of the sweep at `location`, or else the cascade.
+    """
     options = {key: value for key, value in flags.items() if value is not None}
     if "epsilon" in options:
         options["epsilon"] = options["epsilon"].split(",")
-    if names is None:
+    if names is not None:
+        given = load_yaml(names if names.startswith("[") else f"[{names}]", "--attacks")
+    elif location is not None:
         given = SweepFolder.at(location).sweep.evaluate
     else:
-        given = load_yaml(names if names.startswith("[") else f"[{names}]", "--attacks")
-    pgd_only: dict[str, Any] = {
-        key: options.pop(key) for key in ("step", "judge") if key in options
-    }
-    are_pgd = [parse_attacks([attack])[0].is_pgd for attack in given]
-    attacks = []
-    for attack, is_pgd in zip(given, are_pgd, strict=True):
-        attacks.append(as_mapping(attack) | options)
-        if is_pgd or not any(are_pgd):  # with no PGD among them, the options are then refused
-            attacks[-1] |= pgd_only
+        given = ["cascade"]
+    parsed = [parse_attacks([attack])[0] for attack in given]
+    attacks = [as_mapping(attack) for attack in given]
+    for key, value in options.items():
+        takers = [_takes_option(attack, key) for attack in parsed]
+        for place, is_taker in enumerate(takers):
+            if is_taker or not any(takers):  # an option that fits no attack is then refused
+                attacks[place] = attacks[place] | {key: value}
     return attacks
+
+
+def _takes_option(attack: Attack, key: str) -> bool:
+    if key in ("step", "judge"):
+        return attack.is_pgd
+    return key != "audit" or attack.name == "cascade"
 
 
 def evaluate_and_show(
@@ -70,7 +93,7 @@ def evaluate_and_show(
             elif run.entry.role != "search" and not run.record.is_final:
                 console.warn(f"{run.entry.name} is {run.record.outcome}, so it is not tested")
         if not folder.is_sweep and address is None:
-            PendingEvaluations(runs, chosen, assets, launch).run_here(console, "auto")
+            evaluate_here(runs, chosen, assets, launch, console)
             failures = {}
         else:
             with Stages(launch, assets, folder.sweep.resources, address, console) as stages:

@@ -46,6 +46,6 @@ def launch(
         mirror = Mirror(current.folder, tracking_uri, console.warn)
         stack.callback(mirror.abandon)
         stages.train(current, mirror)
-        failures = stages.test(current.folder.runs(), sweep.attacks)
+        failures = current.state.failed_scores | stages.test(current.folder.runs(), sweep.attacks)
         console.clear()
         return write_results(current.folder, failures, mirror, show)

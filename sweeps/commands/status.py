@@ -58,8 +58,10 @@ def _outcome(run: StoredRun) -> str:
 
 def _state(run: StoredRun) -> str:
     record = run.record
+    if record.elsewhere:
+        return f"trained elsewhere, and copied from {record.elsewhere.origin}"
     words = [f"{_outcome(run):10}"]
-    if run.description:
+    if run.description and "epochs" in run.settings:
         words.append(f"{len(record.history):3}/{run.settings['epochs']} epochs")
     if record.history:
         words.append(probe_text(record.history[-1]))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sweeps.commands.results import SweepResult, write_results
 from sweeps.console import Console, probe_text
-from sweeps.execution.evaluation import PendingEvaluations
+from sweeps.execution.evaluation import evaluate_here
 from sweeps.storage.locking import driver_lock
 from sweeps.storage.ownership import check_folder_for_run
 from sweeps.storage.sweep_folder import SingleRun
@@ -55,9 +55,7 @@ def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "au
             raise
         except Exception:  # a user's method may raise anything
             folder.mark("failed", redacted(traceback.format_exc()))
-        PendingEvaluations(SingleRun(store).runs(), attacks, assets, launch).run_here(
-            console, device
-        )
+        evaluate_here(SingleRun(store).runs(), attacks, assets, launch, console, device)
         return write_results(SingleRun(store), failed_tests={})
 
 

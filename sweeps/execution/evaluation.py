@@ -8,8 +8,9 @@ from sweeps.console import Console
 from sweeps.interrupts import check_interrupt
 from sweeps.storage.sweep_folder import Entry, StoredRun
 from trainable.errors import StorageError
+from trainable.evaluation.chunks import Chunk
 from trainable.evaluation.measure import count_test_images, measure_chunk, measure_in_worker
-from trainable.evaluation.results import Chunk, Evaluation
+from trainable.evaluation.results import Evaluation, rounds_needed
 from trainable.evaluation.settings import Attack
 from trainable.redaction import redacted
 from trainable.run.assets import Assets
@@ -86,3 +87,16 @@ class PendingEvaluations:
         done = len(self) - self._left.total()
         if console.is_due() or done == len(self):
             console.show(f"tested {done} of {len(self)} chunks of images")
+
+
+def evaluate_here(
+    runs: Sequence[StoredRun],
+    attacks: Sequence[Attack],
+    assets: Assets,
+    launch: Launch,
+    console: Console,
+    device: str = "auto",
+) -> None:
+    """Measure what the runs' results lack, in this process."""
+    for _ in range(rounds_needed(attacks)):
+        PendingEvaluations(runs, attacks, assets, launch).run_here(console, device)

@@ -1,6 +1,6 @@
 """A launch's two stages on Ray, training and testing. Ray starts only if one of them has work."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -12,6 +12,7 @@ from sweeps.launch.opening import OpenSweep
 from sweeps.storage.sweep_folder import StoredRun
 from sweeps.sweep_file.schema import Resources
 from sweeps.tracking.mirror import Mirror
+from trainable.evaluation.results import rounds_needed
 from trainable.evaluation.settings import Attack
 from trainable.run.assets import Assets
 from trainable.storage.launch import Launch
@@ -56,11 +57,15 @@ class Stages:
 
         train_all(sweep, allocation, mirror, self._console)
 
-    def test(self, runs: Iterable[StoredRun], attacks: Sequence[Attack]) -> dict[str, str]:
+    def test(self, runs: Sequence[StoredRun], attacks: Sequence[Attack]) -> dict[str, str]:
         """Measure what the runs' results lack. Returns the cause for each run whose test failed."""
-        if pending := PendingEvaluations(runs, attacks, self._assets, self._launch):
-            pending.run_on_ray(self._console, self._allocation)
-        return pending.failures
+        failures: dict[str, str] = {}
+        for _ in range(rounds_needed(attacks)):
+            healthy = [run for run in runs if run.entry.name not in failures]
+            if pending := PendingEvaluations(healthy, attacks, self._assets, self._launch):
+                pending.run_on_ray(self._console, self._allocation)
+            failures |= pending.failures
+        return failures
 
     @cached_property
     def _allocation(self) -> "Allocation":

@@ -17,6 +17,7 @@ from sweeps.storage.search_folder import (
 )
 from sweeps.storage.sweep_folder import Entry, StoredCell, SweepFolder
 from sweeps.sweep_file.plan import Cell, Plan
+from sweeps.sweep_file.schema import Score
 from sweeps.sweep_file.yaml_text import dump_yaml
 from trainable.errors import InputError
 from trainable.run.assets import RunSpec
@@ -45,6 +46,7 @@ class SearchCell:
         self._search = plan.sweep.search
         self._objective = self._search.objectives[0]
         self._folder = folder.search_folder(stored)
+        self._score = self._score_in_force()
         self._space = Space(plan, cell)
         asha = plan.sweep.asha_settings
         self._rungs = Rungs(asha, self._objective) if asha else None
@@ -81,6 +83,18 @@ class SearchCell:
         to_draw = per_candidate * (self._search.candidates - len(self._candidates))
         to_confirm = 2 * epochs * len(sweep.confirm_seeds) if self._confirming is None else 0
         return left + to_draw + to_confirm
+
+    def _score_in_force(self) -> Score:
+        """The sweep file's where it states one. Otherwise a stored study keeps its own."""
+        stored = self._folder.candidates()
+        if "score" in self._search.model_fields_set or not stored:
+            return self._search.score
+        if stored[0].score != self._search.score:
+            self._state.warn(
+                f"the study of {self.name} keeps its score, validation PGD, which masked gradients "
+                "can fool. Add search.score=cascade to score its stored runs again"
+            )
+        return stored[0].score
 
     def _resume(self) -> None:
         known = {candidate.number: candidate.values for candidate in self._folder.candidates()}
@@ -137,9 +151,11 @@ class SearchCell:
                 seeded = spec.with_seed(seed)
                 entry = Entry(seeded.id, self._stored, seed, "search", number)
                 rungs = None if runs else self._rungs  # only the first seed faces ASHA
-                runs.append(QueuedRun(entry, seeded, rungs))
+                runs.append(QueuedRun(entry, seeded, rungs, self._score == "cascade"))
         run_ids = {run.entry.seed: run.id for run in runs}
-        self._candidates.append(Candidate(number=number, values=values, runs=run_ids, error=error))
+        self._candidates.append(
+            Candidate(number=number, values=values, runs=run_ids, error=error, score=self._score)
+        )
         self._folder.save(self._candidates[-1])
         self._open[number] = runs
         return runs

@@ -24,6 +24,7 @@ class QueuedRun:
     entry: Entry
     spec: RunSpec
     rungs: Rungs | None = None  # where the run faces ASHA
+    needs_cascade: bool = False  # whether its search scores it by the cascade, once it has finished
 
     @property
     def id(self) -> str:
@@ -40,6 +41,8 @@ class SweepState:
         self.running: dict[str, QueuedRun] = {}
         self.started: dict[str, Entry] = {}  # in this launch, whether they have ended or not
         self.to_retry: deque[QueuedRun] = deque()  # whose workers died
+        self.failed_scores: dict[str, str] = {}  # the cause, by the name of the run
+        self._needing_cascade: set[str] = set()
         self._deaths: Counter[str] = Counter()
         self._decisions = Decisions(launch.store)
 
@@ -50,6 +53,8 @@ class SweepState:
         """Read and mend the folders of one cell's runs, and replay their rungs in time order."""
         rivals = []
         for run in runs:
+            if run.needs_cascade:
+                self._needing_cascade.add(run.id)
             if run.id not in self.statuses:
                 record = self._load(run)
                 if run.rungs is not None:
@@ -68,8 +73,8 @@ class SweepState:
                 self._mark(run.id, "unfinished")
 
     def is_open(self, run_id: str) -> bool:
-        """Whether the run has epochs left to train."""
-        return self.statuses[run_id].outcome == "unfinished"
+        """Whether the run has epochs left to train, or is still to be scored."""
+        return self.statuses[run_id].outcome == "unfinished" or self._lacks_score(run_id)
 
     def can_start(self, run_id: str) -> bool:
         is_to_retry = any(run.id == run_id for run in self.to_retry)
@@ -97,6 +102,10 @@ class SweepState:
         folder.mark("pruned" if failure is None else "failed", failure)
         record = folder.record()
         self.statuses[run_id] = RunStatus.of(record)
+        if failure is not None and self._lacks_score(run_id):
+            # Its record stays finished, so the next launch only scores it again.
+            self.statuses[run_id] = self.statuses[run_id]._replace(outcome="failed")
+            self.failed_scores[run.entry.name] = failure.strip().rpartition("\n")[2]
         if run.rungs is not None and record.is_final:
             self._decide(run, None)
             run.rungs.note_ending(run_id, record.outcome, run.spec.settings.on_collapse)
@@ -115,6 +124,11 @@ class SweepState:
         if stall:
             self.warn(f"{run.entry.name} is tried again. {stall.splitlines()[-1]}")
             self.folder(run_id).mark("unfinished")
+
+    def _lacks_score(self, run_id: str) -> bool:
+        status = self.statuses[run_id]
+        is_due = run_id in self._needing_cascade and status.outcome == "finished"
+        return is_due and status.cascade is None
 
     def _load(self, run: QueuedRun) -> Record:
         folder = self.folder(run.id)

@@ -4,7 +4,7 @@ base:
   on_collapse: stop
   select: best
 grid: null
-search:
+search: # scored by the cascade, as every new study is
   candidates: 40
   first: [{}] # the paper's own values
   space:

@@ -70,7 +70,8 @@ def _cost(candidates: Sequence[Candidate], runs: Mapping[str, StoredRun]) -> lis
 def _line(
     candidate: Candidate, result: CandidateResult, marks: list[str], objectives: Sequence[str]
 ) -> str:
-    words = {"robust": "validation PGD {:.2%}", "clean": "clean {:.2%}", "seconds": "{:.1f} s"}
+    robust = "validation cascade" if candidate.score == "cascade" else "validation PGD"
+    words = {"robust": robust + " {:.2%}", "clean": "clean {:.2%}", "seconds": "{:.1f} s"}
     scores = [words[name].format(result.scores[name]) for name in objectives if result.scores]
     values = " ".join(f"{key}={value_text(key, value)}" for key, value in candidate.values.items())
     if not result.has_learnt:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from sweeps.own_analysis import analysis
-from sweeps.storage.search_folder import CandidateResult, RunStatus
+from sweeps.storage.search_folder import Candidate, CandidateResult, RunStatus
 from sweeps.storage.sweep_folder import StoredRun, SweepFolder
 from sweeps.sweep_file.stored_text import SWEEP_FILE
 from trainable.errors import StorageError
 from trainable.evaluation.results import with_clean
 from trainable.evaluation.settings import Attack, column_names
-from trainable.evaluation.summary import result_columns
+from trainable.evaluation.summary import is_test_accuracy, result_columns
 from trainable.run.selection import latest_probe, passed_over_learning, weights_have_learnt
 from trainable.settings.merging import flattened
 from trainable.storage.copies import either_exists
@@ -36,6 +36,7 @@ _EPOCH_LEADING = (
     "train_loss",
     "train_seconds",
 )
+_VALIDATED = ("val_clean", "val_pgd", "val_cascade")
 _WHOLE_NUMBERS = ("candidate", "collapse_epoch", "selected_epoch", "classes")
 
 
@@ -77,12 +78,16 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
     for column in _WHOLE_NUMBERS:
         if column in table:
             table[column] = table[column].astype("Int64")
+    notes = [f"Damaged or missing, which `blacksmith run` mends: {text}." for text in damage]
+    for run in runs:
+        for warning in run.record.elsewhere.warnings if run.record.elsewhere else ():
+            notes.append(f"{run.settings['model']['name']}: {warning}.")
     sweep = folder.sweep
     table.attrs = {
         "name": sweep.name,
         "axes": list(dict.fromkeys(axis for cell in folder.cells for axis in cell.labels)),
         "roles": _roles(table, runs),
-        "notes": [f"Damaged or missing, which `blacksmith run` mends: {text}." for text in damage],
+        "notes": notes,
         "searched": list(_searched_columns(folder)),
         "objectives": sweep.search.objectives if sweep.search else [],
         "seeds": len(sweep.seeds),
@@ -103,25 +108,26 @@ def run_rows(folder: SweepFolder, runs: Sequence[StoredRun]) -> list[Row]:
     rows = [run_row(run, columns) for run in runs]
     for run, row in zip(runs, rows, strict=True):
         if run.entry.role == "search":
-            result = results[run.entry.cell.name][run.entry.candidate or 0]
+            candidate, result = results[run.entry.cell.name][run.entry.candidate or 0]
             objective = folder.sweep.search.objectives[0]  # type: ignore[union-attr]
             row |= {
                 "candidate_state": result.state,
                 "candidate_score": result.scores.get(objective),
+                "candidate_scored_by": candidate.score,
             }
     return rows
 
 
 def candidate_results(
     folder: SweepFolder, runs: Iterable[StoredRun]
-) -> dict[str, dict[int, CandidateResult]]:
+) -> dict[str, dict[int, tuple[Candidate, CandidateResult]]]:
     """By the name of the cell, then by the candidate's number."""
     statuses = {run.entry.run_id: RunStatus.of(run.record) for run in runs}
     results = {}
     for cell in folder.cells:
         if cell.search:
             candidates = folder.search_folder(cell).candidates()
-            results[cell.name] = {c.number: c.result(statuses) for c in candidates}
+            results[cell.name] = {c.number: (c, c.result(statuses)) for c in candidates}
     return results
 
 
@@ -162,7 +168,7 @@ def _roles(table: pd.DataFrame, runs: Sequence[StoredRun]) -> dict[str, str]:
     for column in table.columns:
         if column in settings and column != "seed":
             roles[column] = "setting"
-        elif column in ("val_clean", "val_pgd") or f"{column}_images" in table:
+        elif column in _VALIDATED or is_test_accuracy(column, table):
             roles[column] = "accuracy"
         elif column.endswith(("_seconds", "_passes", "_memory_gb")):
             roles[column] = "cost"
@@ -187,6 +193,8 @@ def _searched_columns(folder: SweepFolder) -> Iterable[str]:
 
 
 def _record_columns(record: Record) -> Row:
+    if record.elsewhere and record.shape:  # nothing is known of its training
+        return {"classes": record.shape.classes}
     history = record.history
     weights = record.selected_weights
 
@@ -218,6 +226,7 @@ def _record_columns(record: Record) -> Row:
         "error": record.error.strip().rpartition("\n")[2] if record.error else None,
         "val_clean": weights.val_clean if weights else None,
         "val_pgd": weights.val_pgd if weights else None,
+        **({} if record.val_cascade is None else {"val_cascade": record.val_cascade}),
     }
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
+from sweeps.sweep_file.schema import Score
 from trainable.run.selection import weights_have_learnt
 from trainable.storage.copies import COPIES_FOLDER, Reading, delete_both, read_either, write_twice
 from trainable.storage.record import Outcome, Record
@@ -26,11 +27,12 @@ class RunStatus(NamedTuple):
 
     outcome: Outcome = "unfinished"
     epochs_done: int = 0
-    robust: float = 0.0  # validation accuracies of the selected weights
+    pgd: float = 0.0  # the probe's accuracies of the selected weights
     clean: float = 0.0
     seconds: float = 0.0  # of training
     has_collapsed: bool = False  # whatever became of it afterwards
     has_learnt: bool = True  # whether the selected weights beat the majority class
+    cascade: float | None = None  # on the validation images, once a search has scored the run
 
     @classmethod
     def of(cls, record: Record) -> "RunStatus":
@@ -44,7 +46,12 @@ class RunStatus(NamedTuple):
             seconds,
             has_collapsed=record.collapse_epoch is not None,
             has_learnt=weights is None or weights_have_learnt(record, weights),
+            cascade=record.val_cascade,
         )
+
+    def robust(self, score: Score) -> float | None:
+        """The validation accuracy under that attack."""
+        return self.cascade if score == "cascade" else self.pgd
 
 
 class CandidateResult(NamedTuple):
@@ -62,6 +69,7 @@ class Candidate(BaseModel):
     values: dict[str, Any]
     runs: dict[int, str]  # by seed. The first faces ASHA, and the others wait for it to finish
     error: str | None = None  # why its values are invalid; it then has no runs
+    score: Score = "pgd"  # the attack behind its `robust`. Release 0.1 had no other
 
     def result(self, statuses: Mapping[str, RunStatus]) -> CandidateResult:
         """One lost seed decides the candidate, so no mean is ever taken over the survivors."""
@@ -74,16 +82,15 @@ class Candidate(BaseModel):
         for lost in ("collapsed", "diverged", "pruned", "failed"):
             if lost in outcomes:
                 return CandidateResult(lost, {})
-        if "unfinished" in outcomes:
+        robust = [score for seed in seeds if (score := seed.robust(self.score)) is not None]
+        if "unfinished" in outcomes or len(robust) < len(seeds):
             return CandidateResult("running", {})
-        return CandidateResult(
-            "complete",
-            {
-                objective: statistics.fmean(getattr(seed, objective) for seed in seeds)
-                for objective in ("robust", "clean", "seconds")
-            },
-            all(seed.has_learnt for seed in seeds),
-        )
+        scores = {
+            "robust": statistics.fmean(robust),
+            "clean": statistics.fmean(seed.clean for seed in seeds),
+            "seconds": statistics.fmean(seed.seconds for seed in seeds),
+        }
+        return CandidateResult("complete", scores, all(seed.has_learnt for seed in seeds))
 
     def runs_due(self, statuses: Mapping[str, RunStatus]) -> list[str]:
         """The first seed's run, and the others' once that has finished."""

@@ -256,7 +256,7 @@ class SingleRun(SweepFolder):
         base = dict(description["settings"])
         run_id = description["run_id"]
         seed = base.pop("seed")
-        name = base["method"]["name"]
+        name = base["method" if "epochs" in base else "model"]["name"]  # or it is from elsewhere
         plan = [{"name": name, "runs": run_id}]
         return {"id": run_id, "name": name, "base": base, "seeds": [seed], "plan": plan}
 

@@ -22,6 +22,7 @@ MOST_RUNS = 20_000
 FRESH_SEEDS_FROM = 1000
 
 Objective = Literal["robust", "clean", "seconds"]
+Score = Literal["cascade", "pgd"]
 
 
 def _listed(given: Any) -> Any:
@@ -57,6 +58,7 @@ class Search(Block):
     objectives: Annotated[list[Objective], BeforeValidator(_listed), Field(min_length=1)] = [  # noqa: RUF012
         "robust"
     ]
+    score: Score = "cascade"  # the attack behind `robust`. Unless stated, a stored study's stays
     confirm_seeds: Seeds | None = None  # by default each of `seeds` plus 1000
 
 

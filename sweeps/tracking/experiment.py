@@ -18,6 +18,7 @@ from sweeps.storage.frames import setting_columns
 from sweeps.storage.sweep_folder import StoredRun, SweepFolder
 from sweeps.tracking.store import SWEEP_TAG
 from trainable.errors import Damaged
+from trainable.evaluation.summary import is_test_accuracy
 from trainable.settings.identity import PATH_KEYS, digest
 from trainable.storage.record import Row
 from trainable.storage.run_folder import SETTINGS_FILE
@@ -38,7 +39,7 @@ _TAG_COLUMNS = (
     "masking",
     "error",
 )
-_SUMMARY_COLUMNS = ("candidate_score", "collapse_epoch", "selected_epoch", "rescues")
+_SUMMARY_COLUMNS = ("candidate_score", "val_cascade", "collapse_epoch", "selected_epoch", "rescues")
 
 
 @dataclass
@@ -203,7 +204,7 @@ class Experiment:
 
 
 def _summary(row: Row) -> dict[str, float]:
-    tests = {f"test_{column}": row[column] for column in row if f"{column}_images" in row}
+    tests = {f"test_{column}": row[column] for column in row if is_test_accuracy(column, row)}
     others = {column: row.get(column) for column in _SUMMARY_COLUMNS}
     return {key: float(value) for key, value in (tests | others).items() if value is not None}
 

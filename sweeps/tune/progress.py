@@ -52,7 +52,7 @@ class ProgressCallback(LaunchCallback):
         name = self._state.started[run_id].name
         line = f"{name}: {status.outcome} after {status.epochs_done} epochs"
         if status.outcome != "failed":
-            line += f"; validation clean {status.clean:.1%}, PGD {status.robust:.1%}"
+            line += f"; validation clean {status.clean:.1%}, PGD {status.pgd:.1%}"
         self._console.say(line)
 
     on_trial_error = on_trial_complete

@@ -53,6 +53,8 @@ class SweepSearcher(Searcher):
         config = run.spec.settings.model_dump(mode="json") | {"run_id": run.id}
         if run.entry.role != "search":  # the test split never steers a search
             config["evaluate"] = self._sweep.plan.sweep.evaluate
+        if run.needs_cascade:
+            config["score"] = "cascade"
         return config
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:

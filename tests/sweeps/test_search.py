@@ -24,6 +24,7 @@ RATES = {"optimizer.lr": {"low": 1e-4, "high": 0.3, "log": True}}
 def drive(out, most_epochs=10**6, **keys):
     """Returns the run and epoch of all that it trained."""
     trained = []
+    keys["search"] = {"score": "pgd"} | keys["search"]  # test_scores.py has the other
     with sweeps.open_sweep({"base": tiny(epochs=4), "seeds": [0, 1]} | keys, out=out) as sweep:
         searcher, scheduler = sweeps.SweepSearcher(sweep), sweeps.AshaScheduler.of(sweep)
         while (config := searcher.suggest("trial")) != searcher.FINISHED:
@@ -54,7 +55,7 @@ def candidates(out):
 def states(out):
     folder = SweepFolder.at(out)
     return [
-        [v.state for v in cell.values()]
+        [result.state for _, result in cell.values()]
         for cell in candidate_results(folder, folder.runs()).values()
     ]
 

@@ -17,8 +17,8 @@ from trainable.attacks.folding import with_norms_folded
 from trainable.attacks.pgd import pgd
 from trainable.data.batches import on_device, to_pixels
 from trainable.errors import InputError
+from trainable.evaluation.chunks import Result
 from trainable.evaluation.measure import attack_flags
-from trainable.evaluation.results import Result
 from trainable.evaluation.settings import Attack, column_names, parse_attacks
 from trainable.evaluation.summary import result_columns
 from trainable.models.building import OWN_MODELS

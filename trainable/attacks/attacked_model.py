@@ -38,6 +38,16 @@ def margin(logits: Tensor, labels: Tensor) -> Tensor:
     return logits.gather(1, labels[:, None])[:, 0] - others.amax(1)
 
 
+def lead_over(logits: Tensor, pairs: Tensor) -> Tensor:
+    """The true class's logit less the target's. `pairs` is N×2: label, target."""
+    return logits.gather(1, pairs).diff(dim=1).neg()[:, 0]
+
+
+def lost_lead(logits: Tensor, pairs: Tensor) -> Tensor:
+    """What a targeted attack raises."""
+    return -lead_over(logits, pairs).sum()
+
+
 def is_saturated(logits: Tensor, labels: Tensor) -> Tensor:
     """Whether the true class's probability rounds to 1 in fp32, which spoils the gradient."""
     return margin(logits, labels) > _SATURATING_MARGIN
@@ -48,6 +58,14 @@ def is_right(logits: Tensor, labels: Tensor) -> Tensor:
     return (logits.argmax(1) == labels) & logits.isfinite().all(1)
 
 
+def check_pixels(images: Tensor) -> None:
+    """Refuse images that were normalised or left as bytes, which would change what ε means."""
+    if not (images.min() >= 0 and images.max() <= 1):
+        low = float(images.min())
+        high = float(images.max())
+        raise InputError(f"pixels must be in [0, 1], but these run from {low:g} to {high:g}")
+
+
 class AttackedModel:
     """A model as attacks see it. They may search in bf16 or on a faster copy, but fp32 judges."""
 
@@ -56,20 +74,27 @@ class AttackedModel:
     ) -> None:
         self.model = model
         self.hardware = hardware
+        self.passes = 0  # an image's forward pass counts as one, and so does its backward pass
         self._searched = model if stand_in is None else stand_in
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
         note_progress()
+        self.passes += len(images)
         return self.model(images)
+
+    @torch.no_grad()
+    def searched_logits(self, points: Tensor) -> Tensor:
+        """The logits as a search sees them. Only `still_correct` may judge by these."""
+        note_progress()
+        self.passes += len(points)
+        with self.hardware.autocast():
+            return self._searched(points).to(points.dtype)
 
     def classifies(self, images: Tensor, labels: Tensor) -> Tensor:
         if not len(images):
             return torch.zeros_like(labels, dtype=torch.bool)
-        if not (images.min() >= 0 and images.max() <= 1):
-            low = float(images.min())
-            high = float(images.max())
-            raise InputError(f"pixels must be in [0, 1], but these run from {low:g} to {high:g}")
+        check_pixels(images)
         return is_right(self.logits(images), labels)
 
     def withstands(
@@ -92,10 +117,13 @@ class AttackedModel:
     ) -> tuple[Tensor, Tensor]:
         """The logits at `points`, and the objective's gradient there."""
         note_progress()
+        self.passes += 2 * len(points)
         points = points.detach().requires_grad_()
         with self.hardware.autocast():
             logits = self._searched(points)
         logits = logits.to(points.dtype)
+        if not logits.requires_grad:  # the model cuts the graph, as a conversion to bytes does
+            return logits, torch.zeros_like(points)
         (gradient,) = torch.autograd.grad(objective(logits, labels), points)
         return logits.detach(), gradient.nan_to_num_(nan=0.0)
 

@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from trainable.attacks.attacked_model import AttackedModel, margin
+from trainable.attacks.attacked_model import AttackedModel, lead_over, lost_lead, margin
 from trainable.threat import Draws, ThreatModel
 
 ITERATIONS = 150
@@ -14,11 +14,6 @@ PERIOD = 30
 ROUNDS = 5
 NEAR_MARGIN = 0.05  # in logits
 _THIRD = PERIOD // 3
-
-
-def lead_over(logits: Tensor, pairs: Tensor) -> Tensor:
-    """The true class's logit less the target's. `pairs` is N×2: label, target."""
-    return logits.gather(1, pairs).diff(dim=1).neg()[:, 0]
 
 
 class ConstraintRelaxation:
@@ -85,7 +80,7 @@ class ConstraintRelaxation:
             if phase == 2 * _THIRD:
                 inner = threat.scaled(1 - sigma).project(points, images)
                 points = threat.scaled(sigma).random_start(inner, self._draws)
-            logits, gradient = self._attacked.logits_and_gradient(points, pairs[rows], _lost_lead)
+            logits, gradient = self._attacked.logits_and_gradient(points, pairs[rows], lost_lead)
             moved = threat.step(points, gradient, threat.epsilon * sigma)
             if phase <= _THIRD:
                 relaxed = threat.scaled(1 + sigma) if phase < _THIRD else threat
@@ -113,7 +108,3 @@ class ConstraintRelaxation:
 
     def _margin(self, points: Tensor, labels: Tensor) -> Tensor:
         return margin(self._attacked.logits(points), labels)
-
-
-def _lost_lead(logits: Tensor, pairs: Tensor) -> Tensor:
-    return -lead_over(logits, pairs).sum()

@@ -1,1 +1,1 @@
-"""Tests of a run's weights. Only `measure` needs torch."""
+"""Tests of a run's weights. Their settings, results and summary are read without torch."""

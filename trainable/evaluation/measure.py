@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import TypeAdapter
 from torch import Tensor
@@ -15,14 +16,16 @@ from trainable.attacks.attacked_model import (
     rescaled_cross_entropy,
     under_attack,
 )
+from trainable.attacks.cascade import cascade
 from trainable.attacks.cr import ConstraintRelaxation
 from trainable.attacks.pgd import fgsm, pgd
 from trainable.data.batches import on_device, to_pixels
 from trainable.data.settings import Data, DataSettings
 from trainable.errors import InputError
-from trainable.evaluation.results import Chunk, Measured, store_chunk
+from trainable.evaluation.chunks import Chunk, Measured
+from trainable.evaluation.results import store_chunk
 from trainable.evaluation.settings import Attack
-from trainable.models.saved import load_network
+from trainable.models.saved import load_classifier
 from trainable.run.assets import Assets
 from trainable.runtime.hardware import Hardware
 from trainable.runtime.randomness import HostDraws, generator
@@ -52,24 +55,47 @@ def measure_chunk(folder: RunFolder, chunk: Chunk, assets: Assets, device: str =
     settings = folder.description()["settings"]
     record = folder.record()
     hardware = Hardware.pick(settings["precision"] if chunk.attack.is_pgd else "fp32", device)
-    network = hardware.place(load_network(folder, record, chunk.weights))
+    network = hardware.place(load_classifier(folder, record, chunk.weights, hardware.device))
     source = assets.source(_DATA.validate_python(settings["data"]))
-    images, labels = source.test.take(slice(chunk.start, chunk.stop))
+    images, labels = source.test.take(np.array(chunk.rows))
     x = to_pixels(on_device(images, hardware.device))
     y = on_device(labels, hardware.device)
-    draws = HostDraws(generator("test", chunk.start))
-    size = 2 * settings["batch_size"]
     with under_attack(network, hardware) as attacked:
-        parts = [
-            attack_flags(attacked, *batch, chunk.attack, draws)
-            for batch in zip(x.split(size), y.split(size), strict=True)
-        ]
+        measured = attack_chunk(
+            attacked, x, y, chunk, source.shape.classes, 2 * settings["batch_size"]
+        )
+    store_chunk(folder, chunk, measured)
+
+
+def attack_chunk(
+    attacked: AttackedModel,
+    images: Tensor,
+    labels: Tensor,
+    chunk: Chunk,
+    classes: int,
+    batch_size: int,
+) -> Measured:
+    """What the chunk's attack finds on its images. No pass takes more than `batch_size`."""
+    attack = chunk.attack
+    assert attack.epsilon is not None
+    draws = HostDraws(generator("test", chunk.start))
+    passes = None
+    if attack.name == "cascade":  # it shares out its steps among all of the chunk's images
+        threat = Linf(attack.epsilon)
+        before = attacked.passes
+        found = cascade(attacked, images, labels, threat, draws=draws, batch_size=batch_size)
+        parts = [found._asdict()]
+        passes = attacked.passes - before
+    else:
+        batches = zip(images.split(batch_size), labels.split(batch_size), strict=True)
+        parts = [attack_flags(attacked, *batch, attack, draws) for batch in batches]
     flags = {}
     for name in parts[0]:
         held = torch.cat([part[name] for part in parts]).tolist()
         flags[name] = "".join("1" if flag else "0" for flag in held)
-    details = _details(chunk.attack, source.shape.classes) | {"precision": hardware.precision}
-    store_chunk(folder, chunk, Measured(flags=flags, details=details | hardware.describe()))
+    hardware = attacked.hardware
+    details = _details(attack, classes) | {"precision": hardware.precision} | hardware.describe()
+    return Measured(flags=flags, details=details, passes=passes)
 
 
 def measure_in_worker(

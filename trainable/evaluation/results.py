@@ -1,59 +1,20 @@
-"""A run's test results, image by image, and the chunks that they are put together from."""
+"""A run's stored test results, image by image, and what is still missing from them."""
 
 import json
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-from pydantic import BaseModel
+from collections.abc import Sequence
 
 from trainable.errors import Damaged
+from trainable.evaluation.audit import audit_chunks, with_audit
+from trainable.evaluation.chunks import Chunk, Measured, Result, chunks_of, joined
 from trainable.evaluation.settings import Attack
-from trainable.settings.identity import digest
 from trainable.storage.copies import read_either, write_twice
-from trainable.storage.record import FORMAT, Record, Weights
+from trainable.storage.record import FORMAT, Record
 from trainable.storage.run_folder import RunFolder, check_format
 from trainable.storage.seals import sealed, unsealed
 
 FOLDER = "evaluations"
 RESULTS_FILE = "results.json"
-_QUICK_CHUNK = 500  # images
-_SLOW_CHUNK = 200
-
-
-class Measured(BaseModel):
-    """What one attack found on some test images."""
-
-    # For each name, a 1 or a 0 per image. "robust" is the attack's own result.
-    flags: dict[str, str]
-    details: dict[str, Any]  # what the attack ran with, the hardware and the versions
-
-
-class Result(Measured):
-    """A whole test: one attack on one set of weights."""
-
-    attack: Attack
-    epsilon: float
-    weights: Weights
-    images: int
-    accuracy: float
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """A range of test images under one attack. It is measured once."""
-
-    attack: Attack  # with its radius and its step spelled out
-    weights: Weights
-    start: int
-    stop: int
-
-    @property
-    def file(self) -> str:
-        attack = self.attack
-        what = [*self.weights.file.checksum, attack.epsilon, attack.step, attack.judge]
-        return f"{attack.name}-{digest(what)}-{self.start}-{self.stop}.json"
 
 
 def stored_results(folder: RunFolder) -> list[Result]:
@@ -91,6 +52,11 @@ def with_clean(attacks: Sequence[Attack]) -> list[Attack]:
     return [*clean, *(attack for attack in attacks if attack.name != "clean")]
 
 
+def rounds_needed(attacks: Sequence[Attack]) -> int:
+    """How many `Evaluation`s in a row complete the attacks. An audit waits for its cascade."""
+    return 2 if any(attack.audit for attack in attacks) else 1
+
+
 class Evaluation:
     """What some attacks ask of one final run, beyond the results that it has."""
 
@@ -99,18 +65,27 @@ class Evaluation:
         self._store = folder.store / FOLDER
         settings = folder.description()["settings"]
         record = folder.record()
-        self._epsilon = settings["epsilon"]
-        self._batch_size = settings["batch_size"]
+        epsilon = settings["epsilon"]
+        batch = settings["batch_size"]
         self._results = {result.attack: result for result in read_results(folder, record)[0]}
         self._chunks: dict[Attack, list[Chunk]] = {}
         for attack in with_clean(attacks):
-            if attack.epsilon and math.isclose(attack.epsilon, self._epsilon):
+            if attack.epsilon and math.isclose(attack.epsilon, epsilon):
                 attack = attack.model_copy(update={"epsilon": None})
             images = min(attack.images or test_size, test_size)
             earlier = self._results.get(attack.variant)
+            chunks = []
             # A smaller test never displaces a larger one.
             if earlier is None or earlier.images < images:
-                self._chunks.setdefault(attack.variant, list(self._split(attack, record, images)))
+                weights = record.weights_named(attack.weights)
+                assert weights is not None
+                chunks = chunks_of(attack, weights, images, epsilon=epsilon, training_batch=batch)
+            elif attack.audit and not earlier.accuracy:  # its bound of 0 belongs in the mean too
+                self._results[attack.variant] = with_audit(earlier, [], [])
+            elif attack.audit:
+                chunks = audit_chunks(earlier, attack.audit, batch)
+            if chunks:
+                self._chunks.setdefault(attack.variant, chunks)
 
     def missing(self) -> list[Chunk]:
         """The chunks that are still to be measured, or whose files are damaged."""
@@ -126,8 +101,12 @@ class Evaluation:
         """Store the result of each attack whose chunks are all in. Other results stay."""
         for variant, chunks in self._chunks.items():
             parts = [part for part in map(self._measured, chunks) if part is not None]
-            if len(parts) == len(chunks):
-                self._results[variant] = self._joined(variant, chunks, parts)
+            if len(parts) < len(chunks):
+                continue
+            if chunks[0].drawn:
+                self._results[variant] = with_audit(self._results[variant], chunks, parts)
+            else:
+                self._results[variant] = joined(variant, chunks, parts)
         if self._results:
             dumped = [result.model_dump(mode="json") for result in self._results.values()]
             content = json.dumps({"format": FORMAT, "results": dumped})
@@ -138,26 +117,3 @@ class Evaluation:
             return self._store.read_as(chunk.file, lambda c: Measured.model_validate(unsealed(c)))
         except Damaged:
             return None
-
-    def _split(self, attack: Attack, record: Record, images: int) -> Iterator[Chunk]:
-        epsilon = attack.epsilon or self._epsilon
-        step = (attack.step or epsilon / 4) if attack.is_pgd else None
-        spelled_out = attack.model_copy(update={"epsilon": epsilon, "step": step})
-        weights = record.weights_named(attack.weights)
-        assert weights is not None
-        # A slow attack takes its chunk as one batch, which must fit where a training batch does.
-        size = min(_SLOW_CHUNK, 2 * self._batch_size) if attack.is_slow else _QUICK_CHUNK
-        for start in range(0, images, size):
-            yield Chunk(spelled_out, weights, start, min(start + size, images))
-
-    def _joined(self, variant: Attack, chunks: list[Chunk], parts: list[Measured]) -> Result:
-        flags = {name: "".join(part.flags[name] for part in parts) for name in parts[0].flags}
-        return Result(
-            attack=variant,
-            epsilon=variant.epsilon or self._epsilon,
-            weights=chunks[0].weights,
-            images=chunks[-1].stop,
-            accuracy=flags["robust"].count("1") / chunks[-1].stop,
-            flags=flags,
-            details=parts[0].details | {"chunk": chunks[0].stop},
-        )

@@ -22,12 +22,16 @@ ATTACKS = {
     "fgsm": "One signed step of ε.",
     "pgdN": "N signed steps from a random start, such as pgd10 or pgd50.",
     "pgdNxR": "The worst of R restarts of pgdN, such as pgd30x3.",
+    "cascade": "Close to AutoAttack's answer, for about a twentieth of its cost or less.",
     "apgd": "AutoAttack's first two attacks: APGD on the cross-entropy, then targeted.",
     "autoattack": "Standard AutoAttack: APGD, targeted APGD, targeted FAB and Square.",
     "cr": "The constraint-relaxation attack of the FastAT Benchmark.",
 }
 DEFAULT_ATTACKS = ("pgd10",)
 _PGD = re.compile(r"pgd([1-9]\d{0,4})(?:x([1-9]\d{0,3}))?")
+_COLUMN_ENDING = re.compile(
+    r"([@ ].*)?(_(images|attack|passes|audited|audit_broken|lower_bound))?$"
+)
 
 
 class Attack(Named):
@@ -38,13 +42,14 @@ class Attack(Named):
     images: Count | None = None  # the first n of the test split; by default all of it
     weights: Literal["selected", "best", "last"] = "selected"
     epsilon: Radius | None = None  # by default the run's
+    audit: Count | None = None  # how many of the cascade's survivors AutoAttack then tries
 
     @field_validator("name")
     @classmethod
     def _known(cls, typed: str) -> str:
         name = re.sub(r"^pgd-?(\d+)-(?=\d)", r"pgd\1x", typed.lower()).replace("-", "")
         if name not in ATTACKS and not _PGD.fullmatch(name):
-            choices = ["fgsm", "pgd10", "pgd30x3", "apgd", "autoattack", "cr"]
+            choices = ["fgsm", "pgd10", "pgd30x3", "cascade", "apgd", "autoattack", "cr"]
             hint = suggest(name, choices[1:3] if name.startswith("pgd") else choices)
             raise ValueError(f"there is no such attack. {hint}")
         return name
@@ -54,6 +59,8 @@ class Attack(Named):
         for key, is_set in (("step", self.step is not None), ("judge", self.judge != "any")):
             if is_set and not self.is_pgd:
                 raise key_error(key, f"only PGD has this option, not {self.name}")
+        if self.audit is not None and self.name != "cascade":
+            raise key_error("audit", f"only cascade has this option, not {self.name}")
         return self
 
     @property
@@ -72,7 +79,7 @@ class Attack(Named):
     @property
     def variant(self) -> "Attack":
         """What a column holds. A run keeps one result for each variant."""
-        return self.model_copy(update={"images": None})
+        return self.model_copy(update={"images": None, "audit": None})
 
     @property
     def options(self) -> list[str]:
@@ -99,7 +106,9 @@ def parse_attacks(given: Any) -> list[Attack]:
             with explained("evaluate"):
                 attack = Attack.model_validate(block | {"epsilon": radius})
             if attacks.setdefault(attack.variant, attack) != attack:
-                raise InputError(f"evaluate: {attack.name} is listed with two image counts")
+                raise InputError(
+                    f"evaluate: {attack.name} is listed with two image counts or two audits"
+                )
     return list(attacks.values())
 
 
@@ -116,5 +125,5 @@ def column_names(variants: Iterable[Attack]) -> dict[Attack, str]:
 
 def is_result_column(column: str) -> bool:
     """Whether a test, now or later, could give runs.parquet a column of this name."""
-    name = re.sub(r"([@ ].*)?(_images|_attack)?$", "", column)
+    name = _COLUMN_ENDING.sub("", column)
     return name in (*ATTACKS, "worst_case") or _PGD.fullmatch(name) is not None

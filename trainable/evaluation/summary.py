@@ -1,15 +1,19 @@
 """What a run's results say together: its columns, its worst case, and signs of masked gradients."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from trainable.evaluation.results import Result
+from trainable.evaluation.audit import audit_of
+from trainable.evaluation.chunks import Result
 from trainable.evaluation.settings import Attack
 
 PGD_OVER_STRONGER = 0.10  # healthy models lose up to about 7 points from PGD to AutoAttack
 NOTABLE_SHARE = 0.01  # of the images, and at least two of them
 _STANDARD_TARGETS = 9
+_FGSM_LOOKS_ROBUST = 0.5  # of the clean accuracy
+_FAR_BELOW_FGSM = 0.2  # of the accuracy under FGSM
+_NO_VERDICTS = ("zero_gradient", "audited")  # flags that do not say whether an image held
 
 
 def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> dict[str, Any]:
@@ -22,6 +26,11 @@ def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> 
     notes: dict[str, Any] = {}
     for name, result in named.items():
         notes |= {f"{name}_images": result.images, f"{name}_attack": _in_words(result)}
+        if result.passes is not None:
+            notes[f"{name}_passes"] = result.passes
+        if audit := audit_of(result):
+            row[f"{name}_lower_bound"] = audit.lower_bound
+            notes |= {f"{name}_audited": audit.audited, f"{name}_audit_broken": audit.broken}
     if clean := named.get("clean"):
         attacks = [
             result
@@ -33,16 +42,23 @@ def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> 
         if attacks:
             row["worst_case"], notes["worst_case_images"] = worst_case([clean, *attacks])
             names = sorted({result.attack.name for result in attacks})
+            if any("audit" in result.flags for result in attacks):
+                names.append("audit")
             notes["worst_case_attack"] = f"over {' + '.join(names)}"
         row["masking"] = "; ".join(masking_signs(clean, attacks))
     return row | notes
+
+
+def is_test_accuracy(column: str, columns: Container[str]) -> bool:
+    """Whether this is one of the accuracies among what `result_columns` gives."""
+    return f"{column.removesuffix('_lower_bound')}_images" in columns
 
 
 def worst_case(results: Sequence[Result]) -> tuple[float, int]:
     """The accuracy under all attacks at once, and the number of images that all of them saw."""
     vectors = []
     for result in results:
-        vectors += [flags for name, flags in result.flags.items() if name != "zero_gradient"]
+        vectors += [flags for name, flags in result.flags.items() if name not in _NO_VERDICTS]
     held = ["0" not in image for image in zip(*vectors, strict=False)]
     return sum(held) / len(held), len(held)
 
@@ -50,6 +66,8 @@ def worst_case(results: Sequence[Result]) -> tuple[float, int]:
 def masking_signs(clean: Result, attacks: Sequence[Result]) -> list[str]:
     """The signs, in words, that a model hides its gradients and only seems robust."""
     pgds = [result.flags["robust"] for result in attacks if result.attack.is_pgd]
+    cascades = [result for result in attacks if result.attack.name == "cascade"]
+    pgds = pgds or [result.flags["pgd"] for result in cascades]
     signs = []
     if _is_notable(clean.flags["zero_gradient"].count("1"), clean.images):
         signs.append("zero input gradients")
@@ -58,15 +76,30 @@ def masking_signs(clean: Result, attacks: Sequence[Result]) -> list[str]:
         if _is_clearly_above(pgd, clean.flags["fgsm"], by=0.0):
             signs.append("FGSM below PGD")
         for result in attacks:
-            is_stronger = result.attack.name in ("apgd", "autoattack")
+            is_stronger = result.attack.name in ("cascade", "apgd", "autoattack")
             if is_stronger and _is_clearly_above(pgd, result.flags["robust"], PGD_OVER_STRONGER):
                 signs.append(f"PGD far above {result.attack.name}")
+    if any(_withstands_only_fgsm(clean, result) for result in cascades):
+        signs.append("FGSM far above cascade")
     for result in attacks:
         if "white_box" in result.flags:
             wins = result.flags["white_box"].count("1") - result.flags["robust"].count("1")
             if _is_notable(wins, result.images):
                 signs.append("black-box beats white-box")
     return list(dict.fromkeys(signs))
+
+
+def _withstands_only_fgsm(clean: Result, strong: Result) -> bool:
+    """The mark of a collapsed model, which PGD may break as well as the cascade does."""
+    images = min(clean.images, strong.images)
+    one_step = clean.flags["fgsm"][:images]
+    correct = clean.flags["robust"][:images].count("1")
+    robust = strong.flags["robust"][:images]
+    return (
+        one_step.count("1") >= _FGSM_LOOKS_ROBUST * correct
+        and robust.count("1") < _FAR_BELOW_FGSM * one_step.count("1")
+        and _is_clearly_above(one_step, robust, by=0.0)
+    )
 
 
 def _is_notable(count: int, images: int) -> bool:

@@ -83,6 +83,32 @@ def adapted(published: State, body: nn.Module) -> State:
     return state
 
 
+def load_whole(settings: ModelSettings, body: nn.Module) -> None:
+    """Give `body` all of its weights, the classifier's too. Nothing is adapted or left random."""
+    state = fetch_weights(settings, body)
+    if "head.weight" not in state and "head.weight" in body.state_dict():
+        state |= _transformers_classifier(settings)
+    for key, target in body.state_dict().items():
+        if key in state and state[key].shape != target.shape:
+            raise InputError(
+                f"model.pretrained: '{key}' is {tuple(state[key].shape)}, but "
+                f"{tuple(target.shape)} in this model on this data. Check the classes, "
+                "data.image_size, model.patch_size and model.args"
+            )
+    missing, left_over = body.load_state_dict(state, strict=False)
+    for key in missing:
+        if not key.endswith("num_batches_tracked"):
+            raise InputError(
+                f"model.pretrained: the weights lack '{key}'. Are they another model's?"
+            )
+    for key in left_over:
+        if state[key].ndim > 0 and not _NOT_OF_THE_BODY.fullmatch(key):
+            raise InputError(
+                f"model.pretrained: this model has no place for '{key}'. Are the weights "
+                "another model's? Check its name and model.args"
+            )
+
+
 def summed_kernel(kernel: Tensor, side: int) -> Tensor:
     """Sum each tile: the result sees a small image as the original sees it enlarged."""
     tile = kernel.shape[-1] // side
@@ -96,6 +122,16 @@ def resized_positions(positions: Tensor, prefix: int, count: int) -> Tensor:
     grid = positions[:, prefix:].unflatten(1, (old, old)).permute(0, 3, 1, 2)
     grid = functional.interpolate(grid, (new, new), mode="bilinear", align_corners=False)
     return torch.cat([positions[:, :prefix], grid.flatten(2).transpose(1, 2)], dim=1)
+
+
+def _transformers_classifier(settings: ModelSettings) -> State:
+    """That library keeps a ViT's classifier beside its body, and under another name."""
+    checkpoint = {} if settings.pretrained is True else read_checkpoint(weights_file(settings))
+    return {
+        f"head.{part}": checkpoint[f"classifier.{part}"]
+        for part in ("weight", "bias")
+        if f"classifier.{part}" in checkpoint
+    }
 
 
 def _fitted(key: str, value: Tensor, shape: torch.Size, body: nn.Module) -> Tensor:

@@ -4,26 +4,42 @@ import os
 from collections.abc import Mapping
 
 import safetensors.torch
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from trainable.errors import InputError
 from trainable.models.building import build_network
 from trainable.models.network import Network
-from trainable.models.settings import ModelSettings
-from trainable.runtime.randomness import seeded_globally
+from trainable.models.programs import Program, load_program
+from trainable.models.settings import ModelSettings, Normalization
+from trainable.runtime.randomness import CPU, seeded_globally
 from trainable.storage.record import Record, Weights
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
 
 
-def load_model(run_folder: str | os.PathLike[str]) -> Network:
+def load_model(run_folder: str | os.PathLike[str]) -> nn.Module:
     """A run's selected weights: in eval mode, on the CPU, taking N×C×H×W pixels in [0,1]."""
     folder = RunFolder(Store.at(run_folder))
     folder.description()
     record = folder.record()
     if record.selected_weights is None:
         raise InputError(f"{folder.store} has no weights yet: the run is {record.outcome}")
-    return load_network(folder, record, record.selected_weights)
+    return load_classifier(folder, record, record.selected_weights, CPU)
+
+
+def load_classifier(
+    folder: RunFolder, record: Record, weights: Weights, device: torch.device
+) -> nn.Module:
+    """As `load_network`, but the folder may also hold a program, which is loaded for `device`."""
+    if record.elsewhere is None or not record.elsewhere.is_program:
+        return load_network(folder, record, weights)
+    stated = folder.description()["settings"]["model"]["normalize"]
+    return Program(
+        load_program(folder.load(weights.file), device),
+        Normalization.model_validate(stated),
+        record.elsewhere.gives_probabilities,
+    ).eval()
 
 
 def load_network(folder: RunFolder, record: Record, weights: Weights) -> Network:

@@ -30,7 +30,7 @@ class _StoredSettings(BaseModel):
     method: _Named
     epsilon: float
     seed: int
-    epochs: int
+    epochs: int | None = None  # a model from elsewhere has none
     batch_size: int
 
 
@@ -93,6 +93,15 @@ class DataShape(BaseModel):
         return len(self.class_names)
 
 
+class Elsewhere(BaseModel):
+    """What is known of a model that was trained elsewhere."""
+
+    origin: str  # the file that its weights were copied from, or timm's name for them
+    is_program: bool  # TorchScript or torch.export, and not weights for a network that we build
+    gives_probabilities: bool = False
+    warnings: list[str] = []  # every table of its results repeats them
+
+
 class Record(BaseModel):
     """A run's history, outcome and stored files, as of its last committed epoch."""
 
@@ -105,12 +114,14 @@ class Record(BaseModel):
     weights: dict[str, Weights] = {}  # "last", "best" and "best_before_collapse"
     selected: str | None = None  # the key in `weights` that is tested and exported
     confirmation: dict[str, float] = {}  # APGD's validation accuracy, where it chose the weights
+    val_cascade: float | None = None  # of the selected weights, once a search has scored them
     rollback: Rollback | None = None
     rescues: list[Rescue] = []
     shape: DataShape | None = None
     adversarial: bool | None = None  # whether its method aims for robustness
     precision: str | None = None  # what `precision` resolved to
     environments: list[dict[str, Any]] = []  # versions and hardware; several if the run moved
+    elsewhere: Elsewhere | None = None  # of a model that was only tested here: it has no history
 
     @property
     def is_final(self) -> bool:

@@ -101,10 +101,10 @@ class RunFolder:
         self.commit(record)
         return warnings
 
-    def save(self, stem: str, content: bytes) -> StoredFile:
+    def save(self, stem: str, content: bytes, suffix: str = "safetensors") -> StoredFile:
         """Write tensors, which count for nothing until a manifest names them."""
         self.check_fence()
-        name = f"{stem}-{self._writer}.safetensors"
+        name = f"{stem}-{self._writer}.{suffix}"
         self.store.write(name, content)
         return StoredFile(name=name, size=len(content), crc32=zlib.crc32(content))
 

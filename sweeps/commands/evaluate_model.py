@@ -1,0 +1,41 @@
+"""`blacksmith evaluate MODEL`: test a model that was trained elsewhere, in this process."""
+
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from sweeps.commands.results import Show, SweepResult, write_results
+from sweeps.console import Console
+from sweeps.execution.evaluation import evaluate_here
+from sweeps.storage.locking import driver_lock
+from sweeps.storage.ownership import check_folder_for_run
+from sweeps.storage.sweep_folder import SingleRun
+from sweeps.sweep_file.reading import Overrides, anchored, parse_overrides
+from trainable.evaluation.elsewhere import take_in
+from trainable.evaluation.settings import parse_attacks
+from trainable.run.assets import Assets
+from trainable.storage.run_folder import RunFolder
+from trainable.storage.store import Store
+
+
+def evaluate_from_elsewhere(
+    model: str, settings: Overrides, attacks: Any, out: str | None, show: Show | None = None
+) -> SweepResult:
+    """With `out`, the results are kept as a run's are, and the same call again resumes."""
+    chosen = parse_attacks(attacks)
+    assets = Assets()
+    taken = take_in(model, anchored(parse_overrides(settings), Path.cwd()), assets)
+    with ExitStack() as stack:
+        store = Store.at(out or stack.enter_context(tempfile.TemporaryDirectory("-blacksmith")))
+        check_folder_for_run(store, taken.id)
+        launch = stack.enter_context(driver_lock(store))
+        console = stack.enter_context(Console())
+        for line in assets.data_summary(taken.data):
+            console.say(f"data: {line}")
+        for warning in taken.elsewhere.warnings:
+            console.warn(warning)
+        taken.store_in(RunFolder(store, launch))
+        evaluate_here(SingleRun(store).runs(), chosen, assets, launch, console)
+        console.clear()
+        return write_results(SingleRun(store), failed_tests={}, show=show)

@@ -1,0 +1,97 @@
+"""Gradient ascent with a falling step, on pairs of an image and a target class."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from trainable.attacks.attacked_model import lead_over, lost_lead, rescaled_cross_entropy
+from trainable.attacks.survivors import Survivors
+
+
+class Steps(NamedTuple):
+    """How one run climbs. Its step falls from `first` to `last`, both as multiples of ε."""
+
+    length: int
+    first: float = 1.0
+    last: float = 0.02
+    momentum: float = 0.5
+
+    def size(self, step: int) -> float:
+        return self.last + (self.first - self.last) * (1 - step / self.length) ** 2
+
+
+class Pairs(NamedTuple):
+    """Images with a target each, and the best point so far for that target."""
+
+    rows: Tensor
+    targets: Tensor
+    points: Tensor
+    leads: Tensor  # of the true class over the target at that point, in logits
+
+    @classmethod
+    def starting_at(cls, points: Tensor, rows: Tensor, targets: Tensor) -> Self:
+        return cls(rows, targets, points, points.new_full(rows.shape, torch.inf))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+    def take(self, places: Tensor | slice) -> Self:
+        return type(self)(*(column[places] for column in self))
+
+    def nearest(self, count: int, survivors: Survivors) -> Self:
+        """The pairs that are nearest to breaking an image that still stands."""
+        places = survivors.standing[self.rows].nonzero()[:, 0]
+        return self.take(places[self.leads[places].argsort(stable=True)[:count]])
+
+
+def ascend(survivors: Survivors, pairs: Pairs, steps: Steps, *, targeted: bool = True) -> Pairs:
+    """The pairs after a run from their best points. An image leaves the run once it is broken.
+
+    Untargeted, the steps raise the rescaled cross-entropy, and a pair's target becomes the class
+    that came nearest.
+    """
+    result = Pairs(*(column.clone() for column in pairs))
+    for start in range(0, len(pairs.rows), survivors.batch_size):
+        batch = result.take(slice(start, start + survivors.batch_size))
+        _ascend_in_place(survivors, batch, steps, targeted)
+    return result
+
+
+def _ascend_in_place(survivors: Survivors, best: Pairs, steps: Steps, targeted: bool) -> None:
+    attacked = survivors.attacked
+    threat = survivors.threat
+    live = torch.arange(len(best.rows), device=best.rows.device)
+    points = best.points.clone()
+    velocity = torch.zeros_like(points)
+    for step in range(steps.length + 1):
+        going = survivors.standing[best.rows[live]]
+        if not going.all():
+            live, points, velocity = live[going], points[going], velocity[going]
+        if not len(live):
+            return
+        rows = best.rows[live]
+        labels = survivors.labels[rows]
+        aims = torch.stack([labels, best.targets[live]], 1)
+        if step == steps.length:
+            logits = attacked.searched_logits(points)
+        elif targeted:
+            logits, gradient = attacked.logits_and_gradient(points, aims, lost_lead)
+        else:
+            logits, gradient = attacked.logits_and_gradient(points, labels, rescaled_cross_entropy)
+        survivors.report(rows, points, logits)
+        if not targeted:
+            aims[:, 1] = logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
+        leads = lead_over(logits, aims)
+        is_nearer = leads < best.leads[live]
+        improved = live[is_nearer]
+        best.leads[improved] = leads[is_nearer]
+        best.points[improved] = points[is_nearer]
+        best.targets[improved] = aims[is_nearer, 1]
+        if step < steps.length:
+            scale = gradient.abs().mean((1, 2, 3), keepdim=True).clamp_(min=1e-30)
+            velocity = velocity.mul_(steps.momentum).add_(gradient / scale)
+            size = threat.epsilon * steps.size(step)
+            points = threat.project(threat.step(points, velocity, size), survivors.images[rows])

@@ -1,0 +1,93 @@
+"""The Square attack for L∞ (Andriushchenko et al., 2020): a random search that needs no gradient.
+
+It follows AutoAttack's settings, with two differences. An image's search can be paused and taken
+up again, and where few images are left, each pass tries several squares on each of them.
+"""
+
+import bisect
+import math
+
+import torch
+from torch import Tensor
+
+from trainable.attacks.survivors import Survivors
+from trainable.threat import Draws
+
+FULL_QUERIES = 5000
+_FIRST_AREA = 0.8  # of the image
+_AREA_HALVES_AFTER = (10, 50, 200, 500, 1000, 2000, 4000)  # queries
+_WORTHWHILE_BATCH = 64  # a smaller pass takes hardly less time
+_MOST_AT_ONCE = 8  # squares on one image; only the best is kept, so more would waste queries
+
+
+class Square:
+    """Each survivor's search: a corner of its ball, and the queries that it has had."""
+
+    def __init__(self, survivors: Survivors, draws: Draws) -> None:
+        self._survivors = survivors
+        self._draws = draws
+        count, channels, _, width = survivors.images.shape
+        stripes = self._signs((count, channels, 1, width))
+        self._corners = stripes.expand_as(survivors.images).clone()
+        self.margins = torch.full_like(survivors.margins, torch.inf)
+        self.queries = torch.zeros_like(survivors.labels)
+
+    def points(self, rows: Tensor) -> Tensor:
+        """The most harmful point so far for each of these images."""
+        return self._at(self._corners[rows], rows)
+
+    def search(self, rows: Tensor, until: int) -> None:
+        """Go on with these images until each has had so many queries."""
+        for spent in self.queries[rows].unique().tolist():
+            alike = rows[self.queries[rows] == spent]
+            for batch in alike.split(self._survivors.batch_size):
+                self._search_batch(batch, spent, until)
+        self.queries[rows] = self.queries[rows].clamp(min=until)
+
+    def _search_batch(self, rows: Tensor, spent: int, until: int) -> None:
+        survivors = self._survivors
+        worthwhile = min(_WORTHWHILE_BATCH, survivors.batch_size)
+        while spent < until and len(rows := rows[survivors.standing[rows]]):
+            # Early on, most squares are kept, so trying several at once would waste the others.
+            at_once = max(1, min(worthwhile // len(rows), _MOST_AT_ONCE, spent // 25))
+            tried = rows.repeat_interleave(at_once)
+            corners = self._corners[tried]
+            if spent:
+                corners = self._with_new_square(corners, self._side(spent))
+            points = self._at(corners, tried)
+            margins = survivors.report(tried, points, survivors.attacked.searched_logits(points))
+            least, choice = margins.view(-1, at_once).min(1)
+            chosen = at_once * torch.arange(len(rows), device=rows.device) + choice
+            is_nearer = least < self.margins[rows]
+            self.margins[rows[is_nearer]] = least[is_nearer]
+            self._corners[rows[is_nearer]] = corners[chosen[is_nearer]]
+            spent += at_once
+
+    def _side(self, spent: int) -> int:
+        height, width = self._corners.shape[2:]
+        area = _FIRST_AREA / 2 ** bisect.bisect_left(_AREA_HALVES_AFTER, spent)
+        return min(max(round(math.sqrt(area * height * width)), 1), height, width)
+
+    def _with_new_square(self, corners: Tensor, side: int) -> Tensor:
+        count, channels, height, width = corners.shape
+        rows = self._span(count, side, height)[:, None, :, None]
+        columns = self._span(count, side, width)[:, None, None, :]
+        inside = rows & columns
+        signs = self._signs((count, channels, 1, 1))
+        changes = (inside & (corners != signs)).flatten(1).any(1)
+        signs[~changes] *= -1  # or the query would be spent on the same point again
+        return torch.where(inside, signs, corners)
+
+    def _span(self, count: int, side: int, length: int) -> Tensor:
+        """For each of `count` squares, which of the positions along one edge it covers."""
+        starts = (self._draws.uniform((count, 1)) * (length - side + 1)).long()
+        positions = torch.arange(length)
+        return ((positions >= starts) & (positions < starts + side)).to(self._corners.device)
+
+    def _signs(self, shape: tuple[int, ...]) -> Tensor:
+        return torch.where(self._draws.uniform(shape) < 0.5, -1.0, 1.0).to(self._survivors.images)
+
+    def _at(self, corners: Tensor, rows: Tensor) -> Tensor:
+        threat = self._survivors.threat
+        images = self._survivors.images[rows]
+        return threat.project(images.add(corners, alpha=threat.epsilon), images)

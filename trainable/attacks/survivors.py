@@ -1,0 +1,57 @@
+"""The images that a staged attack works on, and how near each has come to breaking."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from trainable.attacks.attacked_model import AttackedModel, check_pixels, is_right, margin
+from trainable.threat import ThreatModel
+
+
+class Survivors:
+    """Which images still stand. Every point that an attack tries is reported here."""
+
+    def __init__(
+        self,
+        attacked: AttackedModel,
+        images: Tensor,
+        labels: Tensor,
+        threat: ThreatModel,
+        batch_size: int,
+    ) -> None:
+        self.attacked = attacked
+        self.images = images
+        self.labels = labels
+        self.threat = threat
+        self.batch_size = batch_size  # the most points in one pass
+        check_pixels(images)
+        logits = torch.cat([attacked.logits(batch) for batch in images.split(batch_size)])
+        self.standing = is_right(logits, labels)
+        # Each image's wrong classes, the likeliest first.
+        others = logits.nan_to_num().scatter(1, labels[:, None], -torch.inf)
+        self.wrong_classes = others.argsort(dim=1, descending=True, stable=True)[:, :-1]
+        self.margins = torch.full_like(labels, torch.inf, dtype=images.dtype)  # the least so far
+
+    def __len__(self) -> int:
+        return int(self.standing.sum())
+
+    @property
+    def rows(self) -> Tensor:
+        """The survivors' places among the images."""
+        return self.standing.nonzero()[:, 0]
+
+    def nearest(self, share: float) -> Tensor:
+        """The rows of that share of the survivors which came nearest to breaking."""
+        rows = self.rows
+        count = math.ceil(share * len(rows))
+        return rows[self.margins[rows].argsort(stable=True)[:count]]
+
+    def report(self, rows: Tensor, points: Tensor, searched: Tensor) -> Tensor:
+        """Judge points by the logits that a search saw, and return their margins."""
+        labels = self.labels[rows]
+        held = self.attacked.still_correct(points, labels, searched)
+        self.standing[rows[~held]] = False
+        margins = margin(searched, labels).nan_to_num(nan=torch.inf)
+        self.margins.scatter_reduce_(0, rows, margins, "amin")
+        return margins

@@ -1,0 +1,199 @@
+"""A model that was trained elsewhere, stored as a finished run so that it is tested like one."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import timm
+from pydantic import BeforeValidator
+from safetensors import SafetensorError
+from torch import nn
+
+from trainable.data.batches import on_device, to_pixels
+from trainable.data.settings import Data, DataSettings
+from trainable.data.source import Source
+from trainable.errors import InputError
+from trainable.evaluation.scaling import CHECKED_IMAGES, normalization_warning
+from trainable.models.building import OWN_MODELS, checked_network
+from trainable.models.checkpoints import read_checkpoint
+from trainable.models.normalization import normalization_of
+from trainable.models.pretrained import load_whole, weights_file
+from trainable.models.programs import Program, are_probabilities, checked_output, load_program
+from trainable.models.saved import packed
+from trainable.models.settings import Model, ModelSettings, Normalization
+from trainable.run.assets import Assets
+from trainable.runtime.hardware import Hardware
+from trainable.settings.blocks import Block, Count, Named, Radius, Seed, as_mapping, explained
+from trainable.settings.identity import run_id
+from trainable.settings.merging import merge
+from trainable.storage.record import DataShape, Elsewhere, Record, Weights
+from trainable.storage.run_folder import RunFolder
+
+_OF_PROGRAMS = {"name", "normalize"}  # the keys of `model` that a file with its own code has
+
+
+class ElsewhereSettings(Block):
+    """What `blacksmith evaluate MODEL` takes. `method` and `seed` only label the model's row."""
+
+    data: Data
+    model: Model
+    epsilon: Radius
+    method: Annotated[Named, BeforeValidator(as_mapping)] = Named(name="unknown")
+    seed: Seed = 0
+    batch_size: Count = 128  # as in training: an attack's pass takes twice as many images
+
+
+@dataclass(frozen=True)
+class ModelFromElsewhere:
+    """A model that has been loaded and checked against its data."""
+
+    id: str
+    data: DataSettings
+    settings: dict[str, Any]
+    contents: dict[str, str]
+    stored: bytes  # its program, or its network's weights
+    shape: DataShape
+    elsewhere: Elsewhere
+
+    def store_in(self, folder: RunFolder) -> None:
+        """Keep a copy, so that the folder can be tested further without the original."""
+        folder.describe(self.id, self.settings, self.contents)
+        record, _ = folder.last_intact_record()
+        if record.is_final:
+            return
+        suffix = "pt" if self.elsewhere.is_program else "safetensors"
+        file = folder.save("model", self.stored, suffix)
+        # No probe has seen these weights, and nothing reads their validation accuracies.
+        weights = Weights(file=file, epoch=-1, averaged=False, val_clean=0, val_pgd=0)
+        record = Record(
+            outcome="finished",
+            weights={"last": weights, "best": weights},
+            selected="last",
+            shape=self.shape,
+            elsewhere=self.elsewhere,
+        )
+        folder.commit(record)
+
+
+def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromElsewhere:
+    """`model` is a TorchScript or torch.export file, or the name of an architecture."""
+    file = Path(model).expanduser()
+    is_program = file.is_file()
+    settings = _parse(model, given, is_program)
+    source = assets.source(settings.data)
+    source.check(settings.data, settings.seed)
+    of_data = Normalization(mean=source.mean, std=source.std)
+    used = _normalization(settings.model, is_program, of_data)
+    resolved = settings.model.model_copy(update={"normalize": used})
+    hardware = Hardware.pick("fp32")
+    network: nn.Module
+    if is_program:
+        origin = file.name
+        stored = file.read_bytes()
+        try:
+            network = Program(load_program(stored, hardware.device), used)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+    else:
+        origin = model if resolved.pretrained is True else weights_file(resolved).name
+        network = checked_network(resolved, source.shape)
+        load_whole(resolved, network.body)
+        stored = packed(network.state_dict())
+    elsewhere = Elsewhere(origin=origin, is_program=is_program)
+    _check(hardware.place(network), elsewhere, settings, source, used, hardware)
+
+    contents = {"data.path": source.content} if source.content else {}
+    of_weights = {"model.file": hashlib.sha256(stored).hexdigest()[:16]}
+    plain = resolved.model_copy(update={"pretrained": False, "checkpoint_key": None})
+    described = settings.model_copy(update={"model": plain})
+    return ModelFromElsewhere(
+        id=run_id(described, contents | of_weights),
+        data=settings.data,
+        settings=described.model_dump(mode="json") | {"precision": "fp32"},
+        # Tables keep different files apart, unless they are declared to be seeds of one recipe.
+        contents=contents if "seed" in settings.model_fields_set else contents | of_weights,
+        stored=stored,
+        shape=source.shape,
+        elsewhere=elsewhere,
+    )
+
+
+def _parse(model: str, given: Mapping[str, Any], is_program: bool) -> ElsewhereSettings:
+    if not (is_program or model in OWN_MODELS or timm.is_model(model)):
+        raise InputError(f"'{model}' is neither a file nor the name of a built-in or timm model")
+    path = Path(model).resolve()
+    label = path.parent.name if path.stem == "model" else path.stem
+    with explained():
+        settings = ElsewhereSettings.model_validate(
+            merge({"model": label if is_program else model}, given)
+        )
+    if is_program:
+        for key in sorted(settings.model.model_fields_set - _OF_PROGRAMS):
+            raise InputError(f"model.{key}: {model} has its own architecture and weights")
+    elif settings.model.name != model:
+        raise InputError(f"model = '{settings.model.name}': the model is already named, as {model}")
+    elif not settings.model.pretrained:
+        raise InputError(f"give the weights of {model} with model.pretrained=FILE")
+    return settings
+
+
+def _normalization(model: ModelSettings, is_program: bool, of_data: Normalization) -> Normalization:
+    """As stated. Where it is not, it must follow from the weights' origin."""
+    channels = len(of_data.mean)
+    if "normalize" in model.model_fields_set:
+        return normalization_of(model, channels, of_data)
+    if is_program or model.pretrained is True:
+        implied = False if is_program else "pretrained"
+        return normalization_of(model.model_copy(update={"normalize": implied}), channels, of_data)
+    exported = _exported_normalization(model)
+    if exported is None or len(exported.mean) != channels:
+        raise InputError(
+            "model.normalize: say how the model's inputs were normalised in training: false for "
+            "not at all, true for the data's own statistics, pretrained for timm's, or "
+            "{mean: [...], std: [...]}"
+        )
+    return exported
+
+
+def _exported_normalization(model: ModelSettings) -> Normalization | None:
+    """The weights that `blacksmith export` writes hold theirs."""
+    file = weights_file(model)
+    if file.suffix != ".safetensors":
+        return None
+    try:
+        checkpoint = read_checkpoint(file)
+    except SafetensorError as error:
+        raise InputError(f"model.pretrained: cannot load weights from {file}: {error}") from None
+    if {key.partition(".")[0] for key in checkpoint} != {"body", "mean", "std"}:
+        return None
+    return Normalization(**{key: checkpoint[key].flatten().tolist() for key in ("mean", "std")})
+
+
+def _check(
+    network: nn.Module,
+    elsewhere: Elsewhere,
+    settings: ElsewhereSettings,
+    source: Source,
+    used: Normalization,
+    hardware: Hardware,
+) -> None:
+    """Refuse a model that does not fit the data, and add what was found to `elsewhere`."""
+    count = min(CHECKED_IMAGES, source.sizes(settings.data)[2])
+    test = source.test.take(slice(count))
+    images = to_pixels(on_device(test.images, hardware.device))
+    labels = on_device(test.labels, hardware.device)
+    output = checked_output(network, images[: settings.batch_size])
+    if output.shape[1] != source.shape.classes:
+        raise InputError(
+            f"the model gives {output.shape[1]} logits, but the data has {source.shape.classes} "
+            "classes"
+        )
+    elsewhere.gives_probabilities = are_probabilities(output)
+    of_data = Normalization(mean=source.mean, std=source.std)
+    warning = normalization_warning(
+        network, images, labels, used=used, of_data=of_data, batch_size=settings.batch_size
+    )
+    if warning is not None:
+        elsewhere.warnings.append(f"{warning}. model.normalize sets the normalisation")
