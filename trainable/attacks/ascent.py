@@ -29,10 +29,12 @@ class Pairs(NamedTuple):
     targets: Tensor
     points: Tensor
     leads: Tensor  # of the true class over the target at that point, in logits
+    slopes: Tensor  # by how much the latest gradient says that the lead could still fall
 
     @classmethod
     def starting_at(cls, points: Tensor, rows: Tensor, targets: Tensor) -> Self:
-        return cls(rows, targets, points, points.new_full(rows.shape, torch.inf))
+        leads = points.new_full(rows.shape, torch.inf)
+        return cls(rows, targets, points, leads, torch.zeros_like(leads))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -42,9 +44,20 @@ class Pairs(NamedTuple):
         return type(self)(*(column[places] for column in self))
 
     def nearest(self, count: int, survivors: Survivors) -> Self:
-        """The pairs that are nearest to breaking an image that still stands."""
+        """The pairs that are nearest to breaking an image that still stands.
+
+        A pair is near if its lead is small, or if its lead is small beside its slope. The second
+        kind has not settled yet, and on a rugged loss it breaks more often than the first.
+        """
         places = survivors.standing[self.rows].nonzero()[:, 0]
-        return self.take(places[self.leads[places].argsort(stable=True)[:count]])
+        leads = self.leads[places]
+        relative_leads = leads / self.slopes[places].clamp(min=1e-30)
+        ranks = torch.minimum(_ranks(leads), _ranks(relative_leads))
+        return self.take(places[ranks.argsort(stable=True)[:count]])
+
+
+def _ranks(values: Tensor) -> Tensor:
+    return values.argsort(stable=True).argsort()
 
 
 def ascend(survivors: Survivors, pairs: Pairs, steps: Steps, *, targeted: bool = True) -> Pairs:
@@ -90,6 +103,10 @@ def _ascend_in_place(survivors: Survivors, best: Pairs, steps: Steps, targeted: 
         best.leads[improved] = leads[is_nearer]
         best.points[improved] = points[is_nearer]
         best.targets[improved] = aims[is_nearer, 1]
+        if targeted and step == steps.length - 1:
+            farthest = threat.step(points, gradient, 2 * threat.epsilon)
+            moves = threat.project(farthest, survivors.images[rows]) - points
+            best.slopes[live] = (moves * gradient).sum((1, 2, 3))
         if step < steps.length:
             scale = gradient.abs().mean((1, 2, 3), keepdim=True).clamp_(min=1e-30)
             velocity = velocity.mul_(steps.momentum).add_(gradient / scale)

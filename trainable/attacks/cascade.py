@@ -5,7 +5,7 @@ start with the few images that came nearest to breaking, and take on more only w
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from torch import Tensor
@@ -17,29 +17,31 @@ from trainable.attacks.square import FULL_QUERIES, Square
 from trainable.attacks.survivors import Survivors
 from trainable.threat import Draws, ThreatModel
 
+_FAR_BELOW_PGD = 0.10  # of the images: as in the masking sign
 _PGD_STEPS = 10
-_UNTARGETED = Steps(10)
-_ON_EACH_TARGET = Steps(3)
+_UNTARGETED = Steps(6)
+# Long steps without momentum get off the plateaus of a rugged loss, and so rank its targets best.
+_ON_EACH_TARGET = Steps(5, first=2.0, last=0.2, momentum=0.0)
 _MOST_TARGETS = 9  # as in AutoAttack
 _TARGETS_AT_ONCE = 3  # this bounds the copies of the images that are in memory
 # The longer runs, and how many pairs of an image and a target get them for each survivor.
-_ROUNDS = ((Steps(10), 1.0), (Steps(25), 0.3), (Steps(100), 0.08))
-_NEAR_MISSES = 0.02  # pairs for each survivor
+_ROUNDS = (
+    (Steps(10, first=1.0, last=0.1, momentum=0.0), 1.25),
+    (Steps(25), 0.3),
+    (Steps(100), 0.06),
+)
+_NEAR_MISSES = 0.015  # pairs for each survivor
 _NEAR_MISS_STARTS = 6
-_NEAREST_MISS_STARTS = 0.1  # for each survivor
+_NEAREST_MISS_STARTS = 0.08  # for each survivor
 _NEAR_MISS_STEPS = Steps(50, first=0.5, last=0.005)
-# Where the loss is rugged, runs end on plateaus. Long steps without momentum get off those.
-_LEAPING = Steps(20, first=1.5, last=0.05, momentum=0.0)
-_LEAPING_TARGETS = 3
-_FIRST_RESTART = 0.7  # the share of the survivors that it takes; the others take all
-_MOST_RESTARTS = 16
-_RUGGED = 3  # images; once restarts have broken so many, they end only after several in vain
-_PATIENCE = 3
+_RESTART = Steps(20, first=2.0, last=0.05, momentum=0.0)
+_MOST_SEARCHES = 12
+_PATIENCE = 3  # searches in vain, where PGD is far off; elsewhere one is enough
 # Square's queries, and the share of the survivors that gets so many. The first row is the pilot.
 _SQUARE_LEVELS = (
-    ((100, 0.25), (500, 0.06), (2500, 0.015)),
-    ((100, 1.0), (600, 0.25), (FULL_QUERIES, 0.05)),
-    ((600, 1.0), (FULL_QUERIES, 0.3)),
+    ((100, 0.2), (500, 0.05), (2000, 0.015)),
+    ((100, 0.75), (500, 0.2), (2500, 0.05)),
+    ((600, 1.0), (FULL_QUERIES, 0.25)),
     ((FULL_QUERIES, 1.0),),
 )
 
@@ -65,10 +67,14 @@ def cascade(
     survivors = Survivors(attacked, images, labels, threat, batch_size)
     _plain_pgd(survivors, draws)
     after_pgd = survivors.standing.clone()
-    _gradient_search(survivors, images, draws)
-    _restarts(survivors, draws)
+
+    def is_masked() -> bool:
+        return int(after_pgd.sum()) - len(survivors) > _FAR_BELOW_PGD * len(images)
+
+    _untargeted_search(survivors)
+    _targeted_searches(survivors, draws, is_masked)
     white_box = survivors.standing.clone()
-    _black_box_search(survivors, draws)
+    _black_box_search(survivors, draws, is_masked())
     return CascadeFlags(survivors.standing, after_pgd, white_box)
 
 
@@ -87,25 +93,44 @@ def _plain_pgd(survivors: Survivors, draws: Draws) -> None:
         )
 
 
-def _gradient_search(survivors: Survivors, starts: Tensor, draws: Draws) -> None:
-    """A few steps towards each likely target, then ever longer runs on ever fewer pairs."""
+def _untargeted_search(survivors: Survivors) -> None:
+    """It sees through a saturated softmax, and reaches classes beyond the likeliest few."""
     rows = survivors.rows
-    untargeted = Pairs.starting_at(starts[rows], rows, survivors.labels[rows])
-    pairs = ascend(survivors, untargeted, _UNTARGETED, targeted=False)
-    for rows, targets in _likely_pairs(survivors, survivors.rows, _MOST_TARGETS):
-        tried = ascend(survivors, Pairs.starting_at(starts[rows], rows, targets), _ON_EACH_TARGET)
-        pairs = Pairs.joined([pairs, tried]).nearest(len(survivors), survivors)
-    pairs = _longer_runs(survivors, pairs, _ROUNDS)
-    _retry_near_misses(survivors, pairs, draws)
+    pairs = Pairs.starting_at(survivors.images[rows], rows, survivors.labels[rows])
+    ascend(survivors, pairs, _UNTARGETED, targeted=False)
 
 
-def _longer_runs(
-    survivors: Survivors, pairs: Pairs, rounds: Sequence[tuple[Steps, float]]
-) -> Pairs:
-    for steps, pairs_per_image in rounds:
-        count = math.ceil(pairs_per_image * len(survivors))
-        pairs = ascend(survivors, pairs.nearest(count, survivors), steps)
-    return pairs
+def _targeted_searches(survivors: Survivors, draws: Draws, is_masked: Callable[[], bool]) -> None:
+    """One search, and a restart of its nearest pairs. If that still wins, both are repeated."""
+    in_vain = 0
+    for number in range(_MOST_SEARCHES):
+        before = len(survivors)
+        if not before:
+            return
+        likely = _likely_pairs(survivors, draws)
+        pairs = likely
+        for steps, pairs_per_image in _ROUNDS:
+            count = math.ceil(pairs_per_image * len(survivors))
+            pairs = ascend(survivors, pairs.nearest(count, survivors), steps)
+        _retry_near_misses(survivors, pairs, draws)
+        if not number:
+            before = len(survivors)  # what the first search breaks is no sign of a rugged loss
+        _restart(survivors, likely.nearest(len(survivors), survivors), _RESTART, draws)
+        in_vain = in_vain + 1 if len(survivors) == before else 0
+        if in_vain >= (_PATIENCE if is_masked() else 1):
+            return
+
+
+def _likely_pairs(survivors: Survivors, draws: Draws) -> Pairs:
+    """A few steps towards each of the likeliest wrong classes. Returns the nearest pairs."""
+    kept: list[Pairs] = []
+    for classes in survivors.wrong_classes[:, :_MOST_TARGETS].split(_TARGETS_AT_ONCE, dim=1):
+        rows = survivors.rows.repeat_interleave(classes.shape[1])
+        starts = survivors.threat.random_start(survivors.images[rows], draws)
+        pairs = Pairs.starting_at(starts, rows, classes[survivors.rows].flatten())
+        tried = ascend(survivors, pairs, _ON_EACH_TARGET)
+        kept = [Pairs.joined([*kept, tried]).nearest(2 * len(survivors), survivors)]
+    return kept[0]
 
 
 def _retry_near_misses(survivors: Survivors, pairs: Pairs, draws: Draws) -> None:
@@ -115,49 +140,22 @@ def _retry_near_misses(survivors: Survivors, pairs: Pairs, draws: Draws) -> None
     many_starts = (1, math.ceil(_NEAREST_MISS_STARTS * count))
     for pair_count, repeats in (few_starts, many_starts):
         nearest = pairs.nearest(pair_count, survivors)
-        rows = nearest.rows.repeat(repeats)
-        starts = survivors.threat.random_start(survivors.images[rows], draws)
-        retried = Pairs.starting_at(starts, rows, nearest.targets.repeat(repeats))
-        ascend(survivors, retried, _NEAR_MISS_STEPS)
+        _restart(survivors, nearest, _NEAR_MISS_STEPS, draws, repeats)
 
 
-def _leaping_search(survivors: Survivors, share: float, draws: Draws) -> None:
-    """Long steps from random starts, towards the likeliest targets."""
-    rows, targets = next(_likely_pairs(survivors, survivors.nearest(share), _LEAPING_TARGETS))
+def _restart(
+    survivors: Survivors, pairs: Pairs, steps: Steps, draws: Draws, repeats: int = 1
+) -> None:
+    """Run each pair from so many new random starts."""
+    rows = pairs.rows.repeat(repeats)
     starts = survivors.threat.random_start(survivors.images[rows], draws)
-    pairs = ascend(survivors, Pairs.starting_at(starts, rows, targets), _LEAPING)
-    _longer_runs(survivors, pairs, _ROUNDS[1:])
+    ascend(survivors, Pairs.starting_at(starts, rows, pairs.targets.repeat(repeats)), steps)
 
 
-def _restarts(survivors: Survivors, draws: Draws) -> None:
-    """The two searches take turns from random starts, for as long as they break images."""
-    at_first = len(survivors)
-    in_vain = 0
-    for number in range(_MOST_RESTARTS):
-        before = len(survivors)
-        if number % 2:
-            starts = survivors.threat.random_start(survivors.images, draws)
-            _gradient_search(survivors, starts, draws)
-        else:
-            _leaping_search(survivors, 1.0 if number else _FIRST_RESTART, draws)
-        in_vain = in_vain + 1 if len(survivors) == before else 0
-        if in_vain >= (_PATIENCE if at_first - len(survivors) >= _RUGGED else 1):
-            return
-
-
-def _likely_pairs(
-    survivors: Survivors, rows: Tensor, target_count: int
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Rows and their targets, a few targets at a time, of the images that still stand."""
-    for targets in survivors.wrong_classes[:, :target_count].split(_TARGETS_AT_ONCE, dim=1):
-        rows = rows[survivors.standing[rows]]
-        yield rows.repeat_interleave(targets.shape[1]), targets[rows].flatten()
-
-
-def _black_box_search(survivors: Survivors, draws: Draws) -> None:
+def _black_box_search(survivors: Survivors, draws: Draws, is_masked: bool) -> None:
     """Square on a few images. Each win shows that gradients mislead, and widens the search."""
     square = Square(survivors, draws)
-    for level in _SQUARE_LEVELS:
+    for level in _SQUARE_LEVELS[1:] if is_masked else _SQUARE_LEVELS:
         before = len(survivors)
         for queries, share in level:
             square.search(survivors.nearest(share), queries)
