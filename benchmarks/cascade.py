@@ -26,7 +26,7 @@ from trainable.storage.store import Store
 
 _SHARED_CIFAR = Path(os.environ.get("BLACKSMITH_SHARED", "../shared")) / "data/cifar10-jpeg"
 _COMMON = {"precision": "fp32", "select": "last", "on_collapse": "continue", "batch_size": 64}
-_COMMON |= {"seed": 1, "probe": {"size": 32, "steps": 1, "gamma_images": 0}}
+_COMMON |= {"seed": 2, "probe": {"size": 32, "steps": 1, "gamma_images": 0}}
 _CNN = {"model": "small_cnn", "optimizer": {"lr": 0.2}}
 _VIT = {"model": "small_vit"}
 _TINY = {"epochs": 1, "epsilon": 0.5}
@@ -62,10 +62,12 @@ def cascade(scale: Scale) -> None:
         for comparison in pool.map(partial(_compare, scale=scale), _cases(scale)):
             comparisons.append(comparison)
             _show(comparison)
-    # By AutoAttack's and PGD's results alone, so that the cascade does not choose its own group.
+    # The first group goes by AutoAttack and PGD alone, so the cascade does not choose its members.
     unmasked = [comparison for comparison in comparisons if not comparison.autoattack.masking]
-    if unmasked:
-        _show(_pooled(unmasked))
+    unflagged = [comparison for comparison in unmasked if not comparison.cascade.masking]
+    for name, group in (("with AutoAttack", unmasked), ("with either", unflagged)):
+        if group:
+            _show(_pooled(f"pooled: {len(group)} with no sign {name}", group))
 
 
 def _cases(scale: Scale) -> list[Case]:
@@ -78,8 +80,8 @@ def _cases(scale: Scale) -> list[Case]:
     fashion = {"data": {"name": "fashion-mnist", "train_size": 10_000}, "epsilon": 0.1, "epochs": 4}
     smoothed = {"method": "fgsm_rs", "label_smoothing": 0.6}
     recipes = [
-        ("CIFAR-10 CNN, PGD-2", 400, _CNN, cifar, {"method": "pgd2"}),
-        ("CIFAR-10 ViT, Blacksmith", 400, _VIT, cifar, {"method": "blacksmith"}),
+        ("CIFAR-10 CNN, PGD-2", 600, _CNN, cifar, {"method": "pgd2"}),
+        ("CIFAR-10 ViT, Blacksmith", 600, _VIT, cifar, {"method": "blacksmith"}),
         ("Fashion CNN, N-FGSM", 200, _CNN, fashion, {"method": "n_fgsm"}),
         ("Fashion ViT, PGD-2", 200, _VIT, fashion, {"method": "pgd2"}),
         ("Fashion CNN, label smoothing", 200, _CNN, fashion | {"epsilon": 0.2}, smoothed),
@@ -140,13 +142,13 @@ def _attack(
     return Attacked(int(found.robust[attacks[-1]].sum()), sum(batches), seconds, found.masking)
 
 
-def _pooled(comparisons: list[Comparison]) -> Comparison:
+def _pooled(name: str, comparisons: list[Comparison]) -> Comparison:
     def total(parts: list[Attacked]) -> Attacked:
         robust, passes, seconds, _ = zip(*parts, strict=True)
         return Attacked(sum(robust), sum(passes), sum(seconds), [])
 
     return Comparison(
-        f"the {len(comparisons)} with no masking sign, pooled",
+        name,
         sum(comparison.images for comparison in comparisons),
         sum(comparison.pgd_robust for comparison in comparisons),
         total([comparison.autoattack for comparison in comparisons]),

@@ -17,7 +17,8 @@ from trainable.attacks.square import FULL_QUERIES, Square
 from trainable.attacks.survivors import Survivors
 from trainable.threat import Draws, ThreatModel
 
-_FAR_BELOW_PGD = 0.10  # of the images: as in the masking sign
+# Of the images. Beyond this, the gradients are so poor that the search goes on without wins too.
+_FAR_BELOW_PGD = 0.15
 _PGD_STEPS = 10
 _UNTARGETED = Steps(6)
 # Long steps without momentum get off the plateaus of a rugged loss, and so rank its targets best.
