@@ -5,7 +5,7 @@ start with the few images that came nearest to breaking, and take on more only w
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -39,9 +39,10 @@ _RESTART = Steps(20, first=2.0, last=0.05, momentum=0.0)
 _MOST_SEARCHES = 12
 _PATIENCE = 3  # searches in vain, where PGD is far off; elsewhere one is enough
 # Square's queries, and the share of the survivors that gets so many. The first row is the pilot.
+# Most of Square's wins come late, so each row takes some images to the end.
 _SQUARE_LEVELS = (
-    ((100, 0.2), (500, 0.05), (2000, 0.015)),
-    ((100, 0.75), (500, 0.2), (2500, 0.05)),
+    ((100, 0.15), (500, 0.04), (FULL_QUERIES, 0.012)),
+    ((100, 0.75), (500, 0.2), (FULL_QUERIES, 0.08)),
     ((600, 1.0), (FULL_QUERIES, 0.25)),
     ((FULL_QUERIES, 1.0),),
 )
@@ -156,9 +157,17 @@ def _restart(
 def _black_box_search(survivors: Survivors, draws: Draws, is_masked: bool) -> None:
     """Square on a few images. Each win shows that gradients mislead, and widens the search."""
     square = Square(survivors, draws)
-    for level in _SQUARE_LEVELS[1:] if is_masked else _SQUARE_LEVELS:
+    white_box_margins = survivors.margins.clone()
+
+    def wins_at(level: Sequence[tuple[int, float]]) -> bool:
         before = len(survivors)
         for queries, share in level:
             square.search(survivors.nearest(share), queries)
-        if len(survivors) == before:
-            return
+        return len(survivors) < before
+
+    pilot, *wider_levels = _SQUARE_LEVELS
+    # The pilot's few images may all hold. It is enough that it gets nearer than the gradients did.
+    if is_masked or wins_at(pilot) or (square.margins < white_box_margins).any():
+        for level in wider_levels:
+            if not wins_at(level):
+                return
