@@ -26,7 +26,8 @@ from trainable.storage.store import Store
 
 _SHARED_CIFAR = Path(os.environ.get("BLACKSMITH_SHARED", "../shared")) / "data/cifar10-jpeg"
 _COMMON = {"precision": "fp32", "select": "last", "on_collapse": "continue", "batch_size": 64}
-_COMMON |= {"seed": 3, "probe": {"size": 32, "steps": 1, "gamma_images": 0}}
+_COMMON |= {"confirm_after_collapse": False}
+_COMMON |= {"seed": 4, "probe": {"size": 32, "steps": 1, "gamma_images": 0}}
 _CNN = {"model": "small_cnn", "optimizer": {"lr": 0.2}}
 _VIT = {"model": "small_vit"}
 _TINY = {"epochs": 1, "epsilon": 0.5}

@@ -80,6 +80,23 @@ def cascade(
     return CascadeFlags(survivors.standing, after_pgd, white_box)
 
 
+def short_cascade(
+    attacked: AttackedModel,
+    images: Tensor,
+    labels: Tensor,
+    threat: ThreatModel,
+    *,
+    draws: Draws,
+    batch_size: int,
+) -> Tensor:
+    """Which images withstand three of its stages. They cost four PGD-10s, and undo most masking."""
+    survivors = Survivors(attacked, images, labels, threat, batch_size)
+    _untargeted_search(survivors)
+    likely = _likely_pairs(survivors, draws, _TARGETS_AT_ONCE)
+    _restart(survivors, likely.nearest(len(survivors), survivors), _RESTART, draws)
+    return survivors.standing
+
+
 def _plain_pgd(survivors: Survivors, draws: Draws) -> None:
     """It breaks the easy images cheaply, and the masking signs compare with it."""
     for rows in survivors.rows.split(survivors.batch_size):
@@ -109,7 +126,7 @@ def _targeted_searches(survivors: Survivors, draws: Draws, is_masked: Callable[[
         before = len(survivors)
         if not before:
             return
-        likely = _likely_pairs(survivors, draws)
+        likely = _likely_pairs(survivors, draws, _MOST_TARGETS)
         pairs = likely
         for steps, pairs_per_image in _ROUNDS:
             count = math.ceil(pairs_per_image * len(survivors))
@@ -123,10 +140,10 @@ def _targeted_searches(survivors: Survivors, draws: Draws, is_masked: Callable[[
             return
 
 
-def _likely_pairs(survivors: Survivors, draws: Draws) -> Pairs:
+def _likely_pairs(survivors: Survivors, draws: Draws, targets: int) -> Pairs:
     """A few steps towards each of the likeliest wrong classes. Returns the nearest pairs."""
     kept: list[Pairs] = []
-    for classes in survivors.wrong_classes[:, :_MOST_TARGETS].split(_TARGETS_AT_ONCE, dim=1):
+    for classes in survivors.wrong_classes[:, :targets].split(_TARGETS_AT_ONCE, dim=1):
         rows = survivors.rows.repeat_interleave(classes.shape[1])
         starts = survivors.threat.random_start(survivors.images[rows], draws)
         pairs = Pairs.starting_at(starts, rows, classes[survivors.rows].flatten())
@@ -162,7 +179,10 @@ def _black_box_search(survivors: Survivors, draws: Draws, is_masked: bool) -> No
     def wins_at(level: Sequence[tuple[int, float]]) -> bool:
         before = len(survivors)
         for queries, share in level:
-            square.search(survivors.nearest(share), queries)
+            wanted = share * len(survivors)  # images
+            # Where that is under half an image, one image gets fewer queries.
+            queries = min(queries, math.ceil(2 * wanted * queries))
+            square.search(survivors.nearest(max(1, round(wanted))), queries)
         return len(survivors) < before
 
     pilot, *wider_levels = _SQUARE_LEVELS

@@ -1,7 +1,5 @@
 """The images that a staged attack works on, and how near each has come to breaking."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -41,10 +39,9 @@ class Survivors:
         """The survivors' places among the images."""
         return self.standing.nonzero()[:, 0]
 
-    def nearest(self, share: float) -> Tensor:
-        """The rows of that share of the survivors which came nearest to breaking."""
+    def nearest(self, count: int) -> Tensor:
+        """The rows of the survivors that came nearest to breaking."""
         rows = self.rows
-        count = math.ceil(share * len(rows))
         return rows[self.margins[rows].argsort(stable=True)[:count]]
 
     def report(self, rows: Tensor, points: Tensor, searched: Tensor) -> Tensor:
