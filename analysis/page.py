@@ -6,6 +6,7 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
+from .answers import search_answers
 from .plots import all_plots
 from .summary import Summary
 from .tables.layout import Table
@@ -27,6 +28,7 @@ def as_page(summary: Summary, table: Table | None) -> str:
     ]
     return _ENVIRONMENT.get_template("page.html.jinja").render(
         name=results.name,
+        answers=search_answers(results),
         table=table,
         plots=plots,
         compute=compute_spent(results.runs),

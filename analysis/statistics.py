@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+_ROUNDING = 1e-20  # a variance below this is zero
+
 
 class Sample(NamedTuple):
     """What the seeds of each group give for one metric."""
@@ -37,6 +39,40 @@ def welch_margin(first: Sample, second: Sample, confidence: float) -> np.ndarray
         b = second.variance / second.n
         freedom = (a + b) ** 2 / (a**2 / (first.n - 1) + b**2 / (second.n - 1))
         return np.where(a + b == 0, 0.0, _quantile(freedom, confidence) * np.sqrt(a + b))
+
+
+def paired_sample(first: ArrayLike, second: ArrayLike) -> Sample:
+    """The differences between two recipes' results on the same seeds, as one group."""
+    differences = np.asarray(first, float) - np.asarray(second, float)
+    variance = differences.var(ddof=1) if len(differences) > 1 else np.nan
+    return Sample(
+        np.array([differences.mean()]), np.array([variance]), np.array([len(differences)])
+    )
+
+
+def seeds_to_settle(gain: float, deviation: float, most: int) -> int | None:
+    """How many pairs show such a gain at the 5% level in 4 tries of 5. None, if over `most`."""
+    for count in range(2, most + 1):
+        quantiles = special.stdtrit(count - 1, 0.975) + special.stdtrit(count - 1, 0.8)
+        if quantiles * deviation / np.sqrt(count) < abs(gain):
+            return count
+    return None
+
+
+def chance_of_such_spread(scores: np.ndarray) -> float:
+    """The p-value that recipes (rows) on the same seeds (columns) differ only by seed noise.
+
+    It is an analysis of variance with the seeds as blocks.
+    """
+    recipes, seeds = scores.shape
+    effects = scores.mean(1, keepdims=True) - scores.mean()
+    residuals = scores - scores.mean(0) - effects
+    freedom = (recipes - 1) * (seeds - 1)
+    between = seeds * (effects**2).sum() / (recipes - 1)
+    within = (residuals**2).sum() / freedom
+    if between < _ROUNDING:
+        return 1.0
+    return float(special.fdtrc(recipes - 1, freedom, between / max(within, _ROUNDING)))
 
 
 def pareto_front(costs: ArrayLike, gains: ArrayLike) -> np.ndarray:

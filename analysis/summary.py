@@ -196,14 +196,18 @@ class Summary:
     def role(self, metric: str) -> Role:
         return self.roles[self.stem(metric)]
 
-    def sample(self, metric: str, values: pd.Series | None = None) -> Sample:
-        """Rates in percent. The time of a run that was cut short is not its method's."""
+    def values(self, metric: str, given: pd.Series | None = None) -> pd.Series:
+        """Of each run, with rates in percent. The time of a run cut short is not its method's."""
         usable = self.is_counted
         is_rate = self.role(metric) in RATES
         if not is_rate and not re.search("memory|passes", metric):
             usable = usable & ~self.is_cut_short
-        values = self.runs[metric].astype(float) if values is None else values
-        groups = ((100 if is_rate else 1) * values.where(usable)).groupby(self.group)
+        given = self.runs[metric].astype(float) if given is None else given
+        return (100 if is_rate else 1) * given.where(usable)
+
+    def sample(self, metric: str, values: pd.Series | None = None) -> Sample:
+        """The `values` of each group."""
+        groups = self.values(metric, values).groupby(self.group)
         return Sample(groups.mean().to_numpy(), groups.var().to_numpy(), groups.count().to_numpy())
 
     def stem(self, metric: str) -> str:

@@ -13,12 +13,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import analysis
-    from analysis import columns, spreadsheets
+    from analysis import answers, columns, spreadsheets
     from analysis.tables import formats
 
-__all__ = ["analysis", "columns", "formats", "spreadsheets"]
+__all__ = ["analysis", "answers", "columns", "formats", "spreadsheets"]
 
-_MODULES = {"columns": "columns", "spreadsheets": "spreadsheets", "formats": "tables.formats"}
+_MODULES = {
+    "answers": "answers",
+    "columns": "columns",
+    "spreadsheets": "spreadsheets",
+    "formats": "tables.formats",
+}
 _OWN_FILE = Path(__file__).resolve().parent.with_name("analysis") / "__init__.py"
 _OTHER_NAME = "blacksmith_analysis"
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from matplotlib import rc_context
 
 from ..summary import Summary
-from . import comparisons, curves, radii, searches
+from . import comparisons, curves, forge_rates, radii, searches
 from .canvas import STYLE, Plot
 
 _MAKERS = (
     curves.probe_curves,
+    forge_rates.accuracy_against_forge_rate,
     radii.accuracy_against_epsilon,
     radii.attack_radius_curve,
     radii.largest_safe_epsilon,

@@ -1,15 +1,20 @@
 """How a search went. All figures here are from validation images."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
+from ..answers import searched_columns
 from ..loading import Results
-from .canvas import BLUE, GREY, VERMILION, Plot, panels, single, whole_numbers
+from .canvas import BLUE, GREY, VERMILION, Plot, Series, named_lines, panels, single, whole_numbers
 from .curves import finish_curves, mark_events
 
 _MOST_CELLS = 8
+_MOST_SETTINGS = 12
+_BEST_SHOWN = 4  # candidates
 _FEWEST_FOR_IMPORTANCE = 6  # candidates
 _STATES: dict[str, dict[str, Any]] = {
     "complete": {"marker": "o", "color": BLUE},
@@ -40,8 +45,10 @@ def search_plots(results: Results) -> Iterator[Plot]:
         objective = next(iter(results.listed("objectives")), "robust")
         plots = [
             *_progress(candidates, objective, attack),
+            *_by_setting(candidates, searched_columns(results), objective, attack),
+            *_best_schedules(own, results.epochs, objective),
             *_curves(own, results.epochs),
-            *_importance(candidates, results.listed("searched"), attack),
+            *_importance(candidates, searched_columns(results), attack),
             *_trade_off(candidates, attack),
         ]
         suffix = f"-{number}" if len(cells) > 1 else ""
@@ -89,6 +96,51 @@ def _progress(candidates: pd.DataFrame, objective: str, attack: str) -> Iterator
         f"the majority class at 0. A pruned one {pruned}."
     )
     yield Plot("search-progress", caption, figure)
+
+
+def _by_setting(
+    candidates: pd.DataFrame, searched: list[str], objective: str, attack: str
+) -> Iterator[Plot]:
+    varied = [column for column in searched if candidates[column].nunique() > 1][:_MOST_SETTINGS]
+    if not varied:
+        return
+    score, title = _SCORES[objective]
+    across = min(len(varied), 3)
+    down = math.ceil(len(varied) / across)
+    figure = Figure((max(6.5, 2.8 * across), 2.3 * down + 0.7), layout="constrained")
+    handles = {}
+    for place, column in enumerate(varied, 1):
+        axes = figure.add_subplot(down, across, place, sharey=next(iter(figure.axes), None))
+        drawn = candidates.dropna(subset=column)
+        is_number = pd.api.types.is_any_real_numeric_dtype(drawn[column])
+        for state, rows in drawn.groupby("candidate_state"):
+            values = rows[column].astype(float if is_number else str)
+            (handles[state],) = axes.plot(values, rows[score].fillna(0), ls="", **_STATES[state])
+        if is_number and 0 < 30 * drawn[column].min() < drawn[column].max():
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+        axes.set_xlabel(column.removeprefix("method."))
+        axes.margins(x=0.1)
+    figure.supylabel(title.format(attack=attack))
+    figure.legend(handles.values(), list(handles), loc="outside upper center", ncols=len(handles))
+    caption = "The same scores against each searched setting. The other settings differ too."
+    yield Plot("search-settings", caption, figure)
+
+
+def _best_schedules(runs: pd.DataFrame, epochs: pd.DataFrame, objective: str) -> Iterator[Plot]:
+    complete = runs[runs["candidate_state"] == "complete"]
+    constant = complete.loc[complete["beats_majority"].isin([False]), "candidate"]
+    complete = complete[~complete["candidate"].isin(constant)].drop_duplicates("candidate")
+    best = complete.sort_values("candidate_score", ascending=objective == "seconds", kind="stable")
+    lines = {}
+    for place, run in enumerate(best.head(_BEST_SHOWN).itertuples(), 1):
+        curve = epochs[epochs["run_id"] == run.run_id]
+        if "forge_rate" in curve and curve["forge_rate"].notna().any():
+            lines[f"{place}. #{run.candidate}"] = Series(curve["epoch"], curve["forge_rate"])
+    if lines:
+        figure = named_lines(lines, "epoch", "forge rate λ")
+        figure.axes[0].set_ylim(-0.02, 1.02)
+        yield Plot("search-schedules", "The λ schedules of the best candidates.", figure)
 
 
 def _curves(runs: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[Plot]:

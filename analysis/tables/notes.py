@@ -74,8 +74,9 @@ def caption(summary: Summary, options: Options) -> str:
     if options.ci:
         sentences.append(f"Brackets give the mean's {level} interval (Student's t)")
     if options.baseline:
+        kind = "Welch, or paired by seed within a search" if "tuning" in summary.runs else "Welch"
         sentences.append(
-            f"Δ is the difference from {options.baseline} with its {level} interval (Welch); "
+            f"Δ is the difference from {options.baseline} with its {level} interval ({kind}); "
             "† marks one that excludes 0"
         )
     return ". ".join(sentences) + "."

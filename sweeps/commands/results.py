@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from sweeps.own_analysis import analysis
+from sweeps.own_analysis import analysis, answers
 from sweeps.search.summary import search_summary
 from sweeps.storage.frames import frames_of
 from sweeps.storage.sweep_folder import SweepFolder
 from sweeps.sweep_file.stored_text import SWEEP_FILE
 from sweeps.tracking.mirror import Mirror
+from sweeps.tracking.store import ANSWER_FILE
 
 REPORT_FILE = "report.html"
 
@@ -23,7 +24,7 @@ class SweepResult:
     runs: pd.DataFrame  # as runs.parquet
     epochs: pd.DataFrame
     failures: dict[str, str]  # the cause, by the name of each run that failed
-    searches: str  # each search in words: its winner, and what it saved
+    searches: str  # each search in words: its winner, what it saved, and its answer
 
 
 Show = Callable[[SweepResult], None]
@@ -46,12 +47,19 @@ def write_results(
             failures[run.entry.name] = (run.record.error or "").strip().rpartition("\n")[2]
     for name, cause in failed_tests.items():
         failures[f"{name} (its test)"] = cause
-    result = SweepResult(str(folder.store), *frames, failures, search_summary(folder, runs))
+    answer = "".join(
+        "\n".join([f"\nThe answer in {cell}:", *(f"  {sentence}" for sentence in sentences), ""])
+        for cell, sentences in answers.search_answers(results).items()
+    )
+    searches = search_summary(folder, runs) + answer
+    result = SweepResult(str(folder.store), *frames, failures, searches)
     if show is not None:
         show(result)
     if mirror is not None:
         files = {REPORT_FILE: analysis.report(results, format="html").encode()}
         folder.store.write(REPORT_FILE, files[REPORT_FILE])
         files[SWEEP_FILE] = folder.text().encode()
+        if answer:
+            files[ANSWER_FILE] = answer.lstrip().encode()
         mirror.finish("FAILED" if failures else "FINISHED", runs, files)
     return result

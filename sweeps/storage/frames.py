@@ -17,7 +17,13 @@ from trainable.errors import StorageError
 from trainable.evaluation.results import with_clean
 from trainable.evaluation.settings import Attack, column_names
 from trainable.evaluation.summary import is_test_accuracy, result_columns
-from trainable.run.selection import latest_probe, passed_over_learning, weights_have_learnt
+from trainable.run.review import (
+    has_unchecked_fall,
+    latest_probe,
+    passed_over_learning,
+    weights_have_learnt,
+)
+from trainable.settings.blocks import to_number
 from trainable.settings.merging import flattened
 from trainable.storage.copies import either_exists
 from trainable.storage.record import Record, Row
@@ -82,6 +88,11 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
     for run in runs:
         for warning in run.record.elsewhere.warnings if run.record.elsewhere else ():
             notes.append(f"{run.settings['model']['name']}: {warning}.")
+        if has_unchecked_fall(run.record):
+            notes.append(
+                f"{run.entry.name} may have collapsed in part, which release 0.1 did not look "
+                "for. Test it with `cascade`, or delete its folder and train it again."
+            )
     sweep = folder.sweep
     table.attrs = {
         "name": sweep.name,
@@ -91,6 +102,7 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
         "searched": list(_searched_columns(folder)),
         "objectives": sweep.search.objectives if sweep.search else [],
         "seeds": len(sweep.seeds),
+        **_search_facts(folder),
         "sweep_file": folder.text(),
         "environments": list(
             {json.dumps(e): e for run in runs for e in run.record.environments}.values()
@@ -181,6 +193,19 @@ def _column(key: str) -> str:
     if key.startswith("model.args."):
         return key
     return "dataset" if key in ("data", "data.name") else key.removesuffix(".name")
+
+
+def _search_facts(folder: SweepFolder) -> dict[str, Any]:
+    """What a search's answer needs beside its runs."""
+    sweep = folder.sweep
+    if sweep.search is None:
+        return {}
+    space = flattened(sweep.search.space)
+    ranges = {}
+    for key in (key.removesuffix(".low") for key in space if key.endswith(".low")):
+        low, high = (to_number(space[f"{key}.{end}"]) for end in ("low", "high"))
+        ranges[_column(key)] = [low, high, bool(space.get(f"{key}.log"))]
+    return {"folder": str(folder.store), "confirm_seeds": sweep.confirm_seeds, "ranges": ranges}
 
 
 def _searched_columns(folder: SweepFolder) -> Iterable[str]:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from pydantic import BaseModel
 
 from sweeps.sweep_file.schema import Score
-from trainable.run.selection import weights_have_learnt
+from trainable.run.review import weights_have_learnt
 from trainable.storage.copies import COPIES_FOLDER, Reading, delete_both, read_either, write_twice
 from trainable.storage.record import Outcome, Record
 from trainable.storage.seals import sealed, unsealed

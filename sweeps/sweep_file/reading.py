@@ -11,7 +11,7 @@ from sweeps.sweep_file.stored_text import STORED_KEYS, SWEEP_FILE, is_stored, pa
 from sweeps.sweep_file.yaml_text import load_yaml
 from trainable.errors import InputError, suggest
 from trainable.settings.blocks import explained
-from trainable.settings.identity import PATH_KEYS
+from trainable.settings.identity import PATH_KEYS, names_a_repository
 from trainable.settings.merging import Layer, merge
 from trainable.storage.copies import COPIES_FOLDER
 from trainable.storage.run_folder import check_format
@@ -70,7 +70,12 @@ def anchored(value: Any, folder: Path, path: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [anchored(part, folder, path) for part in value]
     if path.removesuffix(".choices") in PATH_KEYS and isinstance(value, str | Path):
-        return str((folder / Path(value).expanduser()).resolve())
+        file = folder / Path(value).expanduser()
+        may_be_on_hub = path.startswith("model.pretrained") and isinstance(value, str)
+        # Where the owner's name is a folder here, a mistyped file is meant.
+        if may_be_on_hub and names_a_repository(str(value)) and not file.parent.is_dir():
+            return value
+        return str(file.resolve())
     return value
 
 

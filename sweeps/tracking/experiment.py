@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from mlflow.exceptions import MlflowException
 
 from sweeps.storage.frames import setting_columns
 from sweeps.storage.sweep_folder import StoredRun, SweepFolder
-from sweeps.tracking.store import SWEEP_TAG
+from sweeps.tracking.store import ANSWER_FILE, SWEEP_TAG
 from trainable.errors import Damaged
 from trainable.evaluation.summary import is_test_accuracy
 from trainable.settings.identity import PATH_KEYS, digest
@@ -105,7 +106,12 @@ class Experiment:
         )
 
     def close(self, status: str, files: Mapping[str, bytes]) -> None:
-        self._attach(self._copies[""], files)
+        parent = self._copies[""]
+        self._attach(parent, files)
+        if ANSWER_FILE in files:
+            # A description is Markdown, where indented lines stay text.
+            text = textwrap.indent(files[ANSWER_FILE].decode(), "    ")
+            self._client.set_tag(parent.id, "mlflow.note.content", text[:5000])
         for key, copy in self._copies.items():
             if copy.status == "RUNNING":
                 self._set_status(copy, "KILLED" if key else status)

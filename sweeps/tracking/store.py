@@ -15,6 +15,7 @@ from trainable.storage.cache import cache_folder
 from trainable.storage.store import Store
 
 DATABASE_FILE = "mlflow.db"
+ANSWER_FILE = "answer.txt"  # of a search; it is also the parent run's description
 ARTIFACTS_FOLDER = "mlartifacts"
 SWEEP_TAG = "blacksmith.sweep"  # on every run that a sweep logs
 # No telemetry and no price list. With the default retries, one call to a dead server takes 4 min.

@@ -61,3 +61,21 @@ def test_compute_saved():
         compute_spent(sweep_over_epsilon().runs)["Saved by stopping lost runs"]
         == "2 epochs, about 2 s"
     )
+
+
+def test_accuracy_against_the_forge_rate_has_a_line_for_each_set_of_weights():
+    runs = pd.DataFrame(
+        {"method": "blacksmith", "seed": seed, "select": "best"}
+        | {"method.forge_rate.schedule": schedule, "method.forge_rate.start": rate}
+        | {"cascade": 0.3 + 0.02 * seed, "cascade (last weights)": rate / 4}
+        for schedule, rate in [("constant", 1), ("constant", 0), ("constant", 0.5), ("step", 0.66)]
+        for seed in (0, 1)
+    )
+    plots = {plot.name: plot.figure for plot in all_plots(Summary(analysis.Results(runs)))}
+    figure = plots["accuracy-against-forge-rate"]
+    names = [text.get_text() for text in figure.legends[0].texts]
+    assert names == ["cascade (best weights)", "cascade (last weights)"]
+    best, last = figure.axes[0].containers
+    np.testing.assert_allclose(last[0].get_xydata().astype(float), [[0, 0], [0.5, 12.5], [1, 25]])
+    bar = best[2][0].get_segments()[0][:, 1]
+    np.testing.assert_allclose(bar, [31 - 12.706, 31 + 12.706], atol=1e-3)

@@ -32,6 +32,7 @@ def family(driver):
     return psutil.Process(driver.pid).children(recursive=True)
 
 
+@pytest.mark.slow
 def test_interrupts_a_second_driver_and_a_kill(tmp_path):
     control, out = tmp_path / "control", tmp_path / "out"
     file = sweep_file(tmp_path, base=faulty(control, epochs=12), seeds=[0, 1])
@@ -71,6 +72,7 @@ def test_interrupts_a_second_driver_and_a_kill(tmp_path):
     assert_mirrored(out, out)
 
 
+@pytest.mark.slow
 def test_mlflow_that_hangs_or_is_down_holds_nothing_up_and_is_filled_in_later(
     tmp_path, monkeypatch
 ):

@@ -19,6 +19,7 @@ SEARCH = {
     "first": [{"method.hides": True}, {"method.hides": False}],
 }
 BASE = tiny(method=METHOD, epsilon=0.2, epochs=5, data={"train_size": 512, "val_size": 64})
+BASE["confirm_after_collapse"] = False  # or the run itself would pass over its masked epoch
 MASKED, HONEST = 0, 1
 
 

@@ -12,11 +12,13 @@ import timm
 import torch
 
 import trainable
-from tests.support import BLACKSMITH, command, finish, open_run, tiny
+from sweeps.sweep_file.reading import anchored
+from tests.support import BLACKSMITH, ROOT, command, finish, open_run, tiny
 from trainable.errors import InputError
 from trainable.run.assets import Assets
 from trainable.run.settings import parse_settings
 
+VIT_B = "google/vit-base-patch16-224"
 AT_32 = {"image_size": 32, "train_size": 8, "val_size": 4, "test_size": 4}
 
 
@@ -158,3 +160,24 @@ def test_published_weights_from_the_hub_and_from_its_cache(tmp_path):
     assert link.is_symlink()
     torch.testing.assert_close(by_name, published)
     torch.testing.assert_close(trained(link, tmp_path / "by-file"), published)
+
+
+@pytest.mark.hub
+def test_a_vit_b_by_its_hub_name_gives_the_features_of_transformers(tmp_path):
+    environment = os.environ | {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "0"}
+    look = f"import huggingface_hub as hub; hub.hf_hub_download('{VIT_B}', 'config.json')"
+    if subprocess.run([sys.executable, "-c", look], env=environment).returncode:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    arguments = [sys.executable, "-m", "tests.trainable.hub_features", VIT_B, tmp_path / "both.pt"]
+    subprocess.run(arguments, env=environment, cwd=ROOT, check=True)
+    both = torch.load(tmp_path / "both.pt")
+    assert both["theirs"].shape == (2, 768)
+    assert (both["theirs"][0] - both["theirs"][1]).abs().max() > 0.5
+    torch.testing.assert_close(both["ours"], both["theirs"], atol=1e-3, rtol=0)
+
+
+def test_a_repository_s_name_is_told_from_a_file_s(tmp_path):
+    (tmp_path / "weights").mkdir()
+    for given, is_file in [(VIT_B, False), ("weights/last", True), ("other/last.pt", True)]:
+        found = anchored({"model.pretrained": given}, tmp_path)["model.pretrained"]
+        assert found == (str(tmp_path / given) if is_file else given)

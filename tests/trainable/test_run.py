@@ -56,6 +56,7 @@ def test_the_better_of_raw_and_averaged_weights_is_kept(tmp_path):
     assert kinds == {True, False}
 
 
+@pytest.mark.slow
 def test_stop_continue_and_rescue_on_a_real_collapse(tmp_path):
     stopped, continued = (
         finish(open_run(tmp_path / policy, COLLAPSING | {"on_collapse": policy}))
@@ -105,7 +106,7 @@ def test_a_best_after_a_collapse_must_win_under_a_stronger_attack(late_score, se
 
     kept = {"best_before_collapse": weights(1, 0.45), "best": weights(9, 0.49)}
     record = Record(weights=kept, selected="best", collapse_epoch=2)
-    selection.confirm(record, lambda _, tried: late_score if tried.epoch == 9 else 0.4)
+    selection.confirm(record, lambda tried: late_score if tried.epoch == 9 else 0.4)
     assert record.selected == selected
 
 

@@ -3,6 +3,8 @@
 Two signs count. A *fall*: PGD accuracy has lost most of its recent best. A *gap*: FGSM accuracy
 is high while PGD accuracy is a small part of it, which also catches a slow slide and a run that
 never became robust. Each must stand clear of the probe's sampling noise and of chance.
+
+A *partial fall* is only a suspicion, since PGD flatters such a run. The cascade must confirm it.
 """
 
 import math
@@ -11,6 +13,8 @@ from typing import NamedTuple
 
 RECENT_EPOCHS = 5
 FALL_TO = 0.4  # of the recent best PGD accuracy
+PARTIAL_FALL_TO = 0.7  # of the best accuracy so far, under PGD and under the cascade
+FGSM_HOLDS_AT = 0.9  # of the FGSM accuracy in that best epoch
 GAP_TO = 0.2  # PGD accuracy, as a share of FGSM accuracy
 HIGH_FGSM = 0.5  # FGSM accuracy, as a share of clean accuracy
 ABOVE_CHANCE = 0.04  # accuracy below chance plus this was never worth losing
@@ -42,6 +46,30 @@ def first_collapse(history: Sequence[Accuracies], probe_size: int, classes: int)
         if has_collapsed(window, probe_size, classes):
             return position
     return None
+
+
+def shows_partial_fall(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:
+    """Whether the last epoch has lost much of the best PGD accuracy, and no FGSM accuracy."""
+    now = history[-1]
+    best = max(history, key=lambda epoch: epoch.pgd)
+    return (
+        best.pgd >= 1 / classes + ABOVE_CHANCE
+        and now.fgsm >= FGSM_HOLDS_AT * best.fgsm
+        and is_far_below(now.pgd, best.pgd, probe_size)
+    )
+
+
+def cascade_confirms(
+    now: Accuracies, cascade: float, best_cascade: float, probe_size: int, classes: int
+) -> bool:
+    """Whether the cascade shows the partial fall too. If the best was masked, it shows a gap."""
+    has_gap = _shows_gap(now._replace(pgd=cascade), 1 / classes + ABOVE_CHANCE, probe_size)
+    return has_gap or is_far_below(cascade, best_cascade, probe_size)
+
+
+def is_far_below(low: float, high: float, size: int) -> bool:
+    """Whether one accuracy on `size` images is clearly under `PARTIAL_FALL_TO` of another."""
+    return low < PARTIAL_FALL_TO * high and _clearly_above(high, low, size)
 
 
 def _shows_gap(now: Accuracies, floor: float, size: int) -> bool:

@@ -1,13 +1,14 @@
 """The probe: clean, FGSM and PGD accuracy on validation images, after every epoch."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from trainable.attacks.attacked_model import under_attack
-from trainable.attacks.autoattack import auto_attack
+from trainable.attacks.cascade import cascade, short_cascade
 from trainable.attacks.pgd import fgsm, pgd, pgd_points
 from trainable.collapse.detector import Accuracies
 from trainable.collapse.settings import ProbeSettings
@@ -19,6 +20,8 @@ from trainable.runtime.randomness import HostDraws, generator
 from trainable.threat import ThreatModel
 
 _GAMMA_STEPS = 30
+_CASCADE_CHUNK = 500  # images
+_SHORT_CASCADE_IMAGES = 128
 
 
 class Probe:
@@ -44,6 +47,7 @@ class Probe:
         self.images = to_pixels(on_device(images, hardware.device))
         self.labels = on_device(labels, hardware.device)
         self.size = len(labels)
+        self.short_size = min(self.size, _SHORT_CASCADE_IMAGES)
         self.majority = float(np.bincount(labels).max() / self.size)  # the commonest class's share
 
     def measure(self, network: Network) -> Accuracies:
@@ -68,15 +72,35 @@ class Probe:
                 counts += torch.stack([correct, one_step, many_steps]).sum(1)
         return Accuracies(*(count / self.size for count in counts.tolist()))
 
-    def under_apgd(self, network: Network) -> float:
+    def under_cascade(self, network: Network) -> float:
         """Accuracy under an attack that a collapsed model fools far less than PGD."""
         robust = 0
-        with under_attack(network, self._hardware) as attacked:
-            for images, labels in self._batches():
-                correct = attacked.classifies(images, labels)
-                flags = auto_attack(attacked, images, labels, self._threat, correct, "apgd")
+        with under_attack(network, replace(self._hardware, precision="fp32")) as attacked:
+            for start in range(0, self.size, _CASCADE_CHUNK):
+                chunk = slice(start, start + _CASCADE_CHUNK)
+                flags = cascade(
+                    attacked,
+                    self.images[chunk],
+                    self.labels[chunk],
+                    self._threat,
+                    draws=HostDraws(generator("validation", start)),
+                    batch_size=self._batch_size,
+                )
                 robust += int(flags.robust.sum())
         return robust / self.size
+
+    def under_short_cascade(self, network: Network) -> float:
+        """Accuracy on the first `short_size` images, under the cascade's cheap stages."""
+        with under_attack(network, self._hardware) as attacked:
+            robust = short_cascade(
+                attacked,
+                self.images[: self.short_size],
+                self.labels[: self.short_size],
+                self._threat,
+                draws=HostDraws(generator(self._seed, "short cascade")),
+                batch_size=self._batch_size,
+            )
+        return int(robust.sum()) / self.short_size
 
     def gamma_star(self, network: Network) -> float | None:
         """How much a ViT's upper half amplifies the change that PGD-30 makes in its lower half."""

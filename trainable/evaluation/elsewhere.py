@@ -97,7 +97,7 @@ def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromEl
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
     else:
-        origin = model if resolved.pretrained is True else weights_file(resolved).name
+        origin = model if resolved.pretrained is True else Path(str(resolved.pretrained)).name
         network = checked_network(resolved, source.shape)
         load_whole(resolved, network.body)
         stored = packed(network.state_dict())

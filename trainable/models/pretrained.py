@@ -9,6 +9,7 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import hf_hub_download
 from timm.layers import resize_rel_pos_bias_table
 from timm.models import adapt_input_conv
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ from torch.nn import functional
 from trainable.errors import InputError
 from trainable.models.checkpoints import State, read_checkpoint, weights_of
 from trainable.models.settings import ModelSettings
+from trainable.settings.identity import names_a_repository
 
 # What checkpoints hold beside a model's body: the heads of pretraining, normalisation, and tables
 # that a model computes for itself.
@@ -43,11 +45,21 @@ def fetch_weights(settings: ModelSettings, body: nn.Module) -> State:
 
 
 def weights_file(settings: ModelSettings) -> Path:
-    """The local file that `model.pretrained` names."""
-    file = Path(str(settings.pretrained)).expanduser()
-    if not file.is_file():
+    """The local file that `model.pretrained` names, or the downloaded one of its repository."""
+    name = str(settings.pretrained)
+    file = Path(name).expanduser()
+    if file.is_file():
+        return file
+    if not names_a_repository(name):
         raise InputError(f"model.pretrained: there is no file {file}")
-    return file
+    try:
+        return Path(hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # the hub and its HTTP client each raise their own kinds
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"model.pretrained: there is no file {name}, and the Hugging Face hub does not give a "
+            f"model.safetensors for that name: {cause}"
+        ) from None
 
 
 def adapted(published: State, body: nn.Module) -> State:

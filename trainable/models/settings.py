@@ -22,7 +22,7 @@ class Normalization(Block):
 class ModelSettings(Named):
     """Which network is trained, and the weights that it starts from."""
 
-    pretrained: bool | str = False  # true for timm's weights of that name, or a local file
+    pretrained: bool | str = False  # true for timm's weights of that name, a file, or OWNER/NAME
     patch_size: Count | None = None  # pixels; by default the model's own
     checkpoint_key: str | None = None  # the part of that file, where it holds several models
     # True for the training images' own statistics, and "pretrained" for those of timm's weights.

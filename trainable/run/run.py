@@ -3,19 +3,28 @@
 import math
 import time
 from collections.abc import Mapping
+from functools import partial
 
 import safetensors.torch
 from torch import Tensor
 
 from trainable.collapse import rescue
-from trainable.collapse.detector import Accuracies, has_collapsed
+from trainable.collapse.detector import (
+    Accuracies,
+    cascade_confirms,
+    has_collapsed,
+    shows_partial_fall,
+)
 from trainable.collapse.probe import Probe
+from trainable.collapse.stronger_probe import StrongerProbe
 from trainable.data.batches import TrainingBatches
 from trainable.data.source import Labelled
+from trainable.models.network import Network
 from trainable.models.saved import load_network, packed
 from trainable.run import selection
 from trainable.run.assets import Assets
 from trainable.run.majority import has_learnt
+from trainable.run.natural_start import give_natural_start
 from trainable.run.settings import RunSettings
 from trainable.run.trainer import Trainer
 from trainable.runtime.hardware import Hardware
@@ -63,7 +72,9 @@ class Run:
         record.history.append(row)
         if math.isfinite(row["train_loss"]) and self._trainer.is_finite():
             self._probe_and_save(record, row)
+            started = time.perf_counter()
             self._judge(record, epoch)
+            row["probe_seconds"] += time.perf_counter() - started
         else:
             self._diverge(record, row)
         row |= {"peak_memory_gb": self._trainer.engine.memory.gib(), "timestamp": time.time()}
@@ -75,7 +86,7 @@ class Run:
         return row
 
     def _trainer_at(self, files: Mapping[str, StoredFile]) -> Trainer:
-        network = self._assets.initial_network(self.settings)
+        network = self._assets.initial_network(self.settings) if files else self._first_network()
         trainer = Trainer(
             self.settings, network, self._batches, self._shape.classes, self._hardware
         )
@@ -83,6 +94,16 @@ class Run:
             load = self._folder.load
             trainer.restore({part: safetensors.torch.load(load(f)) for part, f in files.items()})
         return trainer
+
+    def _first_network(self) -> Network:
+        """What the run's first epoch begins with."""
+        network = self._assets.initial_network(self.settings)
+        if self.settings.natural_epochs:
+            classes = self._shape.classes
+            give_natural_start(
+                network, self.settings, self._folder, self._batches, classes, self._hardware
+            )
+        return network
 
     def _next_record(self) -> Record:
         old = self.record
@@ -96,6 +117,7 @@ class Run:
                 "history": list(old.history),
                 "weights": dict(old.weights),
                 "rescues": list(old.rescues),
+                "stronger_probes": dict(old.stronger_probes),
                 "shape": self._shape,
                 "adversarial": self._trainer.method.adversarial,
                 "precision": self._hardware.precision,
@@ -127,7 +149,8 @@ class Run:
 
     def _judge(self, record: Record, schedule_epoch: int) -> None:
         settings = self.settings
-        if record.collapse_epoch is None and self._has_collapsed(record):
+        stronger = StrongerProbe(self._probe, record, partial(self._network_with, record))
+        if record.collapse_epoch is None and self._has_collapsed(record, stronger):
             if settings.on_collapse == "rescue" and len(record.rescues) < settings.rescue.tries:
                 record.selected = record.selected or "last"
                 rescue.roll_back(record, settings.rescue, settings.epochs)
@@ -135,7 +158,8 @@ class Run:
                 self._trainer = self._trainer_at(record.resume)
                 return
             record.collapse_epoch = len(record.history) - 1
-        selection.keep_if_best(record)
+        doubts_pgd = settings.confirm_after_collapse and record.adversarial
+        selection.keep_if_best(record, stronger if doubts_pgd else None)
         if settings.on_collapse == "rescue":
             rescue.keep_rollback_point(record)
         record.selected = settings.select
@@ -144,24 +168,36 @@ class Run:
         if is_stopped or schedule_epoch + 1 >= settings.epochs:
             record.outcome = "collapsed" if collapsed else "finished"
             if settings.confirm_after_collapse:
-                selection.confirm(record, self._under_apgd)
+                selection.confirm(record, stronger.cascade)
 
-    def _under_apgd(self, record: Record, weights: Weights) -> float:
-        network = load_network(self._folder, record, weights)
-        return self._probe.under_apgd(self._hardware.place(network))
+    def _network_with(self, record: Record, weights: Weights) -> Network:
+        if weights.epoch != len(record.history) - 1:
+            return self._hardware.place(load_network(self._folder, record, weights))
+        average = self._trainer.engine.average
+        return average.network if average and weights.averaged else self._trainer.network
 
-    def _has_collapsed(self, record: Record) -> bool:
+    def _has_collapsed(self, record: Record, stronger: StrongerProbe) -> bool:
+        if not record.adversarial:
+            return False
         rows = rescue.lineage(record.history)
         seen = [Accuracies(r["val_clean"], r["val_fgsm"], r["val_pgd"]) for r in rows]
-        return self._trainer.method.adversarial and has_collapsed(
-            seen, self._probe.size, self._shape.classes
+        size = self._probe.size
+        classes = self._shape.classes
+        if has_collapsed(seen, size, classes):
+            return True
+        if not shows_partial_fall(seen, size, classes):
+            return False
+        raw = _weights(record.resume["raw"], rows[-1]["epoch"], seen[-1], "raw")
+        best = record.weights["best"]
+        return cascade_confirms(
+            seen[-1], stronger.cascade(raw), stronger.cascade(best), size, classes
         )
 
     def _diverge(self, record: Record, row: Row) -> None:
         """The run counts at its last finite weights, which may be the initial ones."""
         row["train_loss"] = None
         if "last" not in record.weights:
-            initial = self._hardware.place(self._assets.initial_network(self.settings))
+            initial = self._hardware.place(self._first_network())
             file = self._save("initial", initial.state_dict())
             record.weights["last"] = _weights(file, -1, self._probe.measure(initial), "raw")
         record.weights.setdefault("best", record.weights["last"])

@@ -18,6 +18,7 @@ from trainable.settings.blocks import (
     Radius,
     Seed,
     Share,
+    Whole,
     explained,
     to_number,
 )
@@ -54,6 +55,8 @@ class RunSettings(Block):
     batch_size: Count = 128
     optimizer: Optimizer = SGD()
     schedule: Schedule = Cyclic()
+    natural_epochs: Whole = 0  # without any attack, before the `epochs` and on their own schedule
+    natural_optimizer: Optimizer | None = None  # of those epochs; by default `optimizer`
     epsilon_scale: Positive = 1.0  # training uses this multiple of epsilon
     epsilon_ramp: Share = 0.0  # the share of the steps over which that rises from 0
     grad_clip: Positive | None = None  # the largest global L2 norm of a gradient
@@ -65,7 +68,7 @@ class RunSettings(Block):
     on_collapse: Literal["stop", "continue", "rescue"] = "stop"
     rescue: RescueSettings = RescueSettings()
     select: Literal["best", "last"] = "best"
-    confirm_after_collapse: bool = True  # a best epoch after a collapse must also win under APGD
+    confirm_after_collapse: bool = True  # the cascade judges a best epoch whose PGD is in doubt
 
     @property
     def threat(self) -> ThreatModel:
@@ -89,6 +92,13 @@ class RunSettings(Block):
             compile=self.compile,
             rescue_steps=self.rescue.attack_steps,
         )
+
+    @model_validator(mode="after")
+    def _drop_idle_natural_optimizer(self) -> Self:
+        """So that a grid over `natural_epochs` may include 0, and that run keeps its id."""
+        if not self.natural_epochs:
+            object.__setattr__(self, "natural_optimizer", None)
+        return self
 
     @model_validator(mode="after")
     def _settle_forge_schedule(self) -> Self:

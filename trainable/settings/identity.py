@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,13 @@ from trainable.settings.merging import flattened
 PATH_KEYS = ("data.path", "model.pretrained", "method.file")
 # These say only where in such files to look, and the content's digest covers what is found there.
 _LOCATORS = ("data.splits",)
+_REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".pkl", ".npz")
+
+
+def names_a_repository(pretrained: str) -> bool:
+    """Whether `model.pretrained` could be OWNER/NAME on the Hugging Face hub."""
+    return bool(_REPOSITORY.fullmatch(pretrained)) and not pretrained.endswith(_WEIGHTS_SUFFIXES)
 
 
 def digest(value: Any) -> str:

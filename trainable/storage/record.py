@@ -113,7 +113,9 @@ class Record(BaseModel):
     resume: dict[str, StoredFile] = {}  # the trainer's state, by part
     weights: dict[str, Weights] = {}  # "last", "best" and "best_before_collapse"
     selected: str | None = None  # the key in `weights` that is tested and exported
-    confirmation: dict[str, float] = {}  # APGD's validation accuracy, where it chose the weights
+    # The validation accuracy that chose the weights: the cascade's, or APGD's in release 0.1.
+    confirmation: dict[str, float] = {}
+    stronger_probes: dict[str, float] = {}  # accuracies, by "attack/raw or averaged/epoch"
     val_cascade: float | None = None  # of the selected weights, once a search has scored them
     rollback: Rollback | None = None
     rescues: list[Rescue] = []

@@ -38,14 +38,17 @@ def check_format(found: Any, where: object) -> None:
 class RunFolder:
     """Reads and writes the settings, manifests and weights of one run."""
 
-    def __init__(self, store: Store, launch: Launch | None = None) -> None:
+    def __init__(
+        self, store: Store, launch: Launch | None = None, sweep: Store | None = None
+    ) -> None:
         self.store = store
+        self.starts = (sweep or store) / "starts"  # natural starts, which a sweep's runs share
         self._launch = launch
         self._writer = launch.id if launch else secrets.token_hex(3)
 
     @classmethod
     def of_sweep(cls, sweep: Store, run_id: str, launch: Launch | None = None) -> "RunFolder":
-        return cls(sweep / "runs" / run_id, launch)
+        return cls(sweep / "runs" / run_id, launch, sweep)
 
     def describe(self, run_id: str, settings: dict[str, Any], contents: dict[str, str]) -> None:
         """Store what the run is. Paths in the settings may change between launches."""

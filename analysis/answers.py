@@ -1,0 +1,177 @@
+"""What a search found, in sentences: its winner, and whether that beats the defaults."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from .loading import Results
+from .statistics import chance_of_such_spread, paired_sample, seeds_to_settle, student_margin
+from .summary import Summary
+
+_CONFIDENCE = 0.95
+_MOST_SEEDS = 50
+_EDGE = 0.05  # of a range
+
+
+def search_answers(results: Results) -> dict[str, list[str]]:
+    """For each cell whose search has a winner, its answer."""
+    runs = results.runs.copy(deep=False)
+    runs.attrs = {}  # pandas copies them at every step
+    if "tuning" not in runs or "folder" not in results.runs.attrs:
+        return {}
+    answers = {}
+    for cell, own in runs.groupby("cell", sort=False):
+        tuned = own[own["tuning"].isin(["tuned", "tuned = default"])]
+        if len(tuned):
+            default = own[own["tuning"].isin(["default", "tuned = default"])]
+            answers[str(cell)] = [
+                _winner(tuned.iloc[0], default, results),
+                *_gain(tuned, default, results),
+                *_edges(tuned.iloc[0], results),
+                *_noise(own, results),
+            ]
+    return answers
+
+
+def searched_columns(results: Results) -> list[str]:
+    """A searched block, such as `method.forge_rate`, stands for all of its columns."""
+    columns = []
+    for key in results.listed("searched"):
+        parts = [column for column in results.runs if column.startswith(f"{key}.")]
+        columns += [key] if key in results.runs else parts
+    return list(dict.fromkeys(columns))
+
+
+def _winner(winner: pd.Series, default: pd.DataFrame, results: Results) -> str:
+    values = []
+    for column in searched_columns(results):
+        if pd.notna(winner[column]):
+            usual = default[column].iloc[0] if len(default) else None
+            values.append(f"{column} = {_text(winner[column])} (default {_text(usual)})")
+    return f"Candidate #{winner['candidate']} won, with {', '.join(values)}."
+
+
+def _gain(tuned: pd.DataFrame, default: pd.DataFrame, results: Results) -> Iterator[str]:
+    if (tuned["tuning"] == "tuned = default").all():
+        yield "Those are the default settings, so the search found nothing better."
+        return
+    both = pd.concat([tuned, default])
+    both.attrs = results.runs.attrs
+    summary = Summary(Results(both))
+    objective = _objective(results)
+    metric = {"clean": "clean", "seconds": "train_seconds"}.get(objective, summary.robust_metric)
+    if metric not in summary.runs:
+        yield "It has no test on the fresh seeds, so its gain is not known."
+        return
+    valued = summary.runs.assign(value=summary.values(str(metric)))
+    pairs = valued.pivot(index="seed", columns="tuning", values="value")
+    pairs = pairs.reindex(columns=["tuned", "default"]).astype(float).dropna()
+    if pairs.empty:
+        yield "No fresh seed has a result for both it and the defaults, so its gain is not known."
+        return
+    yield from _verdict(pairs, str(metric), objective, results)
+    if len(pairs) < len(tuned):
+        yield f"Left out: {len(tuned) - len(pairs)} of {len(tuned)} seeds, which lack a result."
+    for name, lost in (
+        ("collapsed", summary.has_collapsed),
+        ("do not beat the majority class", summary.is_at_majority),
+    ):
+        if lost.any():
+            labels = summary.runs["tuning"][lost].tolist()
+            yield (
+                f"Warning: {labels.count('tuned')} of the winner's fresh runs and "
+                f"{labels.count('default')} of the defaults' {name}."
+            )
+
+
+def _verdict(pairs: pd.DataFrame, metric: str, objective: str, results: Results) -> Iterator[str]:
+    count = len(pairs)
+    if objective == "seconds":
+        level, unit, sign = " s", "seconds", -1
+    else:
+        level, unit, sign = "%", "points", 1
+    sample = paired_sample(sign * pairs["tuned"], sign * pairs["default"])
+    gain = float(sample.mean[0])
+    found = (
+        f"On {count} fresh seed{'s' if count > 1 else ''}, its {metric} is "
+        f"{pairs['tuned'].mean():.2f}{level} against the defaults' "
+        f"{pairs['default'].mean():.2f}{level}. That is a gain of {gain:+.2f} {unit}"
+    )
+    if count == 1:
+        yield f"{found}."
+        yield f"One seed cannot tell a gain from seed noise. For five: {_command(5, results)}"
+        return
+    margin = float(student_margin(sample, _CONFIDENCE)[0])
+    yield f"{found}, with a paired 95% interval from {gain - margin:+.2f} to {gain + margin:+.2f}."
+    if margin < 1e-9:
+        yield "Every seed gave the same difference, so the test is too coarse to show seed noise."
+    elif gain > margin:
+        yield "The gain exceeds seed noise."
+    elif -gain > margin:
+        yield "The winner is worse than the defaults, by more than seed noise. Keep the defaults."
+    elif needed := seeds_to_settle(gain, math.sqrt(sample.variance[0]), _MOST_SEEDS):
+        needed = max(needed, count + 1)
+        yield (
+            "The difference does not exceed seed noise. If it is real, about "
+            f"{needed} seeds would settle it: {_command(needed, results)}"
+        )
+    else:
+        yield (
+            "The difference does not exceed seed noise, and is so small beside it that "
+            f"{_MOST_SEEDS} seeds would not settle it."
+        )
+
+
+def _command(count: int, results: Results) -> str:
+    """It keeps the fresh seeds so far, and adds others that the search has not seen."""
+    seeds = results.listed("confirm_seeds")
+    taken = {*seeds, *results.runs["seed"]}
+    seed = max(seeds)
+    while len(seeds) < count:
+        seed = (seed + 1) % 2**32
+        if seed not in taken:
+            seeds.append(seed)
+    folder = results.runs.attrs["folder"]
+    override = f"search.confirm_seeds=[{','.join(map(str, seeds))}]"
+    sweep = folder if "://" not in folder else "YOUR_SWEEP_FILE"
+    return shlex.join(["blacksmith", "run", sweep, override, "--out", folder])
+
+
+def _edges(winner: pd.Series, results: Results) -> Iterator[str]:
+    for key, (low, high, is_log) in results.runs.attrs.get("ranges", {}).items():
+        value = winner.get(key, winner.get(f"{key}.start"))  # a plain forge rate is its start
+        if pd.isna(value) or isinstance(value, str) or not low <= value <= high:
+            continue
+        scale = math.log if is_log else float
+        place = (scale(value) - scale(low)) / (scale(high) - scale(low))
+        if not _EDGE < place < 1 - _EDGE:
+            yield (
+                f"Warning: {key} lies at the {'low' if place < 0.5 else 'high'} edge of its range, "
+                f"{low:g} to {high:g}. A wider range may hold a better value."
+            )
+
+
+def _noise(runs: pd.DataFrame, results: Results) -> Iterator[str]:
+    complete = runs[(runs["role"] == "search") & (runs["candidate_state"] == "complete")]
+    if complete["candidate"].nunique() < 2:
+        return
+    robust = f"val_{complete['candidate_scored_by'].iloc[0]}"
+    column = {"clean": "val_clean", "seconds": "train_seconds"}.get(_objective(results), robust)
+    scores = complete.pivot(index="candidate", columns="seed", values=column).dropna()
+    if min(scores.shape) < 2:
+        yield "Warning: with one seed each, the candidates' order may be seed noise alone."
+    elif chance_of_such_spread(scores.to_numpy(float)) > 1 - _CONFIDENCE:
+        yield f"Warning: all {len(scores)} complete candidates are within seed noise of each other."
+
+
+def _objective(results: Results) -> str:
+    return next(iter(results.listed("objectives")), "robust")
+
+
+def _text(value: Any) -> str:
+    if pd.isna(value):
+        return "none"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,86 @@
+"""Where the probe's PGD is in doubt, the cascade decides: partial collapses, and the best epoch."""
+
+import pytest
+import torch
+
+from tests.support import COLLAPSING, finish, open_run
+from trainable.collapse.detector import Accuracies, cascade_confirms, shows_partial_fall
+from trainable.collapse.probe import Probe
+from trainable.methods.pgd import Pgd2
+from trainable.run.review import has_unchecked_fall
+
+BEST = Accuracies(0.75, 0.60, 0.54)
+
+
+@pytest.mark.parametrize(
+    ("now", "size", "expected"),
+    [
+        pytest.param((0.8, 0.62, 0.35), 256, True, id="a third is lost"),
+        pytest.param((0.8, 0.62, 0.35), 50, False, id="within a small probe's noise"),
+        pytest.param((0.8, 0.62, 0.42), 5000, False, id="robust overfitting"),
+        pytest.param((0.6, 0.42, 0.35), 256, False, id="a dip of both attacks"),
+    ],
+)
+def test_what_raises_a_suspicion(now, size, expected):
+    assert shows_partial_fall([BEST, Accuracies(*now)], size, 10) == expected
+
+
+@pytest.mark.parametrize(
+    ("cascade", "best_cascade", "expected"),
+    [(0.2, 0.45, True), (0.33, 0.36, False), (0.02, 0.03, True)],
+)
+def test_what_confirms_it(cascade, best_cascade, expected):
+    assert cascade_confirms(Accuracies(0.8, 0.62, 0.35), cascade, best_cascade, 256, 10) == expected
+
+
+@pytest.fixture
+def partial_falls_only(monkeypatch):
+    monkeypatch.setattr("trainable.run.run.has_collapsed", lambda *_: False)
+
+
+def test_a_real_slide_is_confirmed_against_the_best_weights(tmp_path, partial_falls_only):
+    record = finish(open_run(tmp_path, COLLAPSING))
+    assert record.outcome == "collapsed"
+    assert f"cascade/raw/{record.selected_weights.epoch}" in record.stronger_probes
+    assert record.stronger_probes[f"cascade/raw/{record.collapse_epoch}"] < 0.1
+
+
+def test_a_suspicion_alone_stops_no_run(tmp_path, partial_falls_only, monkeypatch):
+    monkeypatch.setattr(Probe, "under_cascade", lambda *_: 0.3)
+    record = finish(open_run(tmp_path, COLLAPSING | {"confirm_after_collapse": False}))
+    assert record.outcome == "finished"
+    assert "cascade/raw/14" in record.stronger_probes
+    assert not has_unchecked_fall(record)
+    for row in record.history:
+        del row["val_majority"]  # as release 0.1 wrote it
+    assert has_unchecked_fall(record)
+
+
+@pytest.mark.parametrize("masked_epoch", [0, 4])
+def test_a_masked_epoch_is_not_selected(tmp_path, monkeypatch, masked_epoch):
+    honest_step = Pgd2.step
+
+    def scale_head(method, factor):
+        with torch.no_grad():
+            for weight in method.engine.network.body.head.parameters():
+                weight.mul_(factor)
+
+    def step(method, batch):
+        """One natural epoch, which ends behind a saturated softmax."""
+        clock = method.engine.clock
+        if (clock.epoch, clock.batch) == (masked_epoch + 1, 0):
+            scale_head(method, 1e-4)
+        if clock.epoch != masked_epoch:
+            return honest_step(method, batch)
+        method.update(method.loss(method.forward(batch.images), batch.labels))
+        if clock.batch == clock.batches - 1:
+            scale_head(method, 1e4)
+        return None
+
+    monkeypatch.setattr(Pgd2, "step", step)
+    settings = COLLAPSING | {"method": "pgd2", "epochs": 5, "epsilon": 0.15}
+    settings |= {"schedule": "constant", "optimizer": {"lr": 0.05}, "on_collapse": "continue"}
+    monkeypatch.setattr("trainable.run.run.has_collapsed", lambda *_: False)
+    trusting = finish(open_run(tmp_path / "pgd", settings | {"confirm_after_collapse": False}))
+    assert trusting.selected_weights.epoch == masked_epoch
+    assert finish(open_run(tmp_path / "cascade", settings)).selected_weights.epoch != masked_epoch

@@ -1,0 +1,70 @@
+"""`natural_epochs`: ordinary training before a run's own, stored once for runs that share it."""
+
+import zlib
+
+import safetensors.torch
+
+from trainable.data.batches import Batches
+from trainable.errors import InputError
+from trainable.models.network import Network
+from trainable.models.saved import packed
+from trainable.run.settings import RunSettings
+from trainable.run.trainer import Trainer
+from trainable.runtime.hardware import Hardware
+from trainable.settings.identity import run_id
+from trainable.storage.run_folder import RunFolder
+from trainable.storage.store import Store
+
+
+def give_natural_start(
+    network: Network,
+    settings: RunSettings,
+    folder: RunFolder,
+    batches: Batches,
+    classes: int,
+    hardware: Hardware,
+) -> None:
+    """Turn the run's initial network into the one that its natural epochs leave."""
+    natural = _natural_settings(settings, hardware)
+    contents = folder.description()["contents"]
+    name = run_id(natural, {key: contents[key] for key in contents if key != "method.file"})
+    weights = _stored(folder.starts, name)
+    if weights is None:
+        trainer = Trainer(natural, network, batches, classes, hardware)
+        for epoch in range(natural.epochs):
+            trainer.train_epoch(epoch)
+        if not trainer.is_finite():
+            raise InputError("the natural epochs diverged. Lower natural_optimizer.lr")
+        weights = packed(network.state_dict())
+        folder.check_fence()
+        folder.starts.write(_file_name(name, weights), weights)
+    network.load_state_dict(safetensors.torch.load(weights))
+
+
+def _natural_settings(settings: RunSettings, hardware: Hardware) -> RunSettings:
+    """All that the start depends on. The method, ε and the schedule are no part of it."""
+    shared = ("data", "model", "seed", "batch_size", "grad_clip")
+    return RunSettings.model_validate(
+        settings.model_dump(mode="json", include=set(shared))
+        | {
+            "method": "natural",
+            "epsilon": "1/255",  # nothing attacks these epochs, but every run has a radius
+            "epochs": settings.natural_epochs,
+            "optimizer": (settings.natural_optimizer or settings.optimizer).model_dump(),
+            "precision": hardware.precision,
+        }
+    )
+
+
+def _stored(starts: Store, name: str) -> bytes | None:
+    for file in starts.names():
+        if file.startswith(f"{name}-") and file.endswith(".safetensors"):
+            weights = starts.read(file)
+            if file == _file_name(name, weights):
+                return weights
+    return None
+
+
+def _file_name(name: str, weights: bytes) -> str:
+    """It holds the checksum, so that a damaged file is passed over and its start trained again."""
+    return f"{name}-{zlib.crc32(weights):08x}.safetensors"
