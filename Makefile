@@ -16,8 +16,9 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/blacksmith run quickstart
 
+# Two processes of one thread each, since such small models gain little from a second thread.
 test: setup
-	$(BIN)/pytest -m "not slow and not hub"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow and not hub" -n 2 --dist loadfile
 
 test-slow: setup
 	$(BIN)/pytest -m slow

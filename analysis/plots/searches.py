@@ -130,8 +130,11 @@ def _by_setting(
 def _best_schedules(runs: pd.DataFrame, epochs: pd.DataFrame, objective: str) -> Iterator[Plot]:
     complete = runs[runs["candidate_state"] == "complete"]
     constant = complete.loc[complete["beats_majority"].isin([False]), "candidate"]
-    complete = complete[~complete["candidate"].isin(constant)].drop_duplicates("candidate")
-    best = complete.sort_values("candidate_score", ascending=objective == "seconds", kind="stable")
+    ranked = complete.drop_duplicates("candidate")
+    ranked = ranked.assign(is_constant=ranked["candidate"].isin(constant))
+    # As in the choice of the winner, a candidate that has not learnt comes last.
+    order = ["is_constant", "candidate_score", "candidate"]
+    best = ranked.sort_values(order, ascending=[True, objective == "seconds", True])
     lines = {}
     for place, run in enumerate(best.head(_BEST_SHOWN).itertuples(), 1):
         curve = epochs[epochs["run_id"] == run.run_id]

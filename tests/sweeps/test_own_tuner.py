@@ -10,7 +10,7 @@ import blacksmith
 from sweeps.storage.sweep_folder import SweepFolder
 from sweeps.sweep_file.yaml_text import dump_yaml
 from tests.support import ROOT, tiny
-from trainable.collapse.detector import Accuracies, first_collapse
+from trainable.collapse.detector import Accuracies, first_collapse, shows_partial_fall
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
 SPACE = {"optimizer.lr": {"low": 1e-4, "high": 0.3, "log": True}}
@@ -31,7 +31,10 @@ def test_a_collapsing_run_stops_in_that_epoch_and_weak_ones_are_pruned(here):
     curve = by_rate[0.2].metrics_dataframe[["val_clean", "val_fgsm", "val_pgd"]]
     probes = [Accuracies(*row) for row in curve.to_numpy()]
     assert by_rate[0.2].metrics["outcome"] == "collapsed"
-    assert by_rate[0.2].metrics["epoch"] == first_collapse(probes, 256, 10) < 14
+    last = by_rate[0.2].metrics["epoch"]
+    assert last == len(probes) - 1 < 14
+    assert first_collapse(probes[:-1], 256, 10) is None
+    assert first_collapse(probes, 256, 10) == last or shows_partial_fall(probes, 256, 10)
     for rate in (1e-4, 1e-5):
         assert (by_rate[rate].metrics["outcome"], by_rate[rate].metrics["epoch"]) == (
             "unfinished",

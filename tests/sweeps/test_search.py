@@ -24,7 +24,8 @@ RATES = {"optimizer.lr": {"low": 1e-4, "high": 0.3, "log": True}}
 def drive(out, most_epochs=10**6, **keys):
     """Returns the run and epoch of all that it trained."""
     trained = []
-    keys["search"] = {"score": "pgd"} | keys["search"]  # test_scores.py has the other
+    if "search" in keys:
+        keys["search"] = {"score": "pgd"} | keys["search"]  # test_scores.py has the other
     with sweeps.open_sweep({"base": tiny(epochs=4), "seeds": [0, 1]} | keys, out=out) as sweep:
         searcher, scheduler = sweeps.SweepSearcher(sweep), sweeps.AshaScheduler.of(sweep)
         while (config := searcher.suggest("trial")) != searcher.FINISHED:
@@ -184,7 +185,7 @@ def test_an_invalid_draw_costs_one_candidate(tmp_path):
 
 
 def test_with_many_free_slots_tpe_still_waits_for_results(tmp_path):
-    search = {"candidates": 40, "space": RATES}
+    search = {"candidates": 40, "space": RATES, "score": "pgd"}
     waves = []
     with sweeps.open_sweep({"base": tiny(epochs=1), "search": search}, out=tmp_path) as sweep:
         while len(waves) < 3:

@@ -87,7 +87,7 @@ def test_evaluate_adds_columns_and_measures_nothing_twice(folder, measured):
 
 
 def test_an_evaluation_stopped_halfway_ends_with_the_same_flags(folder, measured, monkeypatch):
-    monkeypatch.setattr(results, "_QUICK_CHUNK", 10)
+    monkeypatch.setattr("trainable.evaluation.chunks.QUICK_CHUNK", 10)
     whole = shutil.copytree(folder, folder.with_name("whole"))
     sweeps.evaluate(whole, ["pgd3x2"])
     count, measure = len(measured), evaluation.measure_chunk
