@@ -73,6 +73,8 @@ def _gain(tuned: pd.DataFrame, default: pd.DataFrame, results: Results) -> Itera
         yield "No fresh seed has a result for both it and the defaults, so its gain is not known."
         return
     yield from _verdict(pairs, str(metric), objective, results)
+    if str(metric).startswith(("pgd", "fgsm")):
+        yield f"Warning: {metric} can flatter a model. Add cascade to `evaluate`, and run again."
     if len(pairs) < len(tuned):
         yield f"Left out: {len(tuned) - len(pairs)} of {len(tuned)} seeds, which lack a result."
     for name, lost in (

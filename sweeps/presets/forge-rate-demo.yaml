@@ -1,4 +1,4 @@
-# A four-minute search on digits for Blacksmith's forge rate, step and schedule.
+# A five-minute search on digits for Blacksmith's forge rate, step and schedule.
 base:
   data: digits
   model: small_vit

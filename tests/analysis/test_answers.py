@@ -79,6 +79,9 @@ def test_the_warnings():
     assert "at the low edge of its range" in answer(*figures, rate=1.2e-4)
     assert "at the high edge of its range" in answer(*figures, rate=0.7)
     assert "within seed noise" in answer(*figures, scores=[[0.3, 0.4], [0.41, 0.3], [0.3, 0.35]])
+    by_pgd = search(*figures)
+    del by_pgd.runs["cascade"]
+    assert "pgd10 can flatter" in " ".join(search_answers(by_pgd)["c"])
     assert "with one seed each" in answer(*figures, scores=[[0.3], [0.4]])
 
 

@@ -166,7 +166,11 @@ def test_a_search_prunes_and_tests_only_its_confirmation(tmp_path):
     }
     base = tiny(epochs=4, model="small_vit", method="blacksmith")
     result = sweeps.run(
-        {"base": base, "search": {"candidates": 10, "space": space}, "asha": {"quorum": 1}},
+        {
+            "base": base,
+            "search": {"candidates": 10, "space": space, "score": "pgd"},
+            "asha": {"quorum": 1},
+        },
         out=tmp_path,
     )
     searching = result.runs["role"] == "search"
