@@ -1,4 +1,4 @@
-"""Each paper's presets run to the end, with their data, models and epochs shrunk."""
+"""The long presets run to the end, with their data, models and epochs shrunk."""
 
 import pytest
 import safetensors.torch
@@ -22,8 +22,8 @@ SHRUNK = {
 )
 def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
     overrides = SHRUNK | {"base.model": "small_cnn" if preset.startswith("fastat") else "small_vit"}
-    if preset == "forge-rate":
-        overrides["search.candidates"] = 3
+    if preset.startswith("forge-rate"):
+        overrides |= {"search.candidates": 3, "search.confirm_seeds": [1]}
     if preset == "blacksmith-vit-small":
         sizes = read_sweep(preset, ()).base["model"]["args"] | {"embed_dim": 16}
         weights = timm.create_model("vit_base_patch16_224", **sizes).state_dict()
