@@ -42,7 +42,7 @@ _FACTS = frozenset(
     "candidate_scored_by epochs_done collapse_epoch rescues device shared_gpu precision_used "
     "classes selected_epoch selected_averaged aims_for_robustness beats_majority val_majority "
     "best_epoch error masking note notes comment comments date timestamp start_time end_time host "
-    "checkpoint".split()
+    "checkpoint collapse_batch".split()
 )
 _SYNONYMS = {
     "data": "dataset",
@@ -54,7 +54,13 @@ _SYNONYMS = {
     "clean_acc": "clean",
     "clean_accuracy": "clean",
 }
-TITLES = {"train_seconds": "time (s)", "peak_memory_gb": "memory (GiB)", "epsilon": "ε"}
+TITLES = {
+    "train_seconds": "time (s)",
+    "peak_memory_gb": "memory (GiB)",
+    "epsilon": "ε",
+    "train_passes": "passes",
+    "guard_share": "guard's share",
+}
 
 
 def tidy_name(typed: object) -> str:
@@ -84,7 +90,7 @@ def role_by_name(column: str) -> Role:
     """The role that a tidy name suggests."""
     if is_attack(column.removesuffix("_lower_bound")):
         return "accuracy"
-    if is_attack(column.removesuffix("_passes")):
+    if is_attack(column.removesuffix("_passes")) or column == "guard_share":
         return "cost"
     if column in _FACTS or is_attack(_FACT_OF_ATTACK.sub("", column)):
         return "fact"

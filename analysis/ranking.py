@@ -23,7 +23,7 @@ def ranked_means(summary: Summary, metric: str) -> np.ndarray:
 def best_groups(summary: Summary, metric: str, digits: int) -> list[bool]:
     """Whether each group is the best of several rivals, at the digits shown."""
     role = summary.role(metric)
-    if role not in ("accuracy", "error", "cost"):
+    if role not in ("accuracy", "error", "cost") or metric == "guard_share":
         return [False] * len(summary)
     means = pd.Series(ranked_means(summary, metric)).round(digits)
     best = means.groupby(summary.rivals).transform("max" if role == "accuracy" else "min")

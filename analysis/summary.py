@@ -191,6 +191,7 @@ class Summary:
         )
         policy = self.fact("on_collapse")
         was_stopped = (done < planned) | (policy == "rescue") | (done.isna() & (policy == "stop"))
+        was_stopped |= self.fact("collapse_batch").notna() & (policy == "stop")
         return (outcome == "diverged") | ((outcome == "collapsed") & was_stopped)
 
     def role(self, metric: str) -> Role:
@@ -305,6 +306,8 @@ class Summary:
             for c in present
             if c not in accuracies and not c.endswith(("passes", "probe_seconds"))
         ]
+        if "guard_share" in costs and "train_passes" in present:
+            costs.insert(costs.index("guard_share"), "train_passes")
         return (tests or accuracies) + costs
 
     def _split(self, metric: str) -> list[str]:

@@ -10,6 +10,7 @@ from trainable.runtime.hardware import Hardware
 BENCHMARKS = {
     "vit": training.vit,
     "resnet": training.resnet,
+    "alignment": training.alignment,
     "compile": training.compiled,
     "pgd50": attacks.pgd50,
     "cascade": cascade.cascade,

@@ -46,8 +46,8 @@ def spread(values: Sequence[float], unit: str = "", digits: int = 2) -> str:
     return f"{middle:.{digits}f}{unit} ({low:.{digits}f} to {high:.{digits}f})"
 
 
-def ratio(top: Sequence[float], bottom: Sequence[float]) -> str:
-    return spread([a / b for a, b in zip(top, bottom, strict=True)], "×")
+def ratio(top: Sequence[float], bottom: Sequence[float], digits: int = 2) -> str:
+    return spread([a / b for a, b in zip(top, bottom, strict=True)], "×", digits)
 
 
 def show(what: str, figure: str) -> None:

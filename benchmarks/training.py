@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -72,16 +73,22 @@ def images_for(settings: RunSettings, scale: Scale) -> Labelled:
 
 def epoch_of(model: str, method: str, contender: str, scale: Scale, compile: bool = False) -> Work:
     """`contender` is "baseline" or one of our precisions."""
-    settings = settings_of(model, method, scale).model_copy(update={"compile": compile})
+    if contender != "baseline":
+        return partial(trainer_of(model, method, contender, scale, compile).train_epoch, 0)
+    settings = settings_of(model, method, scale)
     network, split = build_network(settings.model, SHAPE), images_for(settings, scale)
     device = Hardware.pick().device  # which turns TF32 off in this process, for the baseline too
-    if contender == "baseline":
-        return PlainLoop(network.body, split, settings, device).train_epoch
-    batches = TrainingBatches(split, settings.batch_size, True, 0, device)
-    trainer = Trainer(
-        settings, network, batches, 10, Hardware(device, contender), EveryOtherBatch(0, device)
-    )
-    return partial(trainer.train_epoch, 0)
+    return PlainLoop(network.body, split, settings, device).train_epoch
+
+
+def trainer_of(
+    model: str, method: str, precision: str, scale: Scale, compile: bool = False
+) -> Trainer:
+    settings = settings_of(model, method, scale).model_copy(update={"compile": compile})
+    network, split = build_network(settings.model, SHAPE), images_for(settings, scale)
+    hardware = Hardware.pick(precision)
+    batches = TrainingBatches(split, settings.batch_size, True, 0, hardware.device)
+    return Trainer(settings, network, batches, 10, hardware, EveryOtherBatch(0, hardware.device))
 
 
 def vit(scale: Scale) -> None:
@@ -99,6 +106,24 @@ def resnet(scale: Scale) -> None:
     _compare(
         "resnet", [("n_fgsm", contender) for contender in ["baseline", *scale.precisions]], scale
     )
+
+
+def alignment(scale: Scale) -> None:
+    print("Time of a training step that records the alignment, over that of one that does not")
+    for model, method in (("resnet", "n_fgsm"), ("vit", "fgsm_at")):
+        for precision in scale.precisions:
+            # One trainer serves both, so that they differ in nothing else.
+            trainer = trainer_of(model, method, precision, scale)
+            seconds = interleaved(
+                {name: partial(_epoch, trainer, name == "with") for name in ("with", "without")},
+                scale,
+            )
+            show(f"{model}, {OURS[precision]}", ratio(seconds["with"], seconds["without"], 3))
+
+
+def _epoch(trainer: Trainer, records_alignment: bool) -> None:
+    with mock.patch.object(type(trainer.method), "single_step", records_alignment):
+        trainer.train_epoch(0)
 
 
 def compiled(scale: Scale) -> None:

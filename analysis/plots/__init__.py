@@ -10,6 +10,7 @@ from .canvas import STYLE, Plot
 
 _MAKERS = (
     curves.probe_curves,
+    curves.alignment_curves,
     forge_rates.accuracy_against_forge_rate,
     radii.accuracy_against_epsilon,
     radii.attack_radius_curve,

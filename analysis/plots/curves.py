@@ -33,6 +33,13 @@ EVENTS: dict[str, dict[str, Any]] = {
     "stopped": {"marker": "s", **_HOLLOW},
     "rescue": {"marker": "^", **_HOLLOW},
 }
+_ALIGNMENT: dict[str, Any] = {"label": "alignment", "color": BLUE, "linewidth": 0.7}
+_GUARD_SHARE: dict[str, Any] = {
+    "label": "the guard's share of the batches",
+    "color": VERMILION,
+    "linestyle": "--",
+    "linewidth": 0.9,
+}
 _MOST_SEEDS = 10
 _RATES = {
     "lr": "learning rate",
@@ -81,6 +88,44 @@ def finish_curves(figure: Figure, axes: list[Axes], probes: list[str]) -> None:
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
 
 
+def alignment_curves(summary: Summary) -> Iterator[Plot]:
+    """The alignment within each epoch, and what the guard did about it."""
+    if (epochs := _epochs(summary, "alignment_parts")) is None:
+        return
+    groups = sorted(epochs["group"].unique())
+    names = summary.names()
+    figure, axes = panels([names[group] for group in groups[:MOST_PANELS]])
+    is_any_guarded = "guard_share" in epochs and epochs["guard_share"].notna().any()
+    for panel, group in zip(axes, groups, strict=False):
+        for _, curve in list(epochs[epochs["group"] == group].groupby("run_id"))[:_MOST_SEEDS]:
+            panel.plot(*_within_epochs(curve), **_ALIGNMENT)
+            if is_any_guarded:
+                panel.plot(curve["epoch"], curve["guard_share"], **_GUARD_SHARE)
+    whole_numbers(axes[0])
+    figure.supxlabel("epoch")
+    figure.supylabel("alignment, and share" if is_any_guarded else "alignment")
+    if is_any_guarded:
+        handles = [Line2D([], [], **style) for style in (_ALIGNMENT, _GUARD_SHARE)]
+        figure.legend(handles=handles, loc="outside upper center", ncols=2)
+    caption = (
+        "Alignment: the cosine between the input gradients at the start and at the end of the "
+        "training attack. It falls as a run collapses. A line for each seed."
+    )
+    yield Plot("alignment", caption + cut_note(len(groups)), figure)
+
+
+def _within_epochs(curve: pd.DataFrame) -> tuple[list[float], list[float]]:
+    """An epoch's last part lies at its number, where the probe's curves have that epoch."""
+    places = []
+    alignments = []
+    for epoch, parts in zip(curve["epoch"], curve["alignment_parts"], strict=True):
+        for number, alignment in enumerate(parts, 1):
+            if pd.notna(alignment):
+                places.append(epoch - 1 + number / len(parts))
+                alignments.append(alignment)
+    return places, alignments
+
+
 def gamma_star(summary: Summary) -> Iterator[Plot]:
     """How much each ViT's upper half amplifies an attack, epoch by epoch."""
     if lines := _mean_lines(summary, "gamma_star"):
@@ -101,6 +146,8 @@ def schedules(summary: Summary) -> Iterator[Plot]:
         if alike:
             distinct = {_joined(names): lines[names[0]] for names in alike.values()}
             caption = f"The {title} at the end of each epoch." + cut_note(len(distinct))
+            if column == "forge_rate" and summary.fact("guard_share").notna().any():
+                caption += " Where the guard chose it, this is the mean share of forged batches."
             figure = named_lines(distinct, "epoch", title)
             peaks = [max(line.y) for line in distinct.values()]
             if max(peaks) > 10 * min(peaks) > 0:

@@ -88,6 +88,11 @@ def notes_on(summary: Summary, marks: list[str]) -> list[str]:
     notes = [f"{mark}: runs {text}." for mark, text in MARKS.items() if mark in used]
     if summary.pooled:
         notes.append(f"Runs that differ in {', '.join(summary.pooled)} are pooled, as asked.")
+    if "guard_share" in summary.metrics:
+        notes.append(
+            "The guard's share is of the batches, from 0 to 1. Passes are those of training, "
+            "forward and backward."
+        )
     notes += summary.results.listed("notes")
     parts = (_majority, _masking, _tests, _cascade, _models, _lone_seeds, _protocol, _hardware)
     for part in (*parts, _pareto):

@@ -43,7 +43,9 @@ _EPOCH_LEADING = (
     "train_seconds",
 )
 _VALIDATED = ("val_clean", "val_pgd", "val_cascade")
-_WHOLE_NUMBERS = ("candidate", "collapse_epoch", "selected_epoch", "classes")
+_WHOLE_NUMBERS = ("candidate", "collapse_epoch", "collapse_batch", "selected_epoch", "classes")
+# Older runs do not state these settings, and must still share a mean with later runs.
+_LATER_DEFAULTS = {"compile": False, "natural_epochs": 0, "guard": False, "probe.alarm": True}
 
 
 class Frames(NamedTuple):
@@ -108,8 +110,7 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
             {json.dumps(e): e for run in runs for e in run.record.environments}.values()
         ),
     }
-    epochs = [{"run_id": run.entry.run_id, **row} for run in runs for row in run.record.history]
-    return Frames(table, _frame(epochs, _EPOCH_LEADING))
+    return Frames(table, _epochs_frame(runs))
 
 
 def run_rows(folder: SweepFolder, runs: Sequence[StoredRun]) -> list[Row]:
@@ -167,7 +168,20 @@ def run_row(run: StoredRun, columns: Mapping[Attack, str]) -> Row:
 def setting_columns(run: StoredRun) -> Row:
     """A run's settings by their columns' names, with the digests of its files."""
     columns = {_column(key): value for key, value in flattened(run.settings).items()}
+    if not run.record.elsewhere:
+        columns |= {key: value for key, value in _LATER_DEFAULTS.items() if key not in columns}
     return columns | {f"{key}_digest": value for key, value in run.description["contents"].items()}
+
+
+def _epochs_frame(runs: Sequence[StoredRun]) -> pd.DataFrame:
+    rows = []
+    parts = []
+    for run in runs:
+        for row in run.record.history:
+            rows.append({"run_id": run.entry.run_id, **row})
+            parts.append(run.record.alignment_parts.get(row["epoch"]))
+    frame = _frame(rows, _EPOCH_LEADING)
+    return frame.assign(alignment_parts=parts) if any(parts) else frame
 
 
 def _roles(table: pd.DataFrame, runs: Sequence[StoredRun]) -> dict[str, str]:
@@ -182,7 +196,7 @@ def _roles(table: pd.DataFrame, runs: Sequence[StoredRun]) -> dict[str, str]:
             roles[column] = "setting"
         elif column in _VALIDATED or is_test_accuracy(column, table):
             roles[column] = "accuracy"
-        elif column.endswith(("_seconds", "_passes", "_memory_gb")):
+        elif column.endswith(("_seconds", "_passes", "_memory_gb")) or column == "guard_share":
             roles[column] = "cost"
         else:
             roles[column] = "fact"
@@ -223,8 +237,8 @@ def _record_columns(record: Record) -> Row:
     history = record.history
     weights = record.selected_weights
 
-    def total(key: str) -> float | None:
-        return sum(row.get(key, 0) for row in history) if history else None
+    def total(*keys: str) -> float | None:
+        return sum(row.get(key, 0) for row in history for key in keys) if history else None
 
     return {
         "outcome": record.outcome,
@@ -238,6 +252,8 @@ def _record_columns(record: Record) -> Row:
         "probe_seconds": total("probe_seconds"),
         "forward_passes": total("forward_passes"),
         "backward_passes": total("backward_passes"),
+        "train_passes": total("forward_passes", "backward_passes"),
+        **_guard_and_alarm_columns(record),
         "peak_memory_gb": max((row["peak_memory_gb"] for row in history), default=None),
         "device": " + ".join(dict.fromkeys(e["device"] for e in record.environments)) or None,
         "shared_gpu": any(environment["shared_gpu"] for environment in record.environments),
@@ -253,6 +269,16 @@ def _record_columns(record: Record) -> Row:
         "val_pgd": weights.val_pgd if weights else None,
         **({} if record.val_cascade is None else {"val_cascade": record.val_cascade}),
     }
+
+
+def _guard_and_alarm_columns(record: Record) -> Row:
+    columns = {}
+    history = record.history
+    if shares := [row["guard_share"] for row in history if "guard_share" in row]:
+        columns["guard_share"] = sum(shares) / len(shares)
+    if record.collapse_epoch is not None and "collapse_batch" in history[record.collapse_epoch]:
+        columns["collapse_batch"] = history[record.collapse_epoch]["collapse_batch"]
+    return columns
 
 
 def _frame(rows: list[Row], leading: Sequence[str]) -> pd.DataFrame:

@@ -165,6 +165,7 @@ class Experiment:
             for key, value in row.items():
                 if isinstance(value, int | float) and key not in ("epoch", "timestamp"):
                     metrics.append(Metric(_name(key), float(value), milliseconds, row["epoch"]))
+            metrics += _alignment_within(row, run.record.alignment_parts.get(row["epoch"], []))
         if history and run.record.outcome != "unfinished":
             at = int(1000 * history[-1]["timestamp"]), history[-1]["epoch"]
             metrics += [Metric(_name(key), value, *at) for key, value in summary.items()]
@@ -207,6 +208,16 @@ class Experiment:
         else:
             self._client.set_terminated(copy.id, status, int(1000 * copy.timestamp) or None)
         copy.status = status
+
+
+def _alignment_within(row: Row, parts: list[float | None]) -> list[Metric]:
+    """MLflow's steps are whole numbers, so these count hundredths of an epoch."""
+    metrics = []
+    for number, alignment in enumerate(parts, 1):
+        if alignment is not None:
+            step = 100 * row["epoch"] + 100 * number // len(parts)
+            metrics.append(Metric("alignment_fine", alignment, int(1000 * row["timestamp"]), step))
+    return metrics
 
 
 def _summary(row: Row) -> dict[str, float]:

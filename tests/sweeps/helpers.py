@@ -56,6 +56,10 @@ def assert_mirrored(location, folder):
         curve = client.get_metric_history(child.info.run_id, "val_pgd")
         expected = [(row["epoch"], row["val_pgd"]) for row in record.history]
         assert sorted((point.step, point.value) for point in curve) == expected
+        fine = client.get_metric_history(child.info.run_id, "alignment_fine")
+        parts = [part for epoch in record.alignment_parts.values() for part in epoch]
+        expected = [part for part in parts if part is not None]
+        assert [point.value for point in sorted(fine, key=lambda point: point.step)] == expected
         assert child.data.tags["mlflow.parentRunId"] == parent.info.run_id
         assert child.data.tags["outcome"] == record.outcome
         assert child.info.status != "RUNNING"

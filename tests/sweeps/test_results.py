@@ -2,15 +2,19 @@
 
 import re
 import shutil
+from dataclasses import replace
 
+import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
 
 import sweeps
+from sweeps.storage.frames import setting_columns
 from sweeps.storage.sweep_folder import SweepFolder
 from tests.support import ROOT, command, tiny
 from tests.sweeps.helpers import faulty
+from trainable.run.settings import parse_settings
 
 COLUMNS = ["clean", "pgd10", "worst_case"]
 
@@ -89,3 +93,23 @@ def test_an_old_run_that_selected_a_constant_epoch_shares_no_mean(tmp_path):
     run.folder.commit(run.record)
     text = command("report", folder).out
     assert re.search(r"tuned +PGD alone .* 1/1 ", text)
+
+
+def test_a_run_of_the_first_release_states_every_setting_that_a_new_one_does():
+    """Or else its seeds and later seeds of the same recipe would be tabled apart."""
+    for run in SweepFolder.at(ROOT / "tests/stored/format-1").runs():
+        today = parse_settings(run.settings).model_dump(mode="json")
+        twin = replace(run, description=run.description | {"settings": today})
+        stated = {key: value for key, value in setting_columns(twin).items() if value is not None}
+        assert stated.items() <= setting_columns(run).items()
+
+
+def test_a_guarded_run_shows_its_share_its_passes_and_its_alignment(tmp_path):
+    sweeps.train(tiny(guard=True, epsilon=0.4, batch_size=8, on_collapse="continue"), out=tmp_path)
+    text = command("report", tmp_path, "--plots", tmp_path / "plots").out
+    epochs = pd.read_parquet(tmp_path / "epochs.parquet")
+    share = epochs["guard_share"].mean()
+    assert re.search(r"passes +guard's share", text)
+    assert re.search(rf" {36 * (4 + 2 * share):.0f} +{share:.2f} ", text)
+    assert [len(parts) for parts in epochs["alignment_parts"]] == [10, 10, 10]
+    assert (tmp_path / "plots/alignment.png").exists()

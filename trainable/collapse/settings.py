@@ -12,6 +12,7 @@ class ProbeSettings(Block):
     steps: Count = 10  # of ε/4 each
     judge: Literal["any", "last"] = "any"  # which iterates may break an image
     gamma_images: Whole = 32  # for γ* of a ViT; 0 leaves it out
+    alarm: bool = True  # a fast drop of the alignment calls the probe within the epoch
 
 
 class RescueSettings(Block):

@@ -15,6 +15,8 @@ from trainable.training.settings import TrainingSettings
 
 __all__ = ["Batch", "Method", "MethodSettings"]
 
+_MOST_GUARDED = 0.95  # of the batches; the others tell the guard when it is safe to go back
+
 
 class MethodSettings(Named):
     """A method's own settings."""
@@ -46,6 +48,8 @@ class Method(nn.Module):
     defaults: ClassVar[dict[str, Any]] = {}
     # A method that does not aim for robustness has none to lose, so it cannot collapse.
     adversarial: ClassVar[bool] = True
+    # Only a single-step method has its alignment recorded, and can be guarded.
+    single_step: ClassVar[bool] = True
 
     def __init__(self, settings: Any, engine: Engine) -> None:
         super().__init__()
@@ -69,6 +73,15 @@ class Method(nn.Module):
         """How many single-step epochs one of this method's stands for, in `average_decay: auto`."""
         return 1.0
 
+    @classmethod
+    def has_alignment(cls) -> bool:
+        return cls.adversarial and cls.single_step
+
+    @property
+    def guard_shares(self) -> tuple[float, float] | None:
+        """The lowest and highest share of the batches that the guard takes; None without one."""
+        return (0.0, _MOST_GUARDED) if self.engine.settings.guard else None
+
     def setup(self) -> None:
         """Register buffers, and add groups of weights to the engine."""
 
@@ -80,10 +93,21 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def stronger_step(self, batch: Batch) -> None:
-        """Stands in for `step` during a rescue."""
+        """Stands in for `step` during a rescue, and in the batches that the guard takes."""
         steps = self.engine.settings.rescue_steps
-        v = self.pgd(batch, steps, step_ratio=max(0.25, 1 / steps))
+        step_ratios = [max(0.25, 1 / steps)] * steps
+        if self.engine.settings.guard:
+            # The guard's batches are few, and with a shorter first step they end less robust.
+            step_ratios[0] = 1.0
+        v = self.random_start(batch.images, 1.0)
+        for step_ratio in step_ratios:
+            gradient = self.loss_gradient(v, batch.labels, smoothed=False)
+            v = self.ascend(v, gradient, step_ratio, around=batch.images)
         self.update(self.loss(self.forward(v), batch.labels))
+
+    def guarded_step(self, batch: Batch) -> None:
+        """For a method whose stronger step under the guard is not that of a rescue."""
+        self.stronger_step(batch)
 
     def report(self) -> dict[str, float]:
         """Further columns for the epoch that has just ended."""

@@ -11,6 +11,10 @@ from trainable.settings.blocks import NonNegative, Positive
 from trainable.training.optimizers import ParameterGroup
 from trainable.training.schedules import Schedule
 
+# Forging does not update the upper half, so the guard must leave it batches to learn from.
+_AUTO_FORGE_RATES = (0.2, 0.8)
+_GUARDED_SHARES = (0.0, 0.5)  # under a schedule of λ: at least half of its Hammering stays
+
 
 @register_method("blacksmith")
 class Blacksmith(SingleStep):
@@ -34,6 +38,12 @@ class Blacksmith(SingleStep):
                 "token, such as small_vit or timm's vit_* and deit* models"
             )
 
+    @property
+    def guard_shares(self) -> tuple[float, float] | None:
+        if self.settings.forge_rate.schedule == "auto":
+            return _AUTO_FORGE_RATES
+        return _GUARDED_SHARES if self.engine.settings.guard else None
+
     def setup(self) -> None:
         run = self.engine.settings
         network = self.engine.network
@@ -46,6 +56,7 @@ class Blacksmith(SingleStep):
 
     def start_epoch(self, epoch: int) -> None:
         self.forge_rate = self.settings.forge_rate.in_epoch(epoch, self.epochs)
+        self.forged_batches = 0
 
     def step(self, batch: Batch) -> None:
         if self.coin() < self.forge_rate:
@@ -56,9 +67,15 @@ class Blacksmith(SingleStep):
     def stronger_step(self, batch: Batch) -> None:
         if batch.number == 0:
             self.forge_rate = (1 + self.forge_rate) / 2  # half as much Hammering
+            if self.settings.forge_rate.schedule == "auto":
+                self.forge_rate = max(_AUTO_FORGE_RATES)
         self.step(batch)
 
+    def guarded_step(self, batch: Batch) -> None:
+        self.forge(batch)
+
     def forge(self, batch: Batch) -> None:
+        self.forged_batches += 1
         settings = self.settings
         v = self.pgd(
             batch,
@@ -71,6 +88,8 @@ class Blacksmith(SingleStep):
         self.update(self.loss(self.forward(v), batch.labels), group="forge")
 
     def report(self) -> dict[str, float]:
+        if self.guard_shares:
+            return {"forge_rate": self.forged_batches / self.engine.clock.batches}
         return {"forge_rate": self.forge_rate}
 
 

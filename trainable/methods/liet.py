@@ -39,6 +39,7 @@ class Liet(Method):
         settings = self.settings
         if batch.number % settings.refresh_period == 0:
             self.patterns = self.class_patterns()
+            self.engine.alignment.forget_start()
         lots = self.uniform(*x.shape)
         noise = self.noise(x, self.noise_ratio * self.epsilon)
         swapped = lots < settings.swap_min + (settings.swap_max - settings.swap_min) * self.coin()

@@ -12,6 +12,7 @@ class Pgd10(Method):
     """PGD-10 as the Blacksmith paper runs it, with attack passes in train mode."""
 
     citation = "Madry et al., 2018, arXiv 1706.06083"
+    single_step = False
     attack_in_train_mode = True
 
     class Settings(MethodSettings):

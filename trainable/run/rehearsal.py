@@ -21,7 +21,7 @@ def rehearse(settings: RunSettings, network: Network, shape: DataShape) -> None:
     pixels = np.random.RandomState(0).randint(256, size=(2, shape.side, shape.side, shape.channels))
     images = Labelled(pixels.astype(np.uint8), np.array([0, 1]))
     batches = TrainingBatches(images, 2, augment=False, seed=0, device=CPU)
-    plain = settings.model_copy(update={"compile": False, "average_decay": None})
+    plain = settings.model_copy(update={"compile": False, "guard": False, "average_decay": None})
     try:
         with torch.enable_grad():
             hardware = Hardware(CPU, "fp32")

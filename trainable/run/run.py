@@ -9,6 +9,7 @@ import safetensors.torch
 from torch import Tensor
 
 from trainable.collapse import rescue
+from trainable.collapse.alarm import Alarm
 from trainable.collapse.detector import (
     Accuracies,
     cascade_confirms,
@@ -66,7 +67,7 @@ class Run:
         settings = self.settings
         epoch = rescue.next_schedule_epoch(record)
         rescuing = rescue.is_rescuing(record, epoch)
-        row: Row = {"epoch": len(record.history), **self._trainer.train_epoch(epoch, rescuing)}
+        row = self._train_epoch(record, epoch, rescuing)
         if settings.on_collapse == "rescue":
             row |= {"schedule_epoch": epoch, "rescuing": rescuing}
         record.history.append(row)
@@ -83,6 +84,32 @@ class Run:
             record.rollback = None
         self._folder.commit(record, previous=None if record.is_final else self.record)
         self.record = record
+        return row
+
+    def _train_epoch(self, record: Record, schedule_epoch: int, rescuing: bool) -> Row:
+        trainer = self._trainer
+        earlier_rows = rescue.lineage(record.history)[:schedule_epoch]
+        probe_seconds = []
+
+        def probe_confirms() -> bool:
+            trainer.engine.hardware.synchronize()
+            started = time.perf_counter()
+            seen = [*_accuracies(earlier_rows), self._probe.measure(trainer.network)]
+            probe_seconds.append(time.perf_counter() - started)
+            return has_collapsed(seen, self._probe.size, self._shape.classes)
+
+        alarm = None
+        # In a guarded run the guard answers a drop, and has the rest of the epoch to mend it.
+        if self.settings.probe.alarm and record.collapse_epoch is None and not trainer.is_guarded:
+            earlier_level = earlier_rows[-1].get("alignment") if earlier_rows else None
+            alarm = Alarm(earlier_level, probe_confirms)
+        trained = trainer.train_epoch(schedule_epoch, rescuing, alarm)
+        row: Row = {"epoch": len(record.history), **trained}
+        if "alignment" in row:
+            record.alignment_parts[row["epoch"]] = trainer.alignments.by_part()
+        if probe_seconds:
+            row |= {"alarms": len(probe_seconds), "probe_seconds": sum(probe_seconds)}
+            row["train_seconds"] -= row["probe_seconds"]
         return row
 
     def _trainer_at(self, files: Mapping[str, StoredFile]) -> Trainer:
@@ -115,6 +142,7 @@ class Run:
                 "outcome": "unfinished",
                 "error": None,
                 "history": list(old.history),
+                "alignment_parts": dict(old.alignment_parts),
                 "weights": dict(old.weights),
                 "rescues": list(old.rescues),
                 "stronger_probes": dict(old.stronger_probes),
@@ -138,7 +166,7 @@ class Run:
             row["gamma_star"] = gamma_star
         row["val_majority"] = self._probe.majority
         row["probe_size"] = self._probe.size
-        row["probe_seconds"] = time.perf_counter() - started
+        row["probe_seconds"] = row.get("probe_seconds", 0.0) + time.perf_counter() - started
         record.resume = {
             part: self._save(f"{part}-{epoch:04d}", tensors)
             for part, tensors in trainer.state().items()
@@ -180,10 +208,10 @@ class Run:
         if not record.adversarial:
             return False
         rows = rescue.lineage(record.history)
-        seen = [Accuracies(r["val_clean"], r["val_fgsm"], r["val_pgd"]) for r in rows]
+        seen = _accuracies(rows)
         size = self._probe.size
         classes = self._shape.classes
-        if has_collapsed(seen, size, classes):
+        if "collapse_batch" in rows[-1] or has_collapsed(seen, size, classes):
             return True
         if not shows_partial_fall(seen, size, classes):
             return False
@@ -218,6 +246,10 @@ def probe_of(settings: RunSettings, validation: Labelled, hardware: Hardware) ->
         seed=settings.seed,
         training_batch=settings.batch_size,
     )
+
+
+def _accuracies(rows: list[Row]) -> list[Accuracies]:
+    return [Accuracies(row["val_clean"], row["val_fgsm"], row["val_pgd"]) for row in rows]
 
 
 def _weights(file: StoredFile, epoch: int, seen: Accuracies, part: str) -> Weights:

@@ -20,6 +20,7 @@ from trainable.settings.blocks import (
     Share,
     Whole,
     explained,
+    key_error,
     to_number,
 )
 from trainable.settings.merging import merge
@@ -65,6 +66,7 @@ class RunSettings(Block):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     compile: bool = False  # training passes go through torch.compile, which changes their rounding
     probe: ProbeSettings = ProbeSettings()
+    guard: bool = False  # the stronger step takes as many batches as keep the run healthy
     on_collapse: Literal["stop", "continue", "rescue"] = "stop"
     rescue: RescueSettings = RescueSettings()
     select: Literal["best", "last"] = "best"
@@ -90,6 +92,7 @@ class RunSettings(Block):
             grad_clip=self.grad_clip,
             label_smoothing=self.label_smoothing,
             compile=self.compile,
+            guard=self.guard,
             rescue_steps=self.rescue.attack_steps,
         )
 
@@ -98,6 +101,12 @@ class RunSettings(Block):
         """So that a grid over `natural_epochs` may include 0, and that run keeps its id."""
         if not self.natural_epochs:
             object.__setattr__(self, "natural_optimizer", None)
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_idle_guard(self) -> Self:
+        if self.guard and not method_class(self.method).has_alignment():
+            raise key_error("guard", f"is for single-step methods, and {self.method.name} is none")
         return self
 
     @model_validator(mode="after")

@@ -7,9 +7,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from trainable.data.batches import Batches
+from trainable.collapse.alarm import Alarm
+from trainable.collapse.guard import Guard
+from trainable.data.batches import Batch, Batches
+from trainable.errors import InputError
 from trainable.methods.registry import method_class
 from trainable.models.network import Network
+from trainable.run.alignment_log import AlignmentLog
 from trainable.run.settings import RunSettings
 from trainable.runtime.hardware import Hardware
 from trainable.runtime.heap import freed_memory_kept
@@ -45,17 +49,28 @@ class Trainer:
             decay = automatic_decay(settings.epochs * self.method.epoch_worth, len(batches))
         if decay is not None:
             self.engine.average = Average(self.network, float(decay))
+        shares = self.method.guard_shares
+        self._guard = Guard(settings.seed, *shares) if shares else None
+        self._goes_on_after_collapse = settings.on_collapse == "continue"
+        self.alignments = AlignmentLog(len(batches), hardware.device)  # of the latest epoch
 
-    def train_epoch(self, epoch: int, rescuing: bool = False) -> dict[str, float]:
-        """Train on every batch once. The rates returned are those of the last batch."""
+    @property
+    def is_guarded(self) -> bool:
+        return self._guard is not None
+
+    def train_epoch(
+        self, epoch: int, rescuing: bool = False, alarm: Alarm | None = None
+    ) -> dict[str, float]:
+        """Train on every batch once, or until a collapse that `alarm` has had confirmed.
+
+        The rates returned are those of the last batch.
+        """
         engine = self.engine
         hardware = self.engine.hardware
-        engine.forward_passes = engine.backward_passes = 0.0
-        engine.clock = replace(engine.clock, epoch=epoch, batch=0)
-        engine.randomness.start_epoch(epoch)
+        self._start_epoch(epoch)
         loss_sum = torch.zeros((), device=hardware.device)
         images = 0
-        step = self.method.stronger_step if rescuing else self.method.step
+        events: dict[str, float] = {}
         hardware.synchronize()
         started = time.perf_counter()
         with (
@@ -64,14 +79,18 @@ class Trainer:
         ):
             self.method.start_epoch(epoch)
             for batch in self._batches.of_epoch(epoch):
-                engine.clock = replace(engine.clock, batch=batch.number)
-                engine.batch_size = len(batch.labels)
-                with engine.one_step():
-                    step(batch)
+                self._train_on(batch, rescuing)
                 loss_sum = loss_sum + engine.loss * engine.batch_size
                 images += engine.batch_size
                 note_progress()
+                self._pass_on(self.alignments.arrivals(), alarm)
+                if alarm and alarm.is_confirmed:
+                    events.setdefault("collapse_batch", batch.number)
+                    if not self._goes_on_after_collapse:
+                        break
         train_loss = float(loss_sum) / images  # the epoch's only wait for the device
+        self._pass_on(self.alignments.arrivals(everything=True), alarm=None)
+        self._refuse_blind_guard(epoch)
         return {
             "train_loss": train_loss,
             "train_seconds": time.perf_counter() - started,
@@ -79,6 +98,8 @@ class Trainer:
             "backward_passes": round(engine.backward_passes, 6),
             "train_epsilon": engine.threat.epsilon,
             **self._rates(),
+            **self._alignment_columns(),
+            **events,
             **self.method.report(),
         }
 
@@ -91,6 +112,8 @@ class Trainer:
         training = _prefixed("method", self.method.state_dict())
         for name, group in self.engine.groups.items():
             training |= _prefixed(f"optimizer.{name}", group.state())
+        if self._guard:
+            training["guard"] = self._guard.state()
         state = {"raw": self.network.state_dict(), "training": training}
         if self.engine.average:
             state["averaged"] = self.engine.average.network.state_dict()
@@ -104,6 +127,68 @@ class Trainer:
         self.method.load_state_dict(_under("method", state["training"]))
         for name, group in self.engine.groups.items():
             group.restore(_under(f"optimizer.{name}", state["training"]))
+        if self._guard:
+            self._guard.restore(state["training"]["guard"])
+
+    def _start_epoch(self, epoch: int) -> None:
+        engine = self.engine
+        engine.forward_passes = engine.backward_passes = 0.0
+        engine.clock = replace(engine.clock, epoch=epoch, batch=0)
+        engine.randomness.start_epoch(epoch)
+        self.alignments = AlignmentLog(len(self._batches), engine.hardware.device)
+        self._guarded_batches = 0
+        if self._guard:
+            self._guard.start_epoch(epoch)
+
+    def _train_on(self, batch: Batch, rescuing: bool) -> None:
+        engine = self.engine
+        engine.clock = replace(engine.clock, batch=batch.number)
+        engine.batch_size = len(batch.labels)
+        is_measured = False
+        if rescuing:
+            step = self.method.stronger_step
+        elif self._guard_takes(batch):
+            step = self.method.guarded_step
+            self._guarded_batches += 1
+        else:
+            step = self.method.step
+            is_measured = self.method.has_alignment()
+        engine.alignment.start_step(batch.images if is_measured else None)
+        with engine.one_step():
+            step(batch)
+        if engine.alignment.reading is not None:
+            self.alignments.add(batch.number, engine.alignment.reading)
+
+    def _guard_takes(self, batch: Batch) -> bool:
+        # An epoch's first batch is the method's own, which may prepare the others in it.
+        if self._guard is None or batch.number == 0:
+            return False
+        return self._guard.wants_stronger_step(self.engine.clock.progress)
+
+    def _pass_on(self, alignments: list[float], alarm: Alarm | None) -> None:
+        for alignment in alignments:
+            if self._guard:
+                self._guard.see(alignment)
+            if alarm:
+                alarm.see(alignment)
+
+    def _refuse_blind_guard(self, epoch: int) -> None:
+        """A method may begin with epochs that have no attack, so it is given some time."""
+        settings = self.engine.settings
+        if self._guard and not self._guard.has_readings and epoch + 1 > settings.epochs / 3:
+            raise InputError(
+                f"guard: no step of {settings.method.name} has given an alignment to steer by. "
+                "A step must take a gradient at the batch's images, and then pass the attacked "
+                "images to `forward` by themselves, through the whole network"
+            )
+
+    def _alignment_columns(self) -> dict[str, float]:
+        columns = {}
+        if (alignment := self.alignments.mean()) is not None:
+            columns["alignment"] = alignment
+        if self._guard:
+            columns["guard_share"] = self._guarded_batches / len(self._batches)
+        return columns
 
     def _rates(self) -> dict[str, float]:
         rates = {}

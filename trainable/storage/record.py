@@ -108,6 +108,8 @@ class Record(BaseModel):
     format: int = FORMAT
     outcome: Outcome = "unfinished"
     history: list[Row] = []  # a row per epoch
+    # By epoch, the mean alignment in each equal part of it. None is a part without a reading.
+    alignment_parts: dict[int, list[float | None]] = {}
     collapse_epoch: int | None = None
     error: str | None = None  # the traceback of a failed run
     resume: dict[str, StoredFile] = {}  # the trainer's state, by part

@@ -20,9 +20,8 @@ class CompiledNetwork:
         self._forward = torch.compile(network.forward, dynamic=False, mode=mode)
         self._is_paused = False
 
-    def serves(self, images: Tensor, input_only: bool) -> bool:
+    def serves(self, images: Tensor, is_used_once: bool) -> bool:
         """Each size would be compiled anew, and a compiled pass allows a single backward one."""
-        is_used_once = input_only or not images.requires_grad
         return not self._is_paused and len(images) == self._batch_size and is_used_once
 
     def pause(self) -> None:

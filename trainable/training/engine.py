@@ -12,6 +12,7 @@ from trainable.models.network import Network
 from trainable.runtime.hardware import Hardware, PeakMemory
 from trainable.runtime.randomness import Randomness
 from trainable.threat import ThreatModel
+from trainable.training.alignment import AlignmentMeter
 from trainable.training.average import Average
 from trainable.training.compiled import CompiledNetwork
 from trainable.training.optimizers import ParameterGroup
@@ -41,6 +42,7 @@ class Engine:
         self.classes = classes
         self.randomness = randomness
         self.average: Average | None = None
+        self.alignment = AlignmentMeter()
         self.memory = PeakMemory(hardware.device)
         whole = ParameterGroup(
             network.parameters(), settings.optimizer, settings.schedule, settings.grad_clip
@@ -88,11 +90,18 @@ class Engine:
     ) -> Tensor:
         if self.network.training != train:
             self.network.train(train)
+        is_used_once = input_only or not images.requires_grad
+        if depth is None and not second_order:
+            images = self.alignment.watch(images, may_be_trained_on=not input_only)
         # Fused attention has no second derivative.
         kernels = sdpa_kernel(SDPBackend.MATH) if second_order else nullcontext()
         with self.hardware.autocast(), kernels:
             compiled = self._compiled
-            if compiled and not (second_order or features) and compiled.serves(images, input_only):
+            if (
+                compiled
+                and not (second_order or features)
+                and compiled.serves(images, is_used_once)
+            ):
                 output = compiled(images, depth, input_only)
             else:
                 output = self.network.features(images) if features else self.network(images, depth)
@@ -110,10 +119,14 @@ class Engine:
         self.memory.sample()
         # Naming the inputs spares the gradients of frozen weights and of the images.
         inputs: list[Tensor] = [*self.groups[group].weights]
-        if wrt is not None:
-            wrt.grad = None
-            inputs.append(wrt)
+        end = self.alignment.end
+        for images in (wrt, end):
+            if images is not None:
+                images.grad = None
+                inputs.append(images)
         loss.backward(inputs=inputs)
+        if end is not None:
+            self.alignment.measure(end.grad)
         self.groups[group].step(self.clock)
         torch.clear_autocast_cache()
         self.loss = loss.detach()

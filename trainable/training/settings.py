@@ -23,4 +23,5 @@ class TrainingSettings:
     grad_clip: float | None
     label_smoothing: float
     compile: bool
-    rescue_steps: int  # of the PGD that stands in for the method during a rescue
+    guard: bool
+    rescue_steps: int  # of the PGD that stands in for the method, in a rescue or under the guard

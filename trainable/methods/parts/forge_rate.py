@@ -10,13 +10,18 @@ from trainable.settings.blocks import Block, Share
 from trainable.settings.merging import Layer, flattened, merge, nested
 from trainable.training.schedules import cosine_between, has_reached
 
-_UNUSED_KEYS = {"constant": ("end", "at"), "linear": ("at",), "cosine": ("at",)}
+_UNUSED_KEYS = {
+    "constant": ("end", "at"),
+    "linear": ("at",),
+    "cosine": ("at",),
+    "auto": ("start", "end", "at"),
+}
 
 
 class ForgeRate(Block):
     """Keys that the schedule does not read are dropped, so that a grid can vary it alone."""
 
-    schedule: Literal["constant", "step", "linear", "cosine"] = "step"
+    schedule: Literal["constant", "step", "linear", "cosine", "auto"] = "step"
     start: Share = 0.66
     end: Share = 0.33
     at: Share = 0.5  # the share of the epochs after which a step falls
@@ -32,6 +37,8 @@ class ForgeRate(Block):
                 return self.start + (self.end - self.start) * progress
             case "cosine":
                 return cosine_between(self.start, self.end, progress)
+            case "auto":
+                return 0.0  # the guard chooses the batches that are forged
 
     @model_validator(mode="before")
     @classmethod
@@ -49,7 +56,7 @@ def _used(keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_keys_take_effect(stacks: Iterable[Sequence[Layer]], rates: Iterable[Any]) -> list[str]:
-    """Refuse `end` or `at` laid over a schedule that never reads it, and return warnings.
+    """Refuse a key that is laid over a schedule that never reads it, and return warnings.
 
     `stacks` has the layers of each run's settings, the weakest first. `rates` has the forge rate
     of each run, or None.
