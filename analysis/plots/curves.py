@@ -1,5 +1,6 @@
 """What happened epoch by epoch."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -118,9 +119,9 @@ def _within_epochs(curve: pd.DataFrame) -> tuple[list[float], list[float]]:
     """An epoch's last part lies at its number, where the probe's curves have that epoch."""
     places = []
     alignments = []
-    for epoch, parts in zip(curve["epoch"], curve["alignment_parts"], strict=True):
+    for epoch, parts in zip(curve["epoch"], curve["alignment_parts"].map(json.loads), strict=True):
         for number, alignment in enumerate(parts, 1):
-            if pd.notna(alignment):
+            if alignment is not None:
                 places.append(epoch - 1 + number / len(parts))
                 alignments.append(alignment)
     return places, alignments

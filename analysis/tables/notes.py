@@ -162,6 +162,8 @@ def _tests(summary: Summary) -> Iterator[str]:
             by_ways[" or ".join(how_tested(*way) for way in ways)].append(metric)
     if any(summary.stem(metric) != metric for metric in summary.metrics):
         yield "Tests on other images or with other options have columns of their own."
+    if "worst_case" in summary.metrics and any("weights)" in name for name in summary.metrics):
+        yield "worst_case is of the weights under clean. Tests of other weights do not enter it."
     if by_ways:
         yield (
             "Tested: " + "; ".join(f"{', '.join(ms)} on {way}" for way, ms in by_ways.items()) + "."

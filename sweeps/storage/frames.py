@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -110,7 +110,8 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
             {json.dumps(e): e for run in runs for e in run.record.environments}.values()
         ),
     }
-    return Frames(table, _epochs_frame(runs))
+    epochs = [row for run in runs for row in _epoch_rows(run)]
+    return Frames(table, _frame(epochs, _EPOCH_LEADING))
 
 
 def run_rows(folder: SweepFolder, runs: Sequence[StoredRun]) -> list[Row]:
@@ -173,15 +174,12 @@ def setting_columns(run: StoredRun) -> Row:
     return columns | {f"{key}_digest": value for key, value in run.description["contents"].items()}
 
 
-def _epochs_frame(runs: Sequence[StoredRun]) -> pd.DataFrame:
-    rows = []
-    parts = []
-    for run in runs:
-        for row in run.record.history:
-            rows.append({"run_id": run.entry.run_id, **row})
-            parts.append(run.record.alignment_parts.get(row["epoch"]))
-    frame = _frame(rows, _EPOCH_LEADING)
-    return frame.assign(alignment_parts=parts) if any(parts) else frame
+def _epoch_rows(run: StoredRun) -> Iterator[Row]:
+    for row in run.record.history:
+        parts = run.record.alignment_parts.get(row["epoch"])
+        # As text, since pandas cannot compare or deduplicate rows that hold lists.
+        finer = {"alignment_parts": json.dumps(parts)} if parts else {}
+        yield {"run_id": run.entry.run_id, **row, **finer}
 
 
 def _roles(table: pd.DataFrame, runs: Sequence[StoredRun]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A result belongs to its weights, and a constant answer is not robustness."""
 
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -111,5 +112,5 @@ def test_a_guarded_run_shows_its_share_its_passes_and_its_alignment(tmp_path):
     share = epochs["guard_share"].mean()
     assert re.search(r"passes +guard's share", text)
     assert re.search(rf" {36 * (4 + 2 * share):.0f} +{share:.2f} ", text)
-    assert [len(parts) for parts in epochs["alignment_parts"]] == [10, 10, 10]
+    assert [len(json.loads(parts)) for parts in epochs["alignment_parts"]] == [10, 10, 10]
     assert (tmp_path / "plots/alignment.png").exists()
