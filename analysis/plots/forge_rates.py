@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
 from ..statistics import student_margin
 from ..summary import Summary
@@ -13,6 +15,7 @@ _RATE = "method.forge_rate.start"
 _SCHEDULE = "method.forge_rate.schedule"
 _FEWEST_RATES = 3
 _CONFIDENCE = 0.95
+_GAP = 5  # points, between the bars at one λ
 
 
 def accuracy_against_forge_rate(summary: Summary) -> Iterator[Plot]:
@@ -40,8 +43,19 @@ def accuracy_against_forge_rate(summary: Summary) -> Iterator[Plot]:
     if lines:
         ticks = {step / 5: f"{step / 5:g}" for step in range(6)}
         figure = named_lines(lines, "constant forge rate λ", "accuracy (%)", ticks)
+        _set_side_by_side(figure)
         caption = "Accuracy against a constant λ. Bars give each mean's 95% interval (Student's t)."
         yield Plot("accuracy-against-forge-rate", caption + cut_note(len(lines)), figure)
+
+
+def _set_side_by_side(figure: Figure) -> None:
+    """Shift the lines of a chart a little on the page, so that no bar hides another."""
+    for axes in figure.axes:
+        middle = (len(axes.containers) - 1) / 2
+        for number, line in enumerate(axes.containers):
+            shift = offset_copy(axes.transData, figure, _GAP * (number - middle), units="points")
+            for part in line.get_children():
+                part.set_transform(shift)
 
 
 def _with_weights(metric: str, summary: Summary) -> str:
