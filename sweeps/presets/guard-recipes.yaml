@@ -26,5 +26,5 @@ grid:
     rescue: {on_collapse: rescue}
     guard: {guard: true}
     PGD-2: {method: pgd2}
-seeds: [0, 1, 2, 3, 4]
+seeds: [10, 11, 12, 13, 14] # others chose the guard's rule
 evaluate: [cascade]

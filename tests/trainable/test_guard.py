@@ -16,8 +16,7 @@ AUTO = {"model": "small_vit", "method": {"name": "blacksmith", "forge_rate": "au
 
 
 def shares_for(alignments, progress, bounds=(0.0, 0.95)):
-    guard = Guard(0, *bounds)
-    guard.start_epoch(0)
+    guard = Guard(*bounds)
     shares = []
     for alignment in alignments:
         guard.see(alignment)
@@ -34,15 +33,20 @@ def test_a_sudden_drop_is_answered_at_once_and_the_guard_goes_back_after_it(prog
     assert shares[-1] == 0
 
 
-def test_a_low_level_that_holds_is_left_alone_until_the_late_part():
-    assert max(shares_for([0.4] * 100, progress=0.3)) == 0
-    assert shares_for([0.4] * 100, progress=0.7)[-1] == 0.95
+def test_a_low_level_that_holds_gets_the_full_share_only_in_the_late_part():
+    assert max(shares_for([0.4] * 100, progress=0.3)) == 0.55
+    assert shares_for([0.4] * 100, progress=0.9)[-1] == 0.95
 
 
-def test_a_slow_slide_is_answered_early_too():
+def test_a_slow_slide_lifts_the_ceiling_once_it_is_deep():
     slide = [0.6 - step / 1000 for step in range(300)]
     shares = shares_for(slide, progress=0.3)
-    assert (max(shares[:150]), shares[-1]) == (0, 0.95)
+    assert (max(shares[:70]), shares[200], shares[-1]) == (0, 0.55, 0.95)
+
+
+def test_stronger_steps_are_evenly_spaced():
+    guard = Guard(0.25, 0.25)
+    assert [guard.wants_stronger_step(0) for _ in range(8)] == [False, False, False, True] * 2
 
 
 @given(st.lists(st.floats(-1, 1), min_size=1, max_size=50), st.floats(0, 1))

@@ -50,7 +50,7 @@ class Trainer:
         if decay is not None:
             self.engine.average = Average(self.network, float(decay))
         shares = self.method.guard_shares
-        self._guard = Guard(settings.seed, *shares) if shares else None
+        self._guard = Guard(*shares) if shares else None
         self._goes_on_after_collapse = settings.on_collapse == "continue"
         self.alignments = AlignmentLog(len(batches), hardware.device)  # of the latest epoch
 
@@ -137,8 +137,6 @@ class Trainer:
         engine.randomness.start_epoch(epoch)
         self.alignments = AlignmentLog(len(self._batches), engine.hardware.device)
         self._guarded_batches = 0
-        if self._guard:
-            self._guard.start_epoch(epoch)
 
     def _train_on(self, batch: Batch, rescuing: bool) -> None:
         engine = self.engine
