@@ -59,7 +59,9 @@ class Guard:
         return torch.tensor(numbers, dtype=torch.float64)
 
     def restore(self, state: Tensor) -> None:
-        self.share, self._owed, self._readings, self._level, self._trend, self._peak = state.tolist()
+        self.share, self._owed, self._readings, self._level, self._trend, self._peak = (
+            state.tolist()
+        )
 
     def _aim_and_ceiling(self, progress: float) -> tuple[float, float]:
         """The alignment to steer to, and the largest share to spend on it."""
