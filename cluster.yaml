@@ -1,5 +1,5 @@
 # A Ray cluster on AWS for blacksmith-sweeps. docs/cluster.md has the commands.
-# Replace the two values marked CHANGE. Results go to S3, so no node holds anything of value.
+# Replace the values marked CHANGE. Results go to S3, so no node holds anything of value.
 cluster_name: blacksmith
 auth_mode: token
 max_workers: 8
@@ -35,6 +35,9 @@ available_node_types:
     resources: {CPU: 0}
     node_config:
       InstanceType: m6i.xlarge
+      ImageId: ami-00000000000000000 # CHANGE to the same image as the workers'
+      # Ray's default role may not launch workers that have a profile. The docs give the policy.
+      IamInstanceProfile: {Name: blacksmith-head} # CHANGE
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
   gpu-spot:
@@ -44,8 +47,9 @@ available_node_types:
     node_config:
       InstanceType: g5.2xlarge
       InstanceMarketOptions: {MarketType: spot}
-      # Ray gives the head a role with access to S3. Workers need one too.
-      IamInstanceProfile: {Name: ray-autoscaler-v1} # CHANGE to a profile for that bucket alone
+      # Ray's default image has a driver too old for torch's wheel, which needs 580 or later.
+      ImageId: ami-00000000000000000 # CHANGE: the docs say how to look up a current one
+      IamInstanceProfile: {Name: blacksmith-worker} # CHANGE to a profile for that bucket alone
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
 
@@ -59,7 +63,9 @@ setup_commands:
   - pip install "ray[default,tune]==2.61.0" torch==2.14.1 torchvision==0.29.1 ~/blacksmith-sweeps
 head_setup_commands:
   - pip install boto3
-worker_setup_commands: []
+worker_setup_commands:
+  # A worker whose GPU is of no use to torch must not join.
+  - python -c "import torch; print(torch.ones(2, device='cuda').sum().item())"
 
 head_start_ray_commands:
   - ray stop

@@ -20,6 +20,7 @@ from trainable.data.source import Labelled
 from trainable.models.building import build_network
 from trainable.run.settings import RunSettings, parse_settings
 from trainable.run.trainer import Trainer
+from trainable.runtime.exact import exact_fp32
 from trainable.runtime.hardware import Hardware
 from trainable.runtime.randomness import Randomness
 from trainable.storage.record import DataShape
@@ -77,8 +78,8 @@ def epoch_of(model: str, method: str, contender: str, scale: Scale, compile: boo
         return partial(trainer_of(model, method, contender, scale, compile).train_epoch, 0)
     settings = settings_of(model, method, scale)
     network, split = build_network(settings.model, SHAPE), images_for(settings, scale)
-    device = Hardware.pick().device  # which turns TF32 off in this process, for the baseline too
-    return PlainLoop(network.body, split, settings, device).train_epoch
+    loop = PlainLoop(network.body, split, settings, Hardware.pick().device)
+    return exact_fp32()(loop.train_epoch)
 
 
 def trainer_of(
@@ -177,6 +178,7 @@ def _flops(settings: RunSettings, contender: str, scale: Scale) -> float:
 
 
 @cache
+@exact_fp32()
 def _matmul_peak(dtype: torch.dtype, scale: Scale) -> float:
     side = 64 if scale.tiny else 8192 if scale.on_gpu else 2048
     square = torch.randn(side, side, dtype=dtype, device=scale.hardware.device)

@@ -25,6 +25,9 @@ Address = Annotated[str | None, typer.Option(help="A Ray cluster to join, such a
 TrackingUri = Annotated[
     str | None, typer.Option(help="An MLflow server. By default MLFLOW_TRACKING_URI, or SQLite.")
 ]
+Parallel = Annotated[
+    int | None, typer.Option(min=1, help="The most runs at once. By default as many as fit.")
+]
 Format = Annotated[str, typer.Option(help="terminal, markdown, latex, csv or html.")]
 Unit = Annotated[
     str | None, typer.Option(help="percent or fraction, where a file could be either.")
@@ -45,22 +48,26 @@ def run(
     ] = None,
     address: Address = None,
     tracking_uri: TrackingUri = None,
+    parallel: Parallel = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the runs, and start none.")
+    ] = False,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="A dry run that also times a few steps.")
     ] = False,
 ) -> None:
     """Run a sweep. The same command again resumes it."""
     from sweeps.sweep_file.reading import read_sweep
 
     settings = read_sweep(sweep, overrides or [])
-    if dry_run:
+    if dry_run or estimate:
         from sweeps.commands.dry_run import planned_runs
 
-        print(planned_runs(settings, out), end="")
+        print(planned_runs(settings, out, estimate, parallel), end="")
         return
     from sweeps.commands.run import launch
 
-    _show_and_exit(partial(launch, settings, out, address, tracking_uri))
+    _show_and_exit(partial(launch, settings, out, address, tracking_uri, parallel))
 
 
 @app.command()
@@ -78,6 +85,24 @@ def train(
         result = train(settings or [], out=out, device=device)
     _show(sys.stdout, result)
     _exit_by(result)
+
+
+@app.command()
+def doctor(
+    out: Annotated[
+        str, typer.Option(help="The folder or bucket that sweeps will write into.")
+    ] = "results",
+    address: Address = None,
+    tracking_uri: TrackingUri = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
+) -> None:
+    """Check this machine, or each kind of node in a cluster."""
+    from sweeps.commands.doctor import doctor
+
+    say = partial(print, file=sys.stdout, flush=True)
+    with redirect_stdout(sys.stderr):
+        has_passed = doctor(out, address, tracking_uri, device, say)
+    raise typer.Exit(0 if has_passed else 1)
 
 
 @app.command()
@@ -121,6 +146,7 @@ def evaluate(
     format: Format = "terminal",
     address: Address = None,
     tracking_uri: TrackingUri = None,
+    parallel: Parallel = None,
 ) -> None:
     """Test a run, a sweep or a model from elsewhere. Nothing in a folder is measured twice."""
     from sweeps.commands.evaluate import attacks_from_flags, evaluate_and_show, names_a_model
@@ -136,7 +162,12 @@ def evaluate(
         "audit": audit,
     }
     of_models = {"KEY=VALUE": settings, "--out": out}
-    of_folders = {"--weights": weights, "--address": address, "--tracking-uri": tracking_uri}
+    of_folders = {
+        "--weights": weights,
+        "--address": address,
+        "--tracking-uri": tracking_uri,
+        "--parallel": parallel,
+    }
     if names_a_model(target, of_models, of_folders):
         from sweeps.commands.evaluate_model import evaluate_from_elsewhere
 
@@ -146,7 +177,8 @@ def evaluate(
         )
     else:
         chosen = attacks_from_flags(target, attacks, options)
-        _show_and_exit(partial(evaluate_and_show, target, chosen, address, tracking_uri), format)
+        work = partial(evaluate_and_show, target, chosen, address, tracking_uri, parallel)
+        _show_and_exit(work, format)
 
 
 @app.command()

@@ -22,6 +22,10 @@ class Damaged(StorageError):
     """A stored file can be reached, but it is not what was written."""
 
 
+class StorageFull(StorageError):
+    """The disk or the quota is full, so every other run would meet the same."""
+
+
 class Superseded(StorageError):
     """A later launch has taken the folder."""
 

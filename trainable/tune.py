@@ -11,17 +11,19 @@ from typing import Any
 
 from ray import tune
 
-from trainable.errors import Damaged, InputError, StorageError
-from trainable.evaluation.measure import count_test_images, measure_chunk
+from trainable.collapse.rescue import next_schedule_epoch
+from trainable.errors import Damaged, InputError, StorageError, StorageFull
+from trainable.evaluation.measure import Tester, count_test_images
 from trainable.evaluation.results import Evaluation, rounds_needed, stored_results
 from trainable.evaluation.scoring import score_by_cascade
 from trainable.evaluation.settings import column_names, parse_attacks
 from trainable.redaction import redacted
 from trainable.run.assets import Assets
 from trainable.run.run import Run
-from trainable.runtime.watchdog import ended_if_stalled
+from trainable.runtime.gpu import available_gpu, fault_of
+from trainable.runtime.watchdog import SPOILT_ENDING, ended_if_stalled
 from trainable.storage.launch import Launch
-from trainable.storage.record import Row, latest_with_totals
+from trainable.storage.record import Record, Row, latest_with_totals
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
 
@@ -68,10 +70,16 @@ class AdversarialTrainable(tune.Trainable):
                 return self._train_epoch()
             except (InputError, Damaged) as error:
                 return self._ending("failed", error=str(error))
-            except StorageError as error:  # every other run would meet it too
+            except StorageFull as error:
+                return self._ending("unfinished", storage_full=str(error))
+            except StorageError as error:  # the driver finds out whether it is this node's alone
                 return self._ending("unfinished", storage_error=str(error))
             except Exception:  # a user's method may raise anything
-                return self._ending("failed", error=traceback.format_exc())
+                ending = self._ending("failed", error=traceback.format_exc())
+                if self._has_spoilt_gpu():
+                    self._folder.mark("failed", f"{ending['error'].rstrip()} {SPOILT_ENDING}")
+                    raise  # so that Tune gives this process no other run
+                return ending
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
         if self._sweep is None:
@@ -103,6 +111,8 @@ class AdversarialTrainable(tune.Trainable):
         self._score = self._settings.pop("score", "pgd")
         if self._score not in ("pgd", "cascade"):
             raise InputError(f"score = {self._score!r}: expected cascade or pgd")
+        # The counts of epochs after which a scheduler may stop the run. None stands for all.
+        self._stop_epochs = self._settings.pop("stop_epochs", None)
         run_id = self._settings.pop("run_id", None)
         if self._sweep is not None:
             # The driver's id is trusted, since a worker has none of the files that it covers.
@@ -116,17 +126,35 @@ class AdversarialTrainable(tune.Trainable):
         self._spec.describe_in(self._folder)
 
     @property
+    def _gpu_share(self) -> float:
+        resources = self.trial_resources.required_resources if self.trial_resources else {}
+        return resources.get("GPU", 0)
+
+    @property
     def _device(self) -> str:
-        return self._sweep.device if self._sweep else "auto"
+        asked = self._sweep.device if self._sweep else "auto"
+        return "gpu" if asked == "auto" and self._gpu_share else asked
+
+    def _has_spoilt_gpu(self) -> bool:
+        gpu = None if self._device == "cpu" else available_gpu()
+        return gpu is not None and fault_of(gpu) is not None
+
+    def _may_be_stopped_after_next_epoch(self, record: Record) -> bool:
+        """The driver marks a stopped run in its folder, so the epoch must be there by then."""
+        counts = {len(record.history) + 1, next_schedule_epoch(record) + 1}
+        return self._stop_epochs is None or not counts.isdisjoint(self._stop_epochs)
 
     def _train_epoch(self) -> Row:
         result: Row = {**_UNMEASURED, "run_id": self._run_id}
+        # A worker's first epoch is committed at once, so that every new try keeps some progress.
+        is_first = self._run is None
         if self._run is None:
             self._run = self._open_run()
             if self._run.warnings:
                 result["warning"] = "; ".join(self._run.warnings)
         if not self._run.record.is_final:
-            self._run.advance()
+            may_be_stopped = self._may_be_stopped_after_next_epoch(self._run.record)
+            self._run.advance(wait=is_first or may_be_stopped)
         record = self._run.record
         settings = self._run.settings
         result |= latest_with_totals(record.history, settings.epochs)
@@ -145,39 +173,46 @@ class AdversarialTrainable(tune.Trainable):
 
     def _open_run(self) -> Run:
         self._folder.check_fence()
-        resources = self.trial_resources.required_resources if self.trial_resources else {}
         return Run(
             self._assets.parse(self._settings),
             self._folder,
             self._assets,
             self._device,
-            shared_gpu=0 < resources.get("GPU", 0) < 1,
+            shared_gpu=0 < self._gpu_share < 1,
         )
 
     def _test(self) -> Row:
         """The test accuracies. A sweep leaves slow attacks, and any fault, to its own stage."""
         if self._sweep is None:
             return self._measure(slow_too=True)
-        with suppress(Exception):
+        try:
             return self._measure(slow_too=False)
-        return {}
+        except Exception:
+            if self._has_spoilt_gpu():
+                raise
+            return {}
 
     def _measure(self, slow_too: bool) -> Row:
         test_size = count_test_images(self._folder, self._assets)
         attacks = self._attacks or []
+        tester = Tester(self._assets, self._device)
         for _ in range(rounds_needed(attacks)):
             evaluation = Evaluation(self._folder, attacks, test_size)
             for chunk in evaluation.missing():
                 if slow_too or not chunk.attack.is_slow:
-                    measure_chunk(self._folder, chunk, self._assets, self._device)
+                    tester.measure(self._folder, chunk)
             evaluation.collect()
         accuracies = {result.attack: result.accuracy for result in stored_results(self._folder)}
         return {name: accuracies[attack] for attack, name in column_names(accuracies).items()}
 
     def _ending(self, outcome: str, **causes: str) -> Row:
+        self._release_run()
         told = {key: redacted(cause) for key, cause in causes.items()}
         return {**_UNMEASURED, **told, "run_id": self._run_id, "outcome": outcome, "done": True}
 
     def _release_run(self) -> None:
+        if self._run is not None:
+            with suppress(OSError):  # that epoch is trained again
+                self._run.wait_for_commit()
         self._run = None
         gc.collect()  # a method and its engine refer to each other

@@ -1,12 +1,13 @@
 """`blacksmith run --dry-run`: validate a sweep as a launch does, and list its runs."""
 
+from sweeps.commands.estimate import estimate_text
 from sweeps.console import Console
 from sweeps.launch.planning import checked_plan, output_store, size_text
 from sweeps.sweep_file.schema import Sweep
 from trainable.storage.run_folder import RunFolder
 
 
-def planned_runs(sweep: Sweep, out: str | None) -> str:
+def planned_runs(sweep: Sweep, out: str | None, estimate: bool, parallel: int | None) -> str:
     """A line for each run or search, then their number. Nothing is downloaded or written."""
     store = output_store(sweep, out)
     plan = checked_plan(sweep, store, fetch=False)
@@ -27,4 +28,5 @@ def planned_runs(sweep: Sweep, out: str | None) -> str:
             if run_id in stored:
                 line += f"  ({RunFolder.of_sweep(store, run_id).record().outcome})"
             lines.append(line)
-    return "\n".join([*lines, f"{sweep.name}: {size_text(plan)}"]) + "\n"
+    text = "\n".join([*lines, f"{sweep.name}: {size_text(plan)}"]) + "\n"
+    return text + estimate_text(plan, parallel, console) if estimate else text

@@ -77,6 +77,7 @@ def evaluate_and_show(
     attacks: Any,
     address: str | None,
     tracking_uri: str | None,
+    parallel: int | None = None,
     show: Show | None = None,
 ) -> SweepResult:
     """As `evaluate`. `show` gets the result before MLflow has caught up."""
@@ -96,7 +97,8 @@ def evaluate_and_show(
             evaluate_here(runs, chosen, assets, launch, console)
             failures = {}
         else:
-            with Stages(launch, assets, folder.sweep.resources, address, console) as stages:
+            resources = folder.sweep.resources
+            with Stages(launch, assets, resources, address, parallel, console) as stages:
                 failures = stages.test(runs, chosen)
         console.clear()
         mirror = Mirror(folder, tracking_uri, console.warn) if folder.is_sweep else None

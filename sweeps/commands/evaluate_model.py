@@ -38,4 +38,4 @@ def evaluate_from_elsewhere(
         taken.store_in(RunFolder(store, launch))
         evaluate_here(SingleRun(store).runs(), chosen, assets, launch, console)
         console.clear()
-        return write_results(SingleRun(store), failed_tests={}, show=show)
+        return write_results(SingleRun(store), other_failures={}, show=show)

@@ -32,7 +32,7 @@ Show = Callable[[SweepResult], None]
 
 def write_results(
     folder: SweepFolder,
-    failed_tests: Mapping[str, str],
+    other_failures: Mapping[str, str],
     mirror: Mirror | None = None,
     show: Show | None = None,
 ) -> SweepResult:
@@ -45,8 +45,7 @@ def write_results(
     for run in runs:
         if run.record.outcome == "failed":
             failures[run.entry.name] = (run.record.error or "").strip().rpartition("\n")[2]
-    for name, cause in failed_tests.items():
-        failures[f"{name} (its test)"] = cause
+    failures |= other_failures
     answer = "".join(
         "\n".join([f"\nThe answer in {cell}:", *(f"  {sentence}" for sentence in sentences), ""])
         for cell, sentences in answers.search_answers(results).items()

@@ -12,6 +12,7 @@ from sweeps.launch.opening import opened
 from sweeps.sweep_file.reading import Overrides, read_sweep
 from sweeps.sweep_file.schema import Sweep
 from sweeps.tracking.mirror import Mirror
+from trainable.errors import InputError
 
 
 def run(
@@ -21,9 +22,15 @@ def run(
     out: str | os.PathLike[str] | None = None,
     address: str | None = None,
     tracking_uri: str | None = None,
+    parallel: int | None = None,
 ) -> SweepResult:
-    """Run a sweep file, a preset or a mapping of the same keys. The same call again resumes."""
-    return launch(read_sweep(sweep, overrides), out, address, tracking_uri)
+    """Run a sweep file, a preset or a mapping of the same keys. The same call again resumes.
+
+    `parallel` is the most runs at once. By default there are as many as fit.
+    """
+    if parallel is not None and not (isinstance(parallel, int) and parallel >= 1):
+        raise InputError(f"parallel = {parallel!r}: expected a whole number from 1")
+    return launch(read_sweep(sweep, overrides), out, address, tracking_uri, parallel)
 
 
 def launch(
@@ -31,6 +38,7 @@ def launch(
     out: str | os.PathLike[str] | None,
     address: str | None,
     tracking_uri: str | None,
+    parallel: int | None,
     show: Show | None = None,
 ) -> SweepResult:
     """Run a sweep that has been read. `show` gets the result before MLflow has caught up."""
@@ -40,12 +48,13 @@ def launch(
         stack.enter_context(console)
         # Ray ends last, when the results are stored and MLflow's thread is done.
         stages = Stages(
-            current.state.launch, current.plan.assets, sweep.resources, address, console
+            current.state.launch, current.plan.assets, sweep.resources, address, parallel, console
         )
         stack.enter_context(stages)
         mirror = Mirror(current.folder, tracking_uri, console.warn)
         stack.callback(mirror.abandon)
         stages.train(current, mirror)
-        failures = current.state.failed_scores | stages.test(current.folder.runs(), sweep.attacks)
+        failed_tests = stages.test(current.folder.runs(), sweep.attacks)
+        failures = current.state.unrecorded_failures | failed_tests
         console.clear()
         return write_results(current.folder, failures, mirror, show)

@@ -56,13 +56,16 @@ def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "au
         except Exception:  # a user's method may raise anything
             folder.mark("failed", redacted(traceback.format_exc()))
         evaluate_here(SingleRun(store).runs(), attacks, assets, launch, console, device)
-        return write_results(SingleRun(store), failed_tests={})
+        return write_results(SingleRun(store), other_failures={})
 
 
 def _train(run: Run, spec: RunSpec, console: Console) -> None:
     for warning in run.warnings:
         console.warn(warning)
-    while not run.record.is_final:
-        row = run.advance()
-        console.say(f"epoch {row['epoch'] + 1}/{spec.settings.epochs}: {probe_text(row)}")
+    try:
+        while not run.record.is_final:
+            row = run.advance(wait=False)
+            console.say(f"epoch {row['epoch'] + 1}/{spec.settings.epochs}: {probe_text(row)}")
+    finally:
+        run.wait_for_commit()
     console.say(f"{run.record.outcome} after {len(run.record.history)} epochs")

@@ -1,19 +1,29 @@
-"""What a Ray cluster can offer a sweep, checked before any training."""
+"""What each run gets of a Ray cluster, checked before any training."""
 
-import math
+import time
 from dataclasses import dataclass
-from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeps.execution import ray_private
+from sweeps.console import Console
+from sweeps.execution.nodes import (
+    Offer,
+    described,
+    live_nodes,
+    live_offers,
+    name_of,
+    possible_offers,
+)
 from sweeps.sweep_file.schema import Resources
 from trainable.errors import InputError
 from trainable.storage.launch import Launch
 
 _MOST_SLOTS = 256  # runs at once, on a cluster that may grow without limit
+_MOST_WAITING = 16  # runs that ask for a place at once, where the cluster's limits are unknown
 _CHECK_SECONDS = 120
+_FIRST_NOTICE_SECONDS = 10
+_NOTICE_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -23,39 +33,56 @@ class Allocation:
     cpu: float
     gpu: float
     device: str
-    slots: int  # runs that fit at once, when the cluster has grown as far as it may
+    slots: int  # runs at once, when the cluster has grown as far as it may
     stall_minutes: float
+    is_full_at_slots: bool = True  # whether the cluster itself has no room for another run
+
+    def __str__(self) -> str:
+        return f"cpu {self.cpu:g} and gpu {self.gpu:g}"
+
+    @property
+    def most_waiting(self) -> int:
+        """How many workers may be asked for and not yet be there."""
+        return self.slots if self.is_full_at_slots else min(self.slots, _MOST_WAITING)
 
 
-def allocate(resources: Resources) -> Allocation:
-    """Settle what a run gets, and refuse resources that no node could offer."""
-    offers = _offers()
+def allocate(resources: Resources, parallel: int | None = None) -> Allocation:
+    """Settle what a run gets, and refuse resources that no node could ever offer."""
+    possible = possible_offers()
     gpu = resources.gpu
     if gpu is None:
-        gpu = float(any(offer.get("GPU") for offer, _ in offers))
-    slots = sum(count * _fitting(offer, resources.cpu, gpu) for offer, count in offers)
-    if not slots:
-        kinds = sorted(
-            {f"{o.get('CPU', 0):g} CPUs with {o.get('GPU', 0):g} GPUs" for o, _ in offers}
+        gpu = float(any(offer.gpus for offer in possible or live_offers()))
+    fitting = None
+    if possible is not None:
+        fitting = sum(o.most_nodes * o.runs_on_each(resources.cpu, gpu) for o in possible)
+        if not fitting:
+            raise InputError(
+                f"resources: no node could ever hold a run of cpu {resources.cpu:g} and gpu "
+                f"{gpu:g}. The nodes have {described(possible)}"
+            )
+    slots = min(fitting or _MOST_SLOTS, parallel or _MOST_SLOTS)
+    device = "gpu" if gpu else resources.device
+    return Allocation(resources.cpu, gpu, device, slots, resources.stall_minutes, slots == fitting)
+
+
+def guessed_gpu_warning(resources: Resources, allocation: Allocation) -> str | None:
+    """Where the cluster may have GPU workers that are only not up yet."""
+    if resources.gpu is None and not allocation.gpu and possible_offers() is None:
+        return (
+            "no live node has a GPU, so the runs ask for none. If the cluster can start GPU "
+            "workers, add resources.gpu=1. If not, resources.gpu=0 ends this warning"
         )
-        raise InputError(
-            f"resources: no node could ever hold a run of cpu {resources.cpu:g} and gpu {gpu:g}. "
-            f"The nodes have {', or '.join(kinds)}"
-        )
-    # Ray does not count Apple's GPU, so only a stated 0 keeps a run off it.
-    device = "cpu" if resources.gpu == 0 else "auto"
-    return Allocation(resources.cpu, gpu, device, min(slots, _MOST_SLOTS), resources.stall_minutes)
+    return None
 
 
 def check_workers(launch: Launch, allocation: Allocation) -> None:
     """Each node that could train must import the trainer and see this launch's own file."""
     look = ray.remote(num_cpus=0, max_retries=0)(Launch.check)
     checks = {}
-    for node in ray.nodes():
-        if node["Alive"] and _fitting(node["Resources"], allocation.cpu, allocation.gpu):
+    for node in live_nodes():
+        if Offer.of(node["Resources"]).runs_on_each(allocation.cpu, allocation.gpu):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            name = f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
-            checks[name] = look.options(scheduling_strategy=there).remote(launch)
+            checks[name_of(node)] = look.options(scheduling_strategy=there).remote(launch)
     for name, check in checks.items():
         try:
             ray.get(check, timeout=_CHECK_SECONDS)
@@ -68,19 +95,33 @@ def check_workers(launch: Launch, allocation: Allocation) -> None:
             continue  # the node has just gone, or is busy; a run that meets a fault will say so
 
 
-def _offers() -> list[tuple[dict[str, Any], int]]:
-    """Each kind of node, with how many there may be."""
-    present = [(node["Resources"], 1) for node in ray.nodes() if node["Alive"]]
-    possible = []
-    for group in ray_private.autoscaler_node_groups():
-        count = _MOST_SLOTS if group.max_count < 0 else group.max_count
-        possible.append((dict(group.resources), count))
-    return possible or present
+class WaitNotice:
+    """Says what a launch waits for, while none of its work has a place."""
 
+    def __init__(self, allocation: Allocation, console: Console) -> None:
+        self._allocation = allocation
+        self._console = console
+        self._due = time.monotonic() + _FIRST_NOTICE_SECONDS
+        self._has_looked = False
 
-def _fitting(offer: dict[str, Any], cpu: float, gpu: float) -> int:
-    by_cpu = math.floor(offer.get("CPU", 0) / cpu + 1e-9)
-    if not gpu:
-        return by_cpu
-    per_gpu = math.floor(1 / gpu + 1e-9)
-    return min(by_cpu, int(offer.get("GPU", 0)) * per_gpu)
+    def update(self, has_a_place: bool) -> None:
+        now = time.monotonic()
+        if has_a_place:
+            self._due = now + _FIRST_NOTICE_SECONDS
+            self._has_looked = False
+        if now < self._due:
+            return
+        allocation = self._allocation
+        offers = live_offers()
+        if not any(offer.runs_on_each(allocation.cpu, allocation.gpu) for offer in offers):
+            self._console.say(
+                f"waiting for a node that can hold a run of {allocation}. The live nodes have "
+                f"{described(offers)}. If the cluster cannot start one, change `resources`"
+            )
+        elif self._has_looked:
+            self._console.say(f"waiting for a free place for a run of {allocation}")
+        else:  # a worker takes some seconds to start
+            self._has_looked = True
+            self._due = now + 3 * _FIRST_NOTICE_SECONDS
+            return
+        self._due = now + _NOTICE_SECONDS

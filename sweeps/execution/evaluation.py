@@ -1,21 +1,28 @@
-"""The evaluation stage: every missing chunk of every final run, as Ray tasks."""
+"""The evaluation stage: every missing chunk of every final run."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 from sweeps.console import Console
-from sweeps.interrupts import check_interrupt
 from sweeps.storage.sweep_folder import Entry, StoredRun
-from trainable.errors import StorageError
 from trainable.evaluation.chunks import Chunk
-from trainable.evaluation.measure import count_test_images, measure_chunk, measure_in_worker
+from trainable.evaluation.measure import Tester, count_test_images
 from trainable.evaluation.results import Evaluation, rounds_needed
 from trainable.evaluation.settings import Attack
 from trainable.redaction import redacted
 from trainable.run.assets import Assets
 from trainable.storage.launch import Launch
 from trainable.storage.run_folder import RunFolder
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One chunk of one run's test."""
+
+    entry: Entry
+    folder: RunFolder
+    chunk: Chunk
 
 
 class PendingEvaluations:
@@ -27,9 +34,8 @@ class PendingEvaluations:
     def __init__(
         self, runs: Iterable[StoredRun], attacks: Sequence[Attack], assets: Assets, launch: Launch
     ) -> None:
-        self._assets = assets
         self._evaluations: dict[str, Evaluation] = {}
-        self._chunks: list[tuple[Entry, Chunk]] = []
+        self.jobs: list[Job] = []
         self.failures: dict[str, str] = {}  # by the run's name
         for run in runs:
             if run.entry.role == "search" or not run.record.is_final:
@@ -38,55 +44,24 @@ class PendingEvaluations:
             evaluation = Evaluation(folder, attacks, count_test_images(folder, assets))
             if missing := evaluation.missing():
                 self._evaluations[run.entry.run_id] = evaluation
-                self._chunks += [(run.entry, chunk) for chunk in missing]
+                # Those of the same weights in a row, since a tester keeps only one network.
+                missing.sort(key=lambda chunk: chunk.weights.file.name)
+                self.jobs += [Job(run.entry, folder, chunk) for chunk in missing]
             else:
                 evaluation.collect()
-        self._left = Counter(entry.run_id for entry, _ in self._chunks)
+        self._left = Counter(job.entry.run_id for job in self.jobs)
 
-    def __len__(self) -> int:
-        return len(self._chunks)
-
-    def run_here(self, console: Console, device: str) -> None:
-        for entry, chunk in self._chunks:
-            measure_chunk(self._evaluations[entry.run_id].folder, chunk, self._assets, device)
-            self._count(entry, console)
-
-    def run_on_ray(self, console: Console, allocation: Any) -> None:
-        import ray
-
-        # Without max_calls=0, Ray starts a new worker for every task on a GPU.
-        resources = {"num_cpus": allocation.cpu, "num_gpus": allocation.gpu}
-        measure = ray.remote(max_calls=0, max_retries=3, **resources)(measure_in_worker)
-        assets = ray.put(self._assets)
-        waiting = list(reversed(self._chunks))
-        started: dict[Any, Entry] = {}
-        while waiting or started:
-            while waiting and len(started) < 2 * allocation.slots:
-                entry, chunk = waiting.pop()
-                folder = self._evaluations[entry.run_id].folder
-                task = measure.remote(
-                    folder, chunk, assets, allocation.device, allocation.stall_minutes
-                )
-                started[task] = entry
-            check_interrupt()
-            for task in ray.wait(list(started), timeout=0.5)[0]:
-                entry = started.pop(task)
-                try:
-                    ray.get(task)
-                except ray.exceptions.RayError as error:
-                    cause = getattr(error, "cause", error)
-                    if isinstance(cause, StorageError) and str(cause).startswith("cannot write"):
-                        raise cause from None
-                    self.failures[entry.name] = redacted(f"{type(cause).__name__}: {cause}")
-                self._count(entry, console)
-
-    def _count(self, entry: Entry, console: Console) -> None:
-        self._left[entry.run_id] -= 1
-        if not self._left[entry.run_id]:
-            self._evaluations.pop(entry.run_id).collect()
-        done = len(self) - self._left.total()
-        if console.is_due() or done == len(self):
-            console.show(f"tested {done} of {len(self)} chunks of images")
+    def note_ending(self, job: Job, error: Exception | None, console: Console) -> None:
+        """A run's results are stored when the last of its jobs has ended."""
+        if error is not None:
+            self.failures[job.entry.name] = redacted(f"{type(error).__name__}: {error}")
+        run_id = job.entry.run_id
+        self._left[run_id] -= 1
+        if not self._left[run_id]:
+            self._evaluations.pop(run_id).collect()
+        done = len(self.jobs) - self._left.total()
+        if console.is_due() or done == len(self.jobs):
+            console.show(f"tested {done} of {len(self.jobs)} chunks of images")
 
 
 def evaluate_here(
@@ -98,5 +73,9 @@ def evaluate_here(
     device: str = "auto",
 ) -> None:
     """Measure what the runs' results lack, in this process."""
+    tester = Tester(assets, device)
     for _ in range(rounds_needed(attacks)):
-        PendingEvaluations(runs, attacks, assets, launch).run_here(console, device)
+        pending = PendingEvaluations(runs, attacks, assets, launch)
+        for job in pending.jobs:
+            tester.measure(job.folder, job.chunk)
+            pending.note_ending(job, None, console)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import ray
-from ray._private import node, ray_constants, state, utils
+from ray._private import node, ray_constants, utils, worker
 
 from trainable.redaction import redacted
 
@@ -26,10 +26,14 @@ def command_line_redacted() -> AbstractContextManager[None]:
     return _replaced(utils, "get_entrypoint_name", lambda: line)
 
 
-def autoscaler_node_groups() -> list[Any]:
-    """The kinds of node that the autoscaler may start, where Ray knows of any."""
-    config = state.state.get_cluster_config()
-    return list(config.node_group_configs) if config else []
+def was_started_here() -> bool:
+    """Whether this process has started the Ray that it uses, which then never gets more nodes."""
+    return worker._global_node is not None and worker._global_node.is_head()
+
+
+def counted_cpus() -> int:
+    """The CPUs that Ray would offer. It heeds a container's limit, and not a process's CPU set."""
+    return utils.get_num_cpus()
 
 
 @contextmanager

@@ -18,6 +18,7 @@ import trainable
 from sweeps.interrupts import handlers_kept
 from trainable.errors import InputError
 from trainable.redaction import redacted
+from trainable.runtime.cpus import usable_cpus
 from trainable.storage.store import METADATA_SWITCH
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
@@ -25,6 +26,9 @@ _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": 
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # At Ray's own niceness of 15, any other busy program starves the runs and spoils their times.
 _EMBEDDED = _LOOPBACK | {"RAY_worker_niceness": "0"}
+# In bytes.
+_LONGEST_SOCKET_PATH = 107
+_RAYS_PART_OF_THE_PATH = 68
 
 _TOKEN = secrets.token_hex(32)  # once, since Ray remembers the first that a process has used
 
@@ -43,6 +47,8 @@ def ray_session(address: str | None) -> Iterator[bool]:
         if ray.is_initialized():
             yield False
             return
+        if is_own:
+            _make_room_for_sockets(stack)
         earlier = set(psutil.Process().children(recursive=True))
         stack.callback(_end_processes_but, earlier)
         stack.callback(_shut_down)
@@ -50,7 +56,9 @@ def ray_session(address: str | None) -> Iterator[bool]:
         empty = stack.enter_context(tempfile.TemporaryDirectory(prefix="blacksmith-"))
         if is_own:
             keep_to_this_machine(stack)
-        options = {"include_dashboard": False} if is_own else {"runtime_env": _runtime_env()}
+            options = {"include_dashboard": False, **_own_share(ray_private.counted_cpus())}
+        else:
+            options = {"runtime_env": _runtime_env()}
         with (
             chdir(empty),
             handlers_kept(),
@@ -87,6 +95,23 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+def _own_share(counted_cpus: int) -> dict[str, Any]:
+    """What Ray's own count of the machine would get wrong."""
+    share = {"num_cpus": min(counted_cpus, usable_cpus())}
+    # To CUDA, a negative id hides every GPU. Ray would count it as one.
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("-"):
+        share["num_gpus"] = 0
+    return share
+
+
+def _make_room_for_sockets(stack: ExitStack) -> None:
+    """Ray keeps its sockets under TMPDIR, which batch systems make too long for a socket's path."""
+    room = _LONGEST_SOCKET_PATH - _RAYS_PART_OF_THE_PATH
+    if "RAY_TMPDIR" not in os.environ and len(os.fsencode(os.environ.get("TMPDIR", ""))) > room:
+        short = tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True)
+        stack.enter_context(environment({"RAY_TMPDIR": stack.enter_context(short)}))
 
 
 def _runtime_env() -> dict[str, Any]:

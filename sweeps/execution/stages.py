@@ -1,7 +1,7 @@
 """A launch's two stages on Ray, training and testing. Ray starts only if one of them has work."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
@@ -33,12 +33,14 @@ class Stages:
         assets: Assets,
         resources: Resources,
         address: str | None,
+        parallel: int | None,
         console: Console,
     ) -> None:
         self._launch = launch
         self._assets = assets
         self._resources = resources
         self._address = address
+        self._parallel = parallel
         self._console = console
         self._stack = ExitStack()
 
@@ -62,10 +64,22 @@ class Stages:
         failures: dict[str, str] = {}
         for _ in range(rounds_needed(attacks)):
             healthy = [run for run in runs if run.entry.name not in failures]
-            if pending := PendingEvaluations(healthy, attacks, self._assets, self._launch):
-                pending.run_on_ray(self._console, self._allocation)
+            pending = PendingEvaluations(healthy, attacks, self._assets, self._launch)
+            if pending.jobs:
+                self._measure(pending)
             failures |= pending.failures
-        return failures
+        return {f"{name} (its test)": cause for name, cause in failures.items()}
+
+    def _measure(self, pending: PendingEvaluations) -> None:
+        allocation = self._allocation
+        from sweeps.execution.cluster import WaitNotice
+        from sweeps.execution.testers import TesterPool
+
+        notice = WaitNotice(allocation, self._console)
+        pool = TesterPool(self._assets, allocation, self._launch, notice)
+        with closing(pool.measure(pending.jobs)) as endings:
+            for job, error in endings:
+                pending.note_ending(job, error, self._console)
 
     @cached_property
     def _allocation(self) -> "Allocation":
@@ -73,7 +87,9 @@ class Stages:
         from sweeps.execution import cluster
         from sweeps.tune.searcher import make_shippable
 
-        allocation = cluster.allocate(self._resources)
+        allocation = cluster.allocate(self._resources, self._parallel)
+        if warning := cluster.guessed_gpu_warning(self._resources, allocation):
+            self._console.warn(warning)
         make_shippable(self._assets)
         if not is_own:
             cluster.check_workers(self._launch, allocation)

@@ -5,18 +5,20 @@ Each launch is a fresh Tune experiment. The run folders are the record, so Tune 
 
 import tempfile
 import warnings
+from typing import Any
 
 from ray import tune
+from ray.tune.experiment import Trial
 
 from sweeps.console import Console
-from sweeps.execution.cluster import Allocation
+from sweeps.execution.cluster import Allocation, WaitNotice
 from sweeps.execution.ray_session import environment
 from sweeps.launch.opening import OpenSweep
 from sweeps.tracking.mirror import Mirror
-from sweeps.tune.callbacks import MlflowCallback, SweepCallback
+from sweeps.tune.callbacks import LaunchCallback, MlflowCallback, SweepCallback
 from sweeps.tune.progress import ProgressCallback
 from sweeps.tune.scheduler import AshaScheduler
-from sweeps.tune.searcher import SweepSearcher
+from sweeps.tune.searcher import LaunchSearcher
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -27,17 +29,34 @@ _TUNE_SETTINGS = {
 }
 
 
+class _WaitCallback(LaunchCallback):
+    def __init__(self, notice: WaitNotice) -> None:
+        self._notice = notice
+        self._placed: set[str] = set()  # the ids of trials
+
+    def on_trial_start(self, trial: Trial, **_: Any) -> None:
+        self._placed.add(trial.trial_id)
+
+    def on_trial_complete(self, trial: Trial, **_: Any) -> None:
+        self._placed.discard(trial.trial_id)
+
+    on_trial_error = on_trial_complete
+
+    def on_step_end(self, **_: Any) -> None:
+        self._notice.update(has_a_place=bool(self._placed))
+
+
 def train_all(sweep: OpenSweep, allocation: Allocation, mirror: Mirror, console: Console) -> None:
     """Returns when the sweep's queue is empty and every run has ended."""
     # One run waits beyond the slots, because Tune keeps an idle actor only for a waiting run.
-    at_once = allocation.slots + 1
-    searcher = SweepSearcher(sweep)
+    spare = int(allocation.is_full_at_slots)
+    searcher = LaunchSearcher(sweep)
     resources = {"cpu": allocation.cpu, "gpu": allocation.gpu}
     tune_config = tune.TuneConfig(
         search_alg=searcher,
         scheduler=AshaScheduler.of(sweep),
         num_samples=-1,
-        max_concurrent_trials=at_once,
+        max_concurrent_trials=allocation.slots + spare,
         reuse_actors=True,
         trial_dirname_creator=lambda trial: trial.trial_id,
     )
@@ -45,9 +64,11 @@ def train_all(sweep: OpenSweep, allocation: Allocation, mirror: Mirror, console:
         SweepCallback(sweep.state),
         MlflowCallback(sweep.state, mirror),
         ProgressCallback(sweep.queue, console),
+        _WaitCallback(WaitNotice(allocation, console)),
     ]
+    most_waiting = allocation.most_waiting + spare
     with (
-        environment(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(at_once)}),
+        environment(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(most_waiting)}),
         tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch,
         warnings.catch_warnings(action="ignore"),
     ):

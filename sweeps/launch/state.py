@@ -8,8 +8,9 @@ from sweeps.search.asha import Rungs
 from sweeps.storage.rung_decisions import Decision, Decisions
 from sweeps.storage.search_folder import RunStatus
 from sweeps.storage.sweep_folder import Entry
+from trainable.errors import StorageError
 from trainable.run.assets import RunSpec
-from trainable.runtime.watchdog import STALL_ENDING
+from trainable.runtime.watchdog import SPOILT_ENDING, STALL_ENDING
 from trainable.storage.launch import Launch
 from trainable.storage.record import Outcome, Record, Row, latest_with_totals
 from trainable.storage.run_folder import RunFolder
@@ -41,7 +42,8 @@ class SweepState:
         self.running: dict[str, QueuedRun] = {}
         self.started: dict[str, Entry] = {}  # in this launch, whether they have ended or not
         self.to_retry: deque[QueuedRun] = deque()  # whose workers died
-        self.failed_scores: dict[str, str] = {}  # the cause, by the name of the run
+        # Those that no run folder shows, such as of a score: the cause, by the name of the run.
+        self.unrecorded_failures: dict[str, str] = {}
         self._needing_cascade: set[str] = set()
         self._deaths: Counter[str] = Counter()
         self._decisions = Decisions(launch.store)
@@ -84,7 +86,8 @@ class SweepState:
         return max(0, run.spec.settings.epochs - self.statuses[run.id].epochs_done)
 
     def start(self, run: QueuedRun) -> None:
-        run.spec.describe_in(self.folder(run.id))
+        if run.id not in self.started:
+            run.spec.describe_in(self.folder(run.id))
         self.running[run.id] = run
         self.started[run.id] = run.entry
 
@@ -105,25 +108,44 @@ class SweepState:
         if failure is not None and self._lacks_score(run_id):
             # Its record stays finished, so the next launch only scores it again.
             self.statuses[run_id] = self.statuses[run_id]._replace(outcome="failed")
-            self.failed_scores[run.entry.name] = failure.strip().rpartition("\n")[2]
+            self.unrecorded_failures[f"{run.entry.name} (its score)"] = failure.strip().rpartition(
+                "\n"
+            )[2]
         if run.rungs is not None and record.is_final:
             self._decide(run, None)
             run.rungs.note_ending(run_id, record.outcome, run.spec.settings.on_collapse)
 
     def lose_worker(self, run_id: str) -> None:
         """Queue the run again, or fail it if its workers keep dying in one epoch."""
-        self._deaths[run_id] += 1
         error = self.folder(run_id).record().error
-        stall = error if error and error.endswith(STALL_ENDING) else None
-        if self._deaths[run_id] >= MOST_DEATHS:
+        cause = error if error and error.endswith((STALL_ENDING, SPOILT_ENDING)) else None
+        if not self._queue_again(run_id, cause):
             summary = f"Its worker died {MOST_DEATHS} times in one epoch, perhaps out of memory."
-            self.end(run_id, stall or summary)
+            self.end(run_id, cause or summary)
+        elif cause:
+            self.folder(run_id).mark("unfinished")
+
+    def lose_storage(self, run_id: str, cause: str) -> None:
+        """As for a lost worker. Only an error that the driver meets too ends the launch."""
+        self.launch.check_writable()
+        if self._queue_again(run_id, cause):
             return
+        name = self.running[run_id].entry.name
+        try:
+            self.end(run_id, cause)
+        except StorageError:  # in this run's folder alone
+            self.statuses[run_id] = self.statuses[run_id]._replace(outcome="failed")
+            self.unrecorded_failures[name] = cause
+
+    def _queue_again(self, run_id: str, cause: str | None) -> bool:
+        self._deaths[run_id] += 1
+        if self._deaths[run_id] >= MOST_DEATHS:
+            return False
         run = self.running.pop(run_id)
         self.to_retry.append(run)
-        if stall:
-            self.warn(f"{run.entry.name} is tried again. {stall.splitlines()[-1]}")
-            self.folder(run_id).mark("unfinished")
+        if cause:
+            self.warn(f"{run.entry.name} is tried again. {cause.splitlines()[-1]}")
+        return True
 
     def _lacks_score(self, run_id: str) -> bool:
         status = self.statuses[run_id]

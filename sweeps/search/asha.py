@@ -1,7 +1,9 @@
 """Asynchronous successive halving among one group of rival runs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -36,9 +38,17 @@ class Rungs:
         last = self.decisions[run]
         return last is not None and result["epoch"] + 1 >= last
 
+    def stop_epochs(self, run: Hashable, epochs: int) -> list[int]:
+        """The counts of epochs after which a run that reports each of them may be stopped."""
+        if run in self.decisions:
+            last = self.decisions[run]
+            return [] if last is None else [last]
+        rungs = (self._grace(epochs) * self._settings.reduction**rung for rung in count())
+        return sorted({math.ceil(rung) for rung in takewhile(lambda rung: rung < epochs, rungs)})
+
     def stops(self, run: Hashable, epochs_done: int, epochs: int, score: float) -> bool:
         """Enter a run at the highest rung that it has reached, and say whether it ends there."""
-        grace = max(1, round(self._settings.grace * epochs))
+        grace = self._grace(epochs)
         reduction = self._settings.reduction
         if not grace <= epochs_done < epochs:
             return False
@@ -63,6 +73,9 @@ class Rungs:
         """Take a run out of every rung."""
         for arrivals in self._arrivals.values():
             arrivals.pop(run, None)
+
+    def _grace(self, epochs: int) -> int:
+        return max(1, round(self._settings.grace * epochs))
 
 
 def score_of(result: Row, objective: str) -> float:

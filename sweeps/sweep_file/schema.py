@@ -69,6 +69,13 @@ class Resources(Block):
     gpu: NonNegative | None = None  # by default 1 where Ray has GPUs
     stall_minutes: Positive = 60.0  # without a batch done, after which its worker is replaced
 
+    @property
+    def device(self) -> str:
+        """As `Hardware.pick` takes it."""
+        if self.gpu is None:
+            return "auto"
+        return "gpu" if self.gpu else "cpu"
+
     @model_validator(mode="after")
     def _whole_above_one(self) -> Self:
         for key, amount in (("cpu", self.cpu), ("gpu", self.gpu or 0)):

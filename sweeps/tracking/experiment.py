@@ -28,6 +28,8 @@ RUN_TAG = "blacksmith.run_id"
 PARENT_TAG = "mlflow.parentRunId"
 # What has been logged: epochs, the last one's timestamp, and a digest of all the rest.
 _LOGGED_TAG = "blacksmith.logged"
+# In bytes. Larger weights would outlast the time limits on a slow link, and hold up all metrics.
+_LARGEST_UPLOAD = 10_000_000
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _STATUSES = {"failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
 _TAG_COLUMNS = (
@@ -58,6 +60,7 @@ class Experiment:
     def __init__(self, client: Any, folder: SweepFolder, artifacts: str | None) -> None:
         self._client = client
         self._folder = folder
+        self._is_remote = artifacts is None
         self._id = self._experiment_id(folder.sweep.name, artifacts)
         self._colours = dict(zip((cell.name for cell in folder.cells), cycle(_COLOURS)))
         self._copies: dict[str, _Copy] = {}  # by our run id; the parent's is ""
@@ -190,8 +193,12 @@ class Experiment:
             files["error.txt"] = record.error.encode()
         is_new = copy.epochs < len(record.history) or copy.status != "FINISHED"
         if record.is_final and record.selected_weights and is_new:
-            with suppress(Damaged):  # a launch trains that run again, and this then logs it anew
-                files["weights.safetensors"] = run.folder.load(record.selected_weights.file)
+            weights = record.selected_weights.file
+            if self._is_remote and weights.size > _LARGEST_UPLOAD:
+                files["weights-location.txt"] = f"{run.folder.store}/{weights.name}\n".encode()
+            else:
+                with suppress(Damaged):  # a launch trains that run again, and this logs it anew
+                    files["weights.safetensors"] = run.folder.load(weights)
         self._attach(copy, files)
 
     def _attach(self, copy: _Copy, files: Mapping[str, bytes]) -> None:

@@ -8,7 +8,7 @@ from ray import cloudpickle, tune
 from ray.tune.search import Searcher
 
 from sweeps.launch.opening import OpenSweep
-from trainable.errors import InputError, StorageError
+from trainable.errors import InputError, StorageFull
 from trainable.run.assets import Assets
 from trainable.tune import AdversarialTrainable, SweepContext
 
@@ -94,8 +94,10 @@ class SweepSearcher(Searcher):
         state = self._sweep.state
         if has_died:
             state.lose_worker(run_id)
+        elif "storage_full" in result:
+            raise StorageFull(result["storage_full"])
         elif "storage_error" in result:
-            raise StorageError(result["storage_error"])
+            state.lose_storage(run_id, result["storage_error"])
         elif not result:  # Tune has ended the experiment before the run began
             del state.running[run_id]
         elif "error" not in result and not state.folder(run_id).record().history:
@@ -105,6 +107,21 @@ class SweepSearcher(Searcher):
             )
         else:
             state.end(run_id, result.get("error"))
+
+
+class LaunchSearcher(SweepSearcher):
+    """For a Tuner whose only scheduler is the sweep's own ASHA.
+
+    Workers are told when it may stop their run, and write all other checkpoints in the background.
+    """
+
+    def suggest(self, trial_id: str) -> Any:
+        config = super().suggest(trial_id)
+        if isinstance(config, dict):
+            run = self._sweep.state.running[config["run_id"]]
+            epochs = run.spec.settings.epochs
+            config["stop_epochs"] = run.rungs.stop_epochs(run.id, epochs) if run.rungs else []
+        return config
 
 
 def make_shippable(assets: Assets) -> None:

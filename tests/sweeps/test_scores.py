@@ -74,7 +74,7 @@ def test_a_score_that_fails_costs_its_candidate_and_is_tried_at_the_next_launch(
                 scored.append(config["score"])
                 searcher.on_trial_complete("trial", {"error": "Traceback\nOutOfMemoryError"})
             assert scored == ["cascade", "cascade"]
-            assert set(opened.state.failed_scores.values()) == {"OutOfMemoryError"}
+            assert set(opened.state.unrecorded_failures.values()) == {"OutOfMemoryError"}
     assert {run.record.outcome for run in SweepFolder.at(out).runs()} == {"finished"}
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from trainable.attacks.attacked_model import lead_over, lost_lead, rescaled_cross_entropy
+from trainable.attacks.attacked_model import lead_over, lost_lead, places_of, rescaled_cross_entropy
 from trainable.attacks.survivors import Survivors
 
 
@@ -49,7 +49,7 @@ class Pairs(NamedTuple):
         A pair is near if its lead is small, or if its lead is small beside its slope. The second
         kind has not settled yet, and on a rugged loss it breaks more often than the first.
         """
-        places = survivors.standing[self.rows].nonzero()[:, 0]
+        places = places_of(survivors.standing[self.rows])
         leads = self.leads[places]
         relative_leads = leads / self.slopes[places].clamp(min=1e-30)
         ranks = torch.minimum(_ranks(leads), _ranks(relative_leads))
@@ -80,8 +80,8 @@ def _ascend_in_place(survivors: Survivors, best: Pairs, steps: Steps, targeted: 
     points = best.points.clone()
     velocity = torch.zeros_like(points)
     for step in range(steps.length + 1):
-        going = survivors.standing[best.rows[live]]
-        if not going.all():
+        going = places_of(survivors.standing[best.rows[live]])
+        if len(going) < len(live):
             live, points, velocity = live[going], points[going], velocity[going]
         if not len(live):
             return
@@ -98,11 +98,11 @@ def _ascend_in_place(survivors: Survivors, best: Pairs, steps: Steps, targeted: 
         if not targeted:
             aims[:, 1] = logits.scatter(1, labels[:, None], -torch.inf).argmax(1)
         leads = lead_over(logits, aims)
-        is_nearer = leads < best.leads[live]
-        improved = live[is_nearer]
-        best.leads[improved] = leads[is_nearer]
-        best.points[improved] = points[is_nearer]
-        best.targets[improved] = aims[is_nearer, 1]
+        nearer = places_of(leads < best.leads[live])
+        improved = live[nearer]
+        best.leads[improved] = leads[nearer]
+        best.points[improved] = points[nearer]
+        best.targets[improved] = aims[nearer, 1]
         if targeted and step == steps.length - 1:
             farthest = threat.step(points, gradient, 2 * threat.epsilon)
             moves = threat.project(farthest, survivors.images[rows]) - points

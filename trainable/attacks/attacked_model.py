@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from trainable.attacks.folding import with_norms_folded
+from trainable.attacks.pass_sizes import PassSizes
 from trainable.errors import InputError
 from trainable.models.network import weights_frozen
+from trainable.runtime.exact import exact_fp32
 from trainable.runtime.hardware import Hardware
 from trainable.runtime.heap import freed_memory_kept
 from trainable.runtime.watchdog import note_progress
@@ -18,6 +22,7 @@ from trainable.threat import ThreatModel
 Objective = Callable[[Tensor, Tensor], Tensor]  # logits and labels to what an attack raises
 _USUAL_SPREAD = 3.0  # the standard deviation of a confident model's logits; 1 attacks too weakly
 _SATURATING_MARGIN = 16.0  # in logits: exp(−16) is about the spacing of fp32 numbers near 1
+_FP16_LOGIT_GRADIENT = 64.0  # near the middle of the exponents that fp16 has
 
 
 def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
@@ -66,8 +71,13 @@ def check_pixels(images: Tensor) -> None:
         raise InputError(f"pixels must be in [0, 1], but these run from {low:g} to {high:g}")
 
 
+def places_of(mask: Tensor) -> Tensor:
+    """Where the mask is true. The host waits once for this, but at every index that is a mask."""
+    return mask.nonzero()[:, 0]
+
+
 class AttackedModel:
-    """A model as attacks see it. They may search in bf16 or on a faster copy, but fp32 judges."""
+    """A model as attacks see it. They may search in 16 bits or on a faster copy. fp32 judges."""
 
     def __init__(
         self, model: nn.Module, hardware: Hardware, stand_in: nn.Module | None = None
@@ -75,21 +85,27 @@ class AttackedModel:
         self.model = model
         self.hardware = hardware
         self.passes = 0  # an image's forward pass counts as one, and so does its backward pass
+        self.sizes = PassSizes(hardware.device)
         self._searched = model if stand_in is None else stand_in
+
+    def in_fp32(self) -> "AttackedModel":
+        """The same model, for a search that has no rounding of its own."""
+        exact = AttackedModel(self.model, replace(self.hardware, precision="fp32"))
+        exact.sizes = self.sizes
+        return exact
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
         note_progress()
         self.passes += len(images)
-        return self.model(images)
+        return self.sizes.run(lambda piece: (self.model(piece),), images)[0]
 
     @torch.no_grad()
     def searched_logits(self, points: Tensor) -> Tensor:
         """The logits as a search sees them. Only `still_correct` may judge by these."""
         note_progress()
         self.passes += len(points)
-        with self.hardware.autocast():
-            return self._searched(points).to(points.dtype)
+        return self.sizes.run(lambda piece: (self._searched_pass(piece),), points)[0]
 
     def classifies(self, images: Tensor, labels: Tensor) -> Tensor:
         if not len(images):
@@ -107,25 +123,42 @@ class AttackedModel:
         """Judge by a search's logits, but let no image fall unless fp32 agrees."""
         held = is_right(searched, labels)
         if self.hardware.precision != "fp32" or self._searched is not self.model:
-            suspects = ~held
-            held[suspects] = self.classifies(points[suspects], labels[suspects])
+            suspects = places_of(~held)
+            if len(suspects):
+                held[suspects] = is_right(self.logits(points[suspects]), labels[suspects])
         return held
 
-    @torch.enable_grad()
     def logits_and_gradient(
         self, points: Tensor, labels: Tensor, objective: Objective = summed_cross_entropy
     ) -> tuple[Tensor, Tensor]:
         """The logits at `points`, and the objective's gradient there."""
         note_progress()
         self.passes += 2 * len(points)
-        points = points.detach().requires_grad_()
+        logits, gradient = self.sizes.run(partial(self._gradient_pass, objective), points, labels)
+        if self.hardware.precision == "fp16" and not gradient.isfinite().all():  # it overflowed
+            return self.in_fp32().logits_and_gradient(points, labels, objective)
+        return logits, gradient.nan_to_num_(nan=0.0)
+
+    def _searched_pass(self, points: Tensor) -> Tensor:
         with self.hardware.autocast():
-            logits = self._searched(points)
-        logits = logits.to(points.dtype)
+            return self._searched(points).to(points.dtype)
+
+    @torch.enable_grad()
+    def _gradient_pass(
+        self, objective: Objective, points: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        points = points.detach().requires_grad_()
+        logits = self._searched_pass(points)
         if not logits.requires_grad:  # the model cuts the graph, as a conversion to bytes does
             return logits, torch.zeros_like(points)
-        (gradient,) = torch.autograd.grad(objective(logits, labels), points)
-        return logits.detach(), gradient.nan_to_num_(nan=0.0)
+        value = objective(logits, labels)
+        if self.hardware.precision != "fp16":
+            return logits.detach(), torch.autograd.grad(value, points)[0]
+        # A confident image's gradient would underflow, so each image gets a scale of its own.
+        (at_logits,) = torch.autograd.grad(value, logits)
+        sizes = at_logits.abs().amax(1).clamp_(min=1e-30) / _FP16_LOGIT_GRADIENT
+        (gradient,) = torch.autograd.grad(logits, points, at_logits / sizes[:, None])
+        return logits.detach(), gradient * sizes.view(-1, 1, 1, 1)
 
 
 @contextmanager
@@ -133,7 +166,7 @@ def under_attack(model: nn.Module, hardware: Hardware) -> Iterator[AttackedModel
     """The model in eval mode with its weights frozen. It is left exactly as it was found."""
     modes = {module: module.training for module in model.modules()}
     try:
-        with weights_frozen(model.eval()), freed_memory_kept(hardware.device):
+        with weights_frozen(model.eval()), exact_fp32(), freed_memory_kept(hardware.device):
             yield AttackedModel(model, hardware, with_norms_folded(model))
     finally:
         for module, mode in modes.items():

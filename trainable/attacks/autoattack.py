@@ -10,6 +10,7 @@ from pyautoattack import AutoAttack
 from torch import Tensor
 
 from trainable.attacks.attacked_model import AttackedModel
+from trainable.runtime.gpu import is_out_of_memory
 from trainable.runtime.randomness import seeded_globally
 from trainable.runtime.watchdog import note_progress
 from trainable.threat import ThreatModel
@@ -48,7 +49,26 @@ def auto_attack(
     correct: Tensor,
     name: str,
 ) -> AutoAttackFlags:
-    """All in fp32 and in one batch. With 10 classes or more, this is the `standard` version."""
+    """All in fp32, and in one batch if that fits. From 10 classes, it is the `standard` version."""
+    while True:
+        batch_size = min(len(images), attacked.sizes.limit or len(images))
+        try:
+            return _in_batches(attacked, images, labels, threat, correct, name, batch_size)
+        except RuntimeError as error:
+            if batch_size <= 1 or not is_out_of_memory(error):
+                raise
+            attacked.sizes.limit = batch_size // 2
+
+
+def _in_batches(
+    attacked: AttackedModel,
+    images: Tensor,
+    labels: Tensor,
+    threat: ThreatModel,
+    correct: Tensor,
+    name: str,
+    batch_size: int,
+) -> AutoAttackFlags:
     classes = attacked.logits(images[:1]).shape[1]
     # pyautoattack views its tensors, which fails for channels-last ones.
     model: Any = copy.deepcopy(attacked.model)
@@ -81,7 +101,7 @@ def auto_attack(
     tracer = sys.gettrace()
     try:
         with seeded_globally(SEED, device=x.device):  # it reseeds the global generators
-            points, _ = suite.run_standard_evaluation(x, labels, batch_size=len(x))
+            points, _ = suite.run_standard_evaluation(x, labels, batch_size=batch_size)
     finally:
         sys.settrace(tracer)  # it clears a debugger's hook
 

@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from trainable.attacks.attacked_model import AttackedModel, lead_over, lost_lead, margin
+from trainable.attacks.attacked_model import AttackedModel, lead_over, lost_lead, margin, places_of
 from trainable.threat import Draws, ThreatModel
 
 ITERATIONS = 150
@@ -46,13 +46,13 @@ class ConstraintRelaxation:
 
     def _warm_up(self) -> None:
         threat = self._threat
-        rows = (self._margin(self.points, self._labels) > 0).nonzero()[:, 0]
+        rows = places_of(self._margin(self.points, self._labels) > 0)
         for step in range(_THIRD):
             if not len(rows):
                 return
             points = self.points[rows]
             logits, gradient = self._attacked.logits_and_gradient(points, self._labels[rows])
-            held = ~self._broken(logits, points, rows)
+            held = places_of(~self._broken(logits, points, rows))
             rows = rows[held]
             size = threat.epsilon / (4 if step == PERIOD // 6 else 2)
             moved = threat.step(points[held], gradient[held], size)
@@ -64,7 +64,7 @@ class ConstraintRelaxation:
         ranked = wrong.argsort(1, descending=True)
         near = torch.zeros_like(was_near)
         for rank, candidates in enumerate(was_near):
-            rows = (candidates & (self._margin(self.points, self._labels) >= 0)).nonzero()[:, 0]
+            rows = places_of(candidates & (self._margin(self.points, self._labels) >= 0))
             if not len(rows):
                 break  # as the authors do, so a result can depend on the image's batch
             self._chase(rows, torch.stack([self._labels, ranked[:, rank]], 1), near[rank])
@@ -94,12 +94,13 @@ class ConstraintRelaxation:
                 lead = lead_over(logits, pairs[rows])
                 broken = (lead < 0) & self._broken(logits, judged, rows)
             near[rows] |= lead < NEAR_MARGIN
-            self.points[rows[broken]] = judged[broken]
+            self.points[rows] = torch.where(broken.view(-1, 1, 1, 1), judged, self.points[rows])
             going = ~broken
             if phase == 2 * _THIRD - 1:
                 going &= lead <= sigma
-            rows = rows[going]
-            points = points[going]
+            kept = places_of(going)
+            rows = rows[kept]
+            points = points[kept]
             if not len(rows):
                 return
 

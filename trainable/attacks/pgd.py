@@ -2,7 +2,12 @@
 
 from torch import Tensor
 
-from trainable.attacks.attacked_model import AttackedModel, Objective, summed_cross_entropy
+from trainable.attacks.attacked_model import (
+    AttackedModel,
+    Objective,
+    places_of,
+    summed_cross_entropy,
+)
 from trainable.threat import Draws, ThreatModel
 
 
@@ -11,12 +16,13 @@ def fgsm(
 ) -> Tensor:
     """Which of the `correct` images withstand one step of ε."""
     robust = correct.clone()
-    if correct.any():
-        x = images[correct]
-        y = labels[correct]
+    rows = places_of(correct)
+    if len(rows):
+        x = images[rows]
+        y = labels[rows]
         _, gradient = attacked.logits_and_gradient(x, y)
         points = threat.step(x, gradient, threat.epsilon).clamp_(0, 1)
-        robust[correct] = attacked.classifies(points, y)
+        robust[rows] = attacked.classifies(points, y)
     return robust
 
 
@@ -39,7 +45,7 @@ def pgd(
     for _ in range(restarts):
         # Drawn for all images, so that an image's start does not depend on which others are left.
         starts = threat.random_start(images, draws)
-        rows = robust.nonzero()[:, 0]
+        rows = places_of(robust)
         x = images[rows]
         y = labels[rows]
         points = starts[rows]
@@ -47,9 +53,12 @@ def pgd(
             if not len(rows):
                 break
             logits, gradient = attacked.logits_and_gradient(points, y, objective)
-            if judge == "any" and not (held := attacked.still_correct(points, y, logits)).all():
-                robust[rows[~held]] = False
-                rows, x, y, points, gradient = (t[held] for t in (rows, x, y, points, gradient))
+            if judge == "any":
+                held = attacked.still_correct(points, y, logits)
+                kept = places_of(held)
+                if len(kept) < len(rows):
+                    robust[rows] = held
+                    rows, x, y, points, gradient = (t[kept] for t in (rows, x, y, points, gradient))
             points = threat.project(threat.step(points, gradient, step), x)
         robust[rows] = attacked.classifies(points, y)
     return robust

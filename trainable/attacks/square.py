@@ -10,6 +10,7 @@ import math
 import torch
 from torch import Tensor
 
+from trainable.attacks.attacked_model import places_of
 from trainable.attacks.survivors import Survivors
 from trainable.threat import Draws
 
@@ -58,9 +59,9 @@ class Square:
             margins = survivors.report(tried, points, survivors.attacked.searched_logits(points))
             least, choice = margins.view(-1, at_once).min(1)
             chosen = at_once * torch.arange(len(rows), device=rows.device) + choice
-            is_nearer = least < self.margins[rows]
-            self.margins[rows[is_nearer]] = least[is_nearer]
-            self._corners[rows[is_nearer]] = corners[chosen[is_nearer]]
+            nearer = places_of(least < self.margins[rows])
+            self.margins[rows[nearer]] = least[nearer]
+            self._corners[rows[nearer]] = corners[chosen[nearer]]
             spent += at_once
 
     def _side(self, spent: int) -> int:
@@ -75,7 +76,8 @@ class Square:
         inside = rows & columns
         signs = self._signs((count, channels, 1, 1))
         changes = (inside & (corners != signs)).flatten(1).any(1)
-        signs[~changes] *= -1  # or the query would be spent on the same point again
+        # Or the query would be spent on the same point again.
+        signs = torch.where(changes.view(-1, 1, 1, 1), signs, -signs)
         return torch.where(inside, signs, corners)
 
     def _span(self, count: int, side: int, length: int) -> Tensor:

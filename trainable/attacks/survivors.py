@@ -3,7 +3,13 @@
 import torch
 from torch import Tensor
 
-from trainable.attacks.attacked_model import AttackedModel, check_pixels, is_right, margin
+from trainable.attacks.attacked_model import (
+    AttackedModel,
+    check_pixels,
+    is_right,
+    margin,
+    places_of,
+)
 from trainable.threat import ThreatModel
 
 
@@ -37,7 +43,7 @@ class Survivors:
     @property
     def rows(self) -> Tensor:
         """The survivors' places among the images."""
-        return self.standing.nonzero()[:, 0]
+        return places_of(self.standing)
 
     def nearest(self, count: int) -> Tensor:
         """The rows of the survivors that came nearest to breaking."""

@@ -21,7 +21,7 @@ from trainable.threat import ThreatModel
 
 _GAMMA_STEPS = 30
 _CASCADE_CHUNK = 500  # images
-_SHORT_CASCADE_IMAGES = 128
+SHORT_CASCADE_IMAGES = 128
 
 
 class Probe:
@@ -41,13 +41,12 @@ class Probe:
         self._hardware = hardware
         self._threat = threat
         self._seed = seed
-        # A pass without weight gradients holds less than a training step does.
-        self._batch_size = 2 * training_batch
+        self._batch_size = 2 * training_batch  # a pass that runs out of memory is split
         images, labels = validation.take(slice(settings.size))
         self.images = to_pixels(on_device(images, hardware.device))
         self.labels = on_device(labels, hardware.device)
         self.size = len(labels)
-        self.short_size = min(self.size, _SHORT_CASCADE_IMAGES)
+        self.short_size = min(self.size, SHORT_CASCADE_IMAGES)
         self.majority = float(np.bincount(labels).max() / self.size)  # the commonest class's share
 
     def measure(self, network: Network) -> Accuracies:
@@ -110,15 +109,18 @@ class Probe:
         images = self.images[:count]
         labels = self.labels[:count]
         draws = HostDraws(generator(self._seed, "gamma"))
+        half = network.depth // 2
+
+        def changes(clean: Tensor, attacked: Tensor) -> tuple[Tensor, Tensor]:
+            before = network.block_outputs(clean)
+            after = network.block_outputs(attacked)
+            return after[half] - before[half], after[-1] - before[-1]
+
         with under_attack(network, self._hardware) as attacked, torch.no_grad():
             points = pgd_points(
                 attacked, images, labels, self._threat, draws=draws, steps=_GAMMA_STEPS
             )
-            before = network.block_outputs(images)
-            after = network.block_outputs(points)
-        half = network.depth // 2
-        middle = (after[half] - before[half]).norm()
-        last = (after[-1] - before[-1]).norm()
+            middle, last = (change.norm() for change in attacked.sizes.run(changes, images, points))
         return float(last / middle) if middle > 0 else None
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:

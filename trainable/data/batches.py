@@ -1,7 +1,8 @@
-"""Images held as bytes on the training device, and augmented a batch at a time."""
+"""Images held as bytes, on the training device where they fit, and augmented a batch at a time."""
 
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -12,7 +13,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from trainable.data.source import Labelled
-from trainable.runtime.randomness import generator
+from trainable.runtime.gpu import memory_of
+from trainable.runtime.randomness import CPU, generator
+
+_MOST_OF_MEMORY = 0.1  # of a GPU's. Larger data stays on the host, and is sent a batch at a time
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,33 @@ def to_pixels(images: Tensor) -> Tensor:
     return images.permute(0, 3, 1, 2).float().div_(255)
 
 
+def batch_count(samples: int, batch_size: int) -> int:
+    """BatchNorm cannot train on a last batch of one image, so that image sits the epoch out."""
+    full, rest = divmod(samples, batch_size)
+    return full + 1 if rest > 1 else full
+
+
+def fits_on(device: torch.device, image_bytes: int) -> bool:
+    """Whether training images of this total size are kept on the device."""
+    memory = memory_of(device)
+    return memory is None or image_bytes <= _MOST_OF_MEMORY * memory
+
+
+def _where_they_fit(images: np.ndarray, device: torch.device) -> Tensor:
+    if fits_on(device, images.nbytes):
+        with suppress(torch.OutOfMemoryError):
+            return on_device(images, device)
+    return on_device(images, CPU)
+
+
 class TrainingBatches:
     """A new order and new augmentation each epoch, both a function of the seed and the epoch."""
 
     def __init__(
         self, split: Labelled, batch_size: int, augment: bool | str, seed: int, device: torch.device
     ) -> None:
-        self._images = on_device(split.images, device)
+        self._device = device
+        self._images = _where_they_fit(split.images, device)
         self._labels = on_device(split.labels, device)
         self._batch_size = batch_size
         self._seed = seed
@@ -68,14 +92,13 @@ class TrainingBatches:
         self._flips = augment in (True, "flip")
 
     def __len__(self) -> int:
-        # BatchNorm cannot train on a last batch of one image, so that image sits the epoch out.
-        full, rest = divmod(self.samples, self._batch_size)
-        return full + 1 if rest > 1 else full
+        return batch_count(self.samples, self._batch_size)
 
     def of_epoch(self, epoch: int) -> Iterator[Batch]:
         draws = generator(self._seed, "data", epoch)
-        device = self._images.device
-        order = torch.randperm(self.samples, generator=draws).to(device)
+        device = self._device
+        order_on_host = torch.randperm(self.samples, generator=draws)
+        order = order_on_host.to(device)
         positions = 2 * self._padding + 1
         offsets = torch.randint(positions, (self.samples, 2), generator=draws).to(device)
         flip_chance = 0.5 if self._flips else 0.0
@@ -84,11 +107,19 @@ class TrainingBatches:
             rows = slice(number * self._batch_size, (number + 1) * self._batch_size)
             indices = order[rows]
             origins = None
-            images = self._images[indices]
+            is_streamed = self._images.device.type != device.type
+            images = self._streamed(order_on_host[rows]) if is_streamed else self._images[indices]
             if self._padding or self._flips:
                 images = crop_and_flip(images, self._padding, offsets[rows], flipped[rows])
                 origins = partial(self._origins, offsets[rows], flipped[rows])
             yield Batch(to_pixels(images), self._labels[indices], indices, epoch, number, origins)
+
+    def _streamed(self, indices: Tensor) -> Tensor:
+        images = self._images[indices]
+        if self._device.type == "cuda":
+            images = images.pin_memory()  # or the copy would wait for the steps before it
+        # MPS may still be reading a tensor that has been freed, unless the copy blocks.
+        return images.to(self._device, non_blocking=self._device.type != "mps")
 
     def _origins(self, offsets: Tensor, flipped: Tensor) -> Tensor:
         side = self.image_shape[1]

@@ -144,4 +144,14 @@ DATA_SETS: dict[str, type[DataSettings]] = {
     "npz": Npz,
 }
 
+# The training and test images of each download, for an estimate that fetches nothing.
+PUBLISHED_COUNTS = {
+    "mnist": (60_000, 10_000),
+    "fashion-mnist": (60_000, 10_000),
+    "svhn": (73_257, 26_032),
+    "cifar10": (50_000, 10_000),
+    "cifar100": (50_000, 10_000),
+    "tiny-imagenet": (100_000, 10_000),
+}
+
 Data = Annotated[SerializeAsAny[DataSettings], BeforeValidator(partial(choose, kinds=DATA_SETS))]

@@ -57,20 +57,7 @@ class Source:
 
     def sizes(self, settings: DataSettings) -> tuple[int, int, int]:
         """How many training, validation and test images these settings take."""
-        total = len(self.train.labels)
-        test_total = len(self.test.labels)
-        validation = settings.val_size or _default_validation_size(total)
-        train = settings.train_size or total - validation
-        if train < 2 or train + validation > total:
-            raise InputError(
-                f"data: too few images. There are {total} to train and validate on, but "
-                f"data.val_size is {validation} and training needs {max(train, 2)} more"
-            )
-        if (settings.test_size or 0) > test_total:
-            raise InputError(
-                f"data.test_size = {settings.test_size}: there are only {test_total} test images"
-            )
-        return train, validation, settings.test_size or test_total
+        return split_sizes(settings, len(self.train.labels), len(self.test.labels))
 
     def split(self, settings: DataSettings, seed: int) -> Splits:
         self.check(settings, seed)
@@ -179,6 +166,22 @@ def _source(
     mean, std = zip(*statistics, strict=True)
     shape = DataShape(class_names=class_names, channels=channels, side=side)
     return Source(train, test, shape, mean, std, content, notes)
+
+
+def split_sizes(settings: DataSettings, total: int, test_total: int) -> tuple[int, int, int]:
+    """The training, validation and test images that are taken from splits of these sizes."""
+    validation = settings.val_size or _default_validation_size(total)
+    train = settings.train_size or total - validation
+    if train < 2 or train + validation > total:
+        raise InputError(
+            f"data: too few images. There are {total} to train and validate on, but "
+            f"data.val_size is {validation} and training needs {max(train, 2)} more"
+        )
+    if (settings.test_size or 0) > test_total:
+        raise InputError(
+            f"data.test_size = {settings.test_size}: there are only {test_total} test images"
+        )
+    return train, validation, settings.test_size or test_total
 
 
 def _default_validation_size(total: int) -> int:

@@ -12,6 +12,7 @@ from trainable.storage.record import Weights
 
 QUICK_CHUNK = 500  # images
 _SLOW_CHUNK = 200
+REDUCED_BATCH = "reduced_batch"  # among the details: the images in a pass, where memory ran out
 
 
 class Measured(BaseModel):
@@ -56,7 +57,7 @@ class Chunk:
 
 
 def chunk_size(attack: Attack, training_batch: int) -> int:
-    """A slow attack takes its chunk as one batch, which must fit where a training batch does."""
+    """A slow attack takes its chunk as one batch, unless memory runs out."""
     return min(_SLOW_CHUNK, 2 * training_batch) if attack.is_slow else QUICK_CHUNK
 
 
@@ -79,6 +80,9 @@ def joined(variant: Attack, chunks: Sequence[Chunk], parts: Sequence[Measured]) 
     first = chunks[0]
     images = chunks[-1].stop
     flags = {name: "".join(part.flags[name] for part in parts) for name in parts[0].flags}
+    details = parts[0].details | {"chunk": first.stop}
+    if reduced := [part.details[REDUCED_BATCH] for part in parts if REDUCED_BATCH in part.details]:
+        details[REDUCED_BATCH] = min(reduced)
     assert first.attack.epsilon is not None
     return Result(
         attack=variant,
@@ -87,6 +91,6 @@ def joined(variant: Attack, chunks: Sequence[Chunk], parts: Sequence[Measured]) 
         images=images,
         accuracy=flags["robust"].count("1") / images,
         flags=flags,
-        details=parts[0].details | {"chunk": first.stop},
+        details=details,
         passes=sum(part.passes or 0 for part in parts) or None,
     )

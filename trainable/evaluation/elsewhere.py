@@ -24,6 +24,7 @@ from trainable.models.programs import Program, are_probabilities, checked_output
 from trainable.models.saved import packed
 from trainable.models.settings import Model, ModelSettings, Normalization
 from trainable.run.assets import Assets
+from trainable.runtime.exact import exact_fp32
 from trainable.runtime.hardware import Hardware
 from trainable.settings.blocks import Block, Count, Named, Radius, Seed, as_mapping, explained
 from trainable.settings.identity import run_id
@@ -102,7 +103,8 @@ def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromEl
         load_whole(resolved, network.body)
         stored = packed(network.state_dict())
     elsewhere = Elsewhere(origin=origin, is_program=is_program)
-    _check(hardware.place(network), elsewhere, settings, source, used, hardware)
+    with exact_fp32():
+        _check(hardware.place(network), elsewhere, settings, source, used, hardware)
 
     contents = {"data.path": source.content} if source.content else {}
     of_weights = {"model.file": hashlib.sha256(stored).hexdigest()[:16]}

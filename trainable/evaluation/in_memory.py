@@ -69,7 +69,7 @@ def evaluate_model(
         raise InputError(f"model: expected a torch.nn.Module, not a {type(model).__name__}")
     images, labels = _checked_tensors(images, labels)
     device = next((tensor.device for tensor in model.state_dict().values()), images.device)
-    Hardware.pick("fp32", device.type)  # refuses an unknown device, and makes fp32 exact on CUDA
+    Hardware.pick("fp32", device.type)  # refuses an unknown device
     with _in_eval_mode(model), torch.autocast(device.type, enabled=False):
         program, classes = _checked_program(model, images, labels, device, options.batch_size)
         with under_attack(program, Hardware(device, "fp32")) as attacked:

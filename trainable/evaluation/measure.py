@@ -1,13 +1,12 @@
 """Runs one attack on one chunk of test images."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import TypeAdapter
-from torch import Tensor
+from torch import Tensor, nn
 
 from trainable.attacks import autoattack
 from trainable.attacks.attacked_model import (
@@ -22,7 +21,7 @@ from trainable.attacks.pgd import fgsm, pgd
 from trainable.data.batches import on_device, to_pixels
 from trainable.data.settings import Data, DataSettings
 from trainable.errors import InputError
-from trainable.evaluation.chunks import Chunk, Measured
+from trainable.evaluation.chunks import REDUCED_BATCH, Chunk, Measured
 from trainable.evaluation.results import store_chunk
 from trainable.evaluation.settings import Attack
 from trainable.models.saved import load_classifier
@@ -30,6 +29,7 @@ from trainable.run.assets import Assets
 from trainable.runtime.hardware import Hardware
 from trainable.runtime.randomness import HostDraws, generator
 from trainable.runtime.watchdog import ended_if_stalled
+from trainable.storage.record import Weights
 from trainable.storage.run_folder import RunFolder
 from trainable.threat import Draws, Linf
 
@@ -50,21 +50,42 @@ def count_test_images(folder: RunFolder, assets: Assets) -> int:
     return source.sizes(data)[2]
 
 
-def measure_chunk(folder: RunFolder, chunk: Chunk, assets: Assets, device: str = "auto") -> None:
-    """Attack one chunk of a run's test images, and store which of them held."""
-    settings = folder.description()["settings"]
-    record = folder.record()
-    hardware = Hardware.pick(settings["precision"] if chunk.attack.is_pgd else "fp32", device)
-    network = hardware.place(load_classifier(folder, record, chunk.weights, hardware.device))
-    source = assets.source(_DATA.validate_python(settings["data"]))
-    images, labels = source.test.take(np.array(chunk.rows))
-    x = to_pixels(on_device(images, hardware.device))
-    y = on_device(labels, hardware.device)
-    with under_attack(network, hardware) as attacked:
-        measured = attack_chunk(
-            attacked, x, y, chunk, source.shape.classes, 2 * settings["batch_size"]
-        )
-    store_chunk(folder, chunk, measured)
+class Tester:
+    """Attacks chunks of test images. It keeps the last network, since a run has many chunks."""
+
+    def __init__(self, assets: Assets, device: str = "auto") -> None:
+        self._assets = assets
+        self._device = device
+        self._networks: dict[tuple[str, str, tuple[int, int]], nn.Module] = {}  # at most one
+
+    def measure(self, folder: RunFolder, chunk: Chunk) -> None:
+        """Attack one chunk of a run's test images, and store which of them held."""
+        settings = folder.description()["settings"]
+        precision = settings["precision"] if chunk.attack.is_pgd else "fp32"
+        hardware = Hardware.pick(precision, self._device)
+        network = self._network(folder, chunk.weights, hardware)
+        source = self._assets.source(_DATA.validate_python(settings["data"]))
+        images, labels = source.test.take(np.array(chunk.rows))
+        x = to_pixels(on_device(images, hardware.device))
+        y = on_device(labels, hardware.device)
+        with under_attack(network, hardware) as attacked:
+            measured = attack_chunk(
+                attacked, x, y, chunk, source.shape.classes, 2 * settings["batch_size"]
+            )
+        store_chunk(folder, chunk, measured)
+
+    def measure_or_exit(self, folder: RunFolder, chunk: Chunk, stall_minutes: float) -> None:
+        """As `measure`, but a stall ends the process, so that the chunk is tried again."""
+        with ended_if_stalled(stall_minutes, report=print):
+            self.measure(folder, chunk)
+
+    def _network(self, folder: RunFolder, weights: Weights, hardware: Hardware) -> nn.Module:
+        key = (str(folder.store), weights.file.name, weights.file.checksum)
+        if key not in self._networks:
+            self._networks.clear()
+            network = load_classifier(folder, folder.record(), weights, hardware.device)
+            self._networks[key] = hardware.place(network)
+        return self._networks[key]
 
 
 def attack_chunk(
@@ -95,15 +116,9 @@ def attack_chunk(
         flags[name] = "".join("1" if flag else "0" for flag in held)
     hardware = attacked.hardware
     details = _details(attack, classes) | {"precision": hardware.precision} | hardware.describe()
+    if attacked.sizes.limit is not None:
+        details[REDUCED_BATCH] = attacked.sizes.limit
     return Measured(flags=flags, details=details, passes=passes)
-
-
-def measure_in_worker(
-    folder: RunFolder, chunk: Chunk, assets: Assets, device: str, stall_minutes: float
-) -> None:
-    """As `measure_chunk`, but a stall ends the process, so that the chunk is tried again."""
-    with ended_if_stalled(stall_minutes, report=print):
-        measure_chunk(folder, chunk, assets, device)
 
 
 def attack_flags(
@@ -147,7 +162,7 @@ def _pgd_flags(
     if robust.any():
         blind[robust] = is_saturated(attacked.logits(images[robust]), labels[robust])
     if blind.any():
-        exact = AttackedModel(attacked.model, replace(attacked.hardware, precision="fp32"))
+        exact = attacked.in_fp32()
         seeing = run(exact, images, labels, threat, blind, objective=rescaled_cross_entropy)
         unmasked[blind] = seeing[blind]
     return {"robust": robust, "unmasked": unmasked}

@@ -2,7 +2,6 @@
 
 from typing import Any, ClassVar, Self, TypeAlias
 
-import torch
 from pydantic import PrivateAttr, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
@@ -153,7 +152,7 @@ class Method(nn.Module):
 
     def gradient(self, loss: Tensor, x: Tensor, *, keep_graph: bool = False) -> Tensor:
         """The gradient at the input alone: no weight gradient is computed."""
-        return torch.autograd.grad(loss, x, retain_graph=keep_graph)[0]
+        return self.engine.input_gradient(loss, x, keep_graph)
 
     def loss_gradient(
         self, x: Tensor, labels: Tensor, *, smoothed: bool = True, **forward: Any

@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
-from timm.layers import Attention
+from timm.layers import Attention, PatchEmbed
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 def reads_class_token(body: nn.Module) -> bool:
@@ -21,7 +22,7 @@ def reads_class_token(body: nn.Module) -> bool:
 
 def embed(vit: VisionTransformer, images: Tensor) -> Tensor:
     """The tokens that enter the first block."""
-    return vit.norm_pre(vit.patch_drop(vit._pos_embed(vit.patch_embed(images))))
+    return vit.norm_pre(vit.patch_drop(vit._pos_embed(_patch_tokens(vit.patch_embed, images))))
 
 
 def class_tokens(vit: VisionTransformer, images: Tensor, depth: int) -> Tensor:
@@ -38,6 +39,21 @@ def lower_half(vit: VisionTransformer) -> list[nn.Parameter]:
     upper = [*list(vit.blocks)[len(vit.blocks) // 2 :], vit.head, getattr(vit, "head_dist", None)]
     frozen = {weight for part in upper if part is not None for weight in part.parameters()}
     return [weight for weight in vit.parameters() if weight not in frozen]
+
+
+def _patch_tokens(layer: Any, images: Tensor) -> Tensor:
+    """As a matrix product, whose input gradient is far quicker than a strided convolution's."""
+    is_plain = type(layer) is PatchEmbed and layer.flatten and not layer.dynamic_img_pad
+    if not is_plain or images.shape[2:] != layer.img_size:
+        return layer(images)
+    rows, columns = layer.grid_size
+    height, width = layer.patch_size
+    pixels = images[:, :, : rows * height, : columns * width]
+    pixels = pixels.unflatten(3, (columns, width)).unflatten(2, (rows, height))
+    # Image, row, column, and then a patch in the order of channels-last memory.
+    patches = pixels.permute(0, 2, 4, 3, 5, 1).flatten(3).flatten(1, 2)
+    weight = layer.proj.weight.permute(0, 2, 3, 1).flatten(1)
+    return layer.norm(functional.linear(patches, weight, layer.proj.bias))
 
 
 def _leading_outputs(block: Block, tokens: Tensor, count: int) -> Tensor:

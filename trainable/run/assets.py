@@ -10,8 +10,8 @@ from torch import nn
 
 from trainable.data.batches import on_device
 from trainable.data.loading import SPLIT_KEYS, load_source
-from trainable.data.settings import DataSettings
-from trainable.data.source import Source
+from trainable.data.settings import PUBLISHED_COUNTS, DataSettings
+from trainable.data.source import Source, split_sizes
 from trainable.methods.base import MethodSettings
 from trainable.methods.registry import OwnMethods, is_built_in, method_class
 from trainable.models.building import OWN_MODELS, build_network, checked_network
@@ -131,7 +131,14 @@ class Assets:
             network.body.load_state_dict(state, strict=False)
         return network
 
-    def _shape(self, data: DataSettings) -> DataShape:
+    def sizes(self, data: DataSettings) -> tuple[int, int, int]:
+        """The training, validation and test images, without any download."""
+        if data.published_shape is None:
+            return self.source(data).sizes(data)
+        return split_sizes(data, *PUBLISHED_COUNTS[data.name])
+
+    def shape(self, data: DataSettings) -> DataShape:
+        """The classes and the images' shape, without any download."""
         if data.published_shape is None:
             return self.source(data).shape
         classes, channels, side = data.published_shape
@@ -140,7 +147,7 @@ class Assets:
 
     def _check_key(self, settings: RunSettings, what: Any) -> str:
         """A large ViT takes seconds to build, so a check that has passed is not made again."""
-        return digest([settings.model.model_dump(), self._shape(settings.data).model_dump(), what])
+        return digest([settings.model.model_dump(), self.shape(settings.data).model_dump(), what])
 
     def _check_network(self, settings: RunSettings) -> None:
         method = method_class(settings.method)
@@ -152,7 +159,7 @@ class Assets:
         key = self._check_key(settings, what)
         if key in self._checked:
             return
-        shape = self._shape(settings.data)
+        shape = self.shape(settings.data)
         network = checked_network(model, shape)
         check(network, model.name)
         if isinstance(model.pretrained, str):

@@ -25,7 +25,7 @@ def give_natural_start(
     hardware: Hardware,
 ) -> None:
     """Turn the run's initial network into the one that its natural epochs leave."""
-    natural = _natural_settings(settings, hardware)
+    natural = natural_settings(settings, hardware)
     contents = folder.description()["contents"]
     name = run_id(natural, {key: contents[key] for key in contents if key != "method.file"})
     weights = _stored(folder.starts, name)
@@ -41,7 +41,7 @@ def give_natural_start(
     network.load_state_dict(safetensors.torch.load(weights))
 
 
-def _natural_settings(settings: RunSettings, hardware: Hardware) -> RunSettings:
+def natural_settings(settings: RunSettings, hardware: Hardware) -> RunSettings:
     """All that the start depends on. The method, ε and the schedule are no part of it."""
     shared = ("data", "model", "seed", "batch_size", "grad_clip")
     return RunSettings.model_validate(

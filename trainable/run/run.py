@@ -29,6 +29,7 @@ from trainable.run.natural_start import give_natural_start
 from trainable.run.settings import RunSettings
 from trainable.run.trainer import Trainer
 from trainable.runtime.hardware import Hardware
+from trainable.storage.checkpoints import CheckpointWriter
 from trainable.storage.record import Record, Row, StoredFile, Weights
 from trainable.storage.run_folder import RunFolder
 
@@ -47,6 +48,7 @@ class Run:
         self.settings = settings
         self._folder = folder
         self._assets = assets
+        self._checkpoints = CheckpointWriter(folder)
         self.record, self.warnings = folder.last_intact_record()
         if self.record.is_final:
             return
@@ -61,13 +63,17 @@ class Run:
         self._probe = probe_of(settings, validation, self._hardware)
         self._trainer = self._trainer_at(self.record.resume)
 
-    def advance(self) -> Row:
-        """Train and commit one epoch, and return its row."""
+    def advance(self, *, wait: bool = True) -> Row:
+        """Train and commit one epoch, and return its row.
+
+        Without `wait`, the commit goes on beside the next epoch, unless the run has ended.
+        """
         record = self._next_record()
         settings = self.settings
         epoch = rescue.next_schedule_epoch(record)
         rescuing = rescue.is_rescuing(record, epoch)
         row = self._train_epoch(record, epoch, rescuing)
+        self.wait_for_commit()  # judging may read the weights of earlier epochs
         if settings.on_collapse == "rescue":
             row |= {"schedule_epoch": epoch, "rescuing": rescuing}
         record.history.append(row)
@@ -82,9 +88,15 @@ class Run:
         if record.is_final:
             record.resume = {}
             record.rollback = None
-        self._folder.commit(record, previous=None if record.is_final else self.record)
+        self._checkpoints.begin_commit(record, previous=None if record.is_final else self.record)
+        if wait or record.is_final:
+            self.wait_for_commit()
         self.record = record
         return row
+
+    def wait_for_commit(self) -> None:
+        """Until the folder holds every epoch that has been trained."""
+        self._checkpoints.wait()
 
     def _train_epoch(self, record: Record, schedule_epoch: int, rescuing: bool) -> Row:
         trainer = self._trainer
@@ -233,7 +245,7 @@ class Run:
         record.selected = "last"
 
     def _save(self, stem: str, tensors: Mapping[str, Tensor]) -> StoredFile:
-        return self._folder.save(stem, packed(tensors))
+        return self._checkpoints.stage(stem, packed(tensors))
 
 
 def probe_of(settings: RunSettings, validation: Labelled, hardware: Hardware) -> Probe:

@@ -63,7 +63,7 @@ class RunSettings(Block):
     grad_clip: Positive | None = None  # the largest global L2 norm of a gradient
     label_smoothing: BelowOne = 0.0
     average_decay: Annotated[float | str | None, BeforeValidator(_to_decay)] = None
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     compile: bool = False  # training passes go through torch.compile, which changes their rounding
     probe: ProbeSettings = ProbeSettings()
     guard: bool = False  # the stronger step takes as many batches as keep the run healthy

@@ -15,6 +15,7 @@ from trainable.methods.registry import method_class
 from trainable.models.network import Network
 from trainable.run.alignment_log import AlignmentLog
 from trainable.run.settings import RunSettings
+from trainable.runtime.exact import exact_fp32
 from trainable.runtime.hardware import Hardware
 from trainable.runtime.heap import freed_memory_kept
 from trainable.runtime.randomness import Randomness, seeded_globally
@@ -45,6 +46,7 @@ class Trainer:
         )
         with seeded_globally(settings.seed, "method", device=hardware.device):
             self.method = method_class(settings.method)(settings.method, self.engine)
+        self.method.to(hardware.device)  # a user's `setup` may make its buffers anywhere
         if (decay := settings.average_decay) == "auto":
             decay = automatic_decay(settings.epochs * self.method.epoch_worth, len(batches))
         if decay is not None:
@@ -75,6 +77,7 @@ class Trainer:
         started = time.perf_counter()
         with (
             seeded_globally(engine.settings.seed, "dropout", epoch, device=hardware.device),
+            exact_fp32(),
             freed_memory_kept(hardware.device),
         ):
             self.method.start_epoch(epoch)
@@ -114,6 +117,8 @@ class Trainer:
             training |= _prefixed(f"optimizer.{name}", group.state())
         if self._guard:
             training["guard"] = self._guard.state()
+        if self.engine.loss_scale.is_on:
+            training["loss_scale"] = self.engine.loss_scale.state()
         state = {"raw": self.network.state_dict(), "training": training}
         if self.engine.average:
             state["averaged"] = self.engine.average.network.state_dict()
@@ -129,6 +134,8 @@ class Trainer:
             group.restore(_under(f"optimizer.{name}", state["training"]))
         if self._guard:
             self._guard.restore(state["training"]["guard"])
+        if self.engine.loss_scale.is_on:
+            self.engine.loss_scale.restore(state["training"]["loss_scale"])
 
     def _start_epoch(self, epoch: int) -> None:
         engine = self.engine

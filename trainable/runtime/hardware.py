@@ -11,6 +11,8 @@ import torch
 from torch import nn
 
 from trainable.errors import InputError
+from trainable.runtime.gpu import available_gpu, working_gpu
+from trainable.runtime.randomness import CPU
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 _RECORDED_PACKAGES = ("blacksmith-sweeps", "torch", "timm", "numpy", "pyautoattack")
@@ -21,18 +23,18 @@ class Hardware:
     """The device that a run computes on, and the precision that it computes in."""
 
     device: torch.device
-    precision: str  # "fp32" or "bf16"
+    precision: str  # "fp32", "bf16" or "fp16"
 
     @classmethod
     def pick(cls, precision: str = "auto", device: str = "auto") -> Self:
-        found = torch.accelerator.current_accelerator(check_available=True)
-        best = found.type if found is not None and found.type in ("cuda", "mps") else "cpu"
-        if device not in ("auto", "cpu", best):
-            raise InputError(f"device '{device}' is not available here. Use auto, cpu or {best}")
-        chosen = torch.device(best if device == "auto" else device)
-        if chosen.type == "cuda":
-            # cuDNN's default, TF32, would make "fp32" mean 10 bits of mantissa.
-            torch.backends.cudnn.allow_tf32 = False
+        """The device `auto` is the GPU if there is one, and `gpu` never falls back to the CPU."""
+        gpu = None if device == "cpu" else available_gpu()
+        if device in ("gpu", "cuda") or (gpu is not None and device in ("auto", gpu.type)):
+            gpu = working_gpu()
+        chosen = gpu or CPU
+        if device not in ("auto", "gpu", chosen.type):
+            choices = "auto or cpu" if gpu is None else f"auto, cpu or {gpu.type}"
+            raise InputError(f"device '{device}' is not available here. Use {choices}")
         if precision == "auto":
             precision = "bf16" if has_bf16(chosen) else "fp32"
         return cls(chosen, precision)
@@ -40,15 +42,19 @@ class Hardware:
     def autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(
             self.device.type,
-            torch.bfloat16,
-            enabled=self.precision == "bf16",
+            self._half_type,
+            enabled=self.precision != "fp32",
             # A copy cast without gradients must not serve a later pass that needs them.
             cache_enabled=torch.is_grad_enabled(),
         )
 
     def weights_cast_once(self) -> AbstractContextManager[Any]:
-        """Autocast keeps its bf16 copies of the weights until the outermost context ends."""
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=False)
+        """Autocast keeps its 16-bit copies of the weights until the outermost context ends."""
+        return torch.autocast(self.device.type, self._half_type, enabled=False)
+
+    @property
+    def _half_type(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float16
 
     def place(self, module: ModuleT) -> ModuleT:
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -66,7 +72,7 @@ class Hardware:
             "device": name,
             "threads": torch.get_num_threads(),
             "python": platform.python_version(),
-            **{package: _version(package) for package in _RECORDED_PACKAGES},
+            **{package: installed_version(package) for package in _RECORDED_PACKAGES},
         }
 
 
@@ -102,7 +108,8 @@ class PeakMemory:
         return (torch.cuda.max_memory_allocated(self._device) if on_cuda else self._peak) / 2**30
 
 
-def _version(package: str) -> str | None:
+def installed_version(package: str) -> str | None:
+    """None for a package that is not installed."""
     try:
         return version(package)
     except PackageNotFoundError:  # Ray ships this package to workers without its metadata

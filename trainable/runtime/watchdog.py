@@ -9,7 +9,9 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+# How a run's stored error ends, where its worker has ended on purpose.
 STALL_ENDING = "minutes (resources.stall_minutes)."
+SPOILT_ENDING = "(after that, its process could not use the GPU)"
 _LONGEST_POLL_SECONDS = 10.0
 _GRACE_SECONDS = 60.0  # for the watching thread to say why, before the process ends in any case
 _last_progress = time.monotonic()

@@ -51,6 +51,11 @@ class Launch:
         beat = Heartbeat(id=self.id, host=socket.gethostname(), time=time.time(), ended=ended)
         self.store.write_json(LAUNCH_FILE, beat.model_dump())
 
+    def check_writable(self) -> None:
+        """Raise StorageError unless this launch still holds the folder, and can write in it."""
+        self.check()
+        self.announce()
+
     def check(self) -> None:
         """Raise Superseded unless the folder still belongs to this launch."""
         current = last_heartbeat(self.store)

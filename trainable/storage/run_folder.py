@@ -106,9 +106,14 @@ class RunFolder:
 
     def save(self, stem: str, content: bytes, suffix: str = "safetensors") -> StoredFile:
         """Write tensors, which count for nothing until a manifest names them."""
+        file = self.file_for(stem, content, suffix)
         self.check_fence()
+        self.store.write(file.name, content)
+        return file
+
+    def file_for(self, stem: str, content: bytes, suffix: str = "safetensors") -> StoredFile:
+        """What `save` returns, without writing anything."""
         name = f"{stem}-{self._writer}.{suffix}"
-        self.store.write(name, content)
         return StoredFile(name=name, size=len(content), crc32=zlib.crc32(content))
 
     def load(self, file: StoredFile) -> bytes:

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import secrets
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,13 +13,18 @@ from typing import Any, Self, TypeVar
 
 from pyarrow import fs
 
-from trainable.errors import Damaged, InputError, LaterFormat, StorageError
+from trainable.errors import Damaged, InputError, LaterFormat, StorageError, StorageFull
 from trainable.redaction import redacted
 
 PARTIAL_SUFFIX = ".partial"
 # Unless this is true, the AWS SDK asks the instance metadata address, on any machine.
 METADATA_SWITCH = "AWS_EC2_METADATA_DISABLED"
 _MOST_READS = 5  # of a file that keeps being replaced
+_RETRY_PAUSES = (0.1, 0.3, 1.0, 4.0)  # seconds
+_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+_FORBIDDEN = {errno.EACCES, errno.EPERM, errno.EROFS}
+_WRONG_PATH = {errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG}
+_LASTING = _FULL | _FORBIDDEN | _WRONG_PATH
 
 T = TypeVar("T")
 
@@ -62,51 +68,36 @@ class Store:
     def sizes(self) -> dict[str, int | None]:
         """The bytes in each file directly inside, and None for each folder."""
         selector = fs.FileSelector(self.path, allow_not_found=True)
-        with self._explained("list", ""):
-            return {info.base_name: info.size for info in self.filesystem.get_file_info(selector)}
+        infos = self._tried("list", "", lambda: self.filesystem.get_file_info(selector))
+        return {info.base_name: info.size for info in infos}
 
     def exists(self, name: str) -> bool:
-        with self._explained("look for", name):
-            return self.filesystem.get_file_info(f"{self.path}/{name}").type != fs.FileType.NotFound
+        target = f"{self.path}/{name}"
+        info = self._tried("look for", name, lambda: self.filesystem.get_file_info(target))
+        return info.type != fs.FileType.NotFound
 
     def read(self, name: str) -> bytes:
         """One whole version of the file, even while it is being replaced."""
-        # A bucket is asked for a file's size and then for that many bytes. If the file is replaced
-        # in between, the read is torn, and its length is not the file's.
-        target = f"{self.path}/{name}"
-        with self._explained("read", name):
-            for _ in range(_MOST_READS):
-                with self.filesystem.open_input_stream(target, compression=None) as file:
-                    content = file.read()
-                if self.is_local or self.filesystem.get_file_info(target).size == len(content):
-                    return content
+        for _ in range(_MOST_READS):
+            content = self._tried("read", name, lambda: self._read_whole(f"{self.path}/{name}"))
+            if content is not None:
+                return content
         raise StorageError(f"cannot read {self}/{name}: it changed during {_MOST_READS} reads")
 
     def write(self, name: str, content: bytes) -> None:
         """Readers see the old file or the new one: buckets do so themselves, disks by a rename."""
-        target = f"{self.path}/{name}"
-        with self._explained("write", name):
-            if not self.is_local:
-                with self.filesystem.open_output_stream(target, compression=None) as file:
-                    file.write(content)
-                return
-            partial = Path(f"{target}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                partial.write_bytes(content)
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+        self._tried("write", name, lambda: self._write_whole(f"{self.path}/{name}", content))
 
     def delete(self, name: str) -> None:
-        with suppress(FileNotFoundError), self._explained("delete", name):
-            self.filesystem.delete_file(f"{self.path}/{name}")
+        with suppress(FileNotFoundError):
+            self._tried("delete", name, lambda: self.filesystem.delete_file(f"{self.path}/{name}"))
 
     def sync(self, names: Iterable[str]) -> None:
         """Wait until these files and their names are on the disk. A bucket's writes are already."""
         if not self.is_local:
             return
         for name in [*names, "."]:
+            # Not tried again: after a failure, a second fsync can pass though the data is lost.
             with suppress(FileNotFoundError), self._explained("write", name):
                 descriptor = os.open(f"{self.path}/{name}", os.O_RDONLY)
                 try:
@@ -142,6 +133,44 @@ class Store:
     def write_json(self, name: str, content: Any) -> None:
         self.write(name, json.dumps(content, indent=1).encode())
 
+    def _read_whole(self, target: str) -> bytes | None:
+        # A bucket is asked for a file's size and then for that many bytes. If the file is replaced
+        # in between, the read is torn, and its length is not the file's.
+        with self.filesystem.open_input_stream(target, compression=None) as file:
+            content = file.read()
+        is_whole = self.is_local or self.filesystem.get_file_info(target).size == len(content)
+        return content if is_whole else None
+
+    def _write_whole(self, target: str, content: bytes) -> None:
+        if not self.is_local:
+            with self.filesystem.open_output_stream(target, compression=None) as file:
+                file.write(content)
+            return
+        partial = Path(f"{target}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _tried(self, verb: str, name: str, operation: Callable[[], T]) -> T:
+        """The operation's result. An error that may pass is tried again after growing pauses."""
+        with self._explained(verb, name):
+            for pause in _RETRY_PAUSES:
+                try:
+                    return operation()
+                except OSError as error:
+                    if not self._may_pass(error):
+                        raise
+                time.sleep(pause)
+            return operation()
+
+    def _may_pass(self, error: OSError) -> bool:
+        if error.errno is None:  # as for all of a bucket's errors
+            return not (self.is_local or isinstance(error, FileNotFoundError))
+        return error.errno not in _LASTING
+
     @contextmanager
     def _explained(self, verb: str, name: str) -> Iterator[None]:
         try:
@@ -150,4 +179,5 @@ class Store:
             raise
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno else redacted(str(error))
-            raise StorageError(f"cannot {verb} {self}/{name}: {cause}") from None
+            kind = StorageFull if error.errno in _FULL else StorageError
+            raise kind(f"cannot {verb} {self}/{name}: {cause}") from None

@@ -15,6 +15,7 @@ from trainable.threat import ThreatModel
 from trainable.training.alignment import AlignmentMeter
 from trainable.training.average import Average
 from trainable.training.compiled import CompiledNetwork
+from trainable.training.loss_scale import LossScale
 from trainable.training.optimizers import ParameterGroup
 from trainable.training.schedules import Clock
 from trainable.training.settings import TrainingSettings
@@ -43,6 +44,7 @@ class Engine:
         self.randomness = randomness
         self.average: Average | None = None
         self.alignment = AlignmentMeter()
+        self.loss_scale = LossScale(hardware)
         self.memory = PeakMemory(hardware.device)
         whole = ParameterGroup(
             network.parameters(), settings.optimizer, settings.schedule, settings.grad_clip
@@ -95,7 +97,9 @@ class Engine:
             images = self.alignment.watch(images, may_be_trained_on=not input_only)
         # Fused attention has no second derivative.
         kernels = sdpa_kernel(SDPBackend.MATH) if second_order else nullcontext()
-        with self.hardware.autocast(), kernels:
+        # A method differentiates such a pass itself, where no loss scale can reach.
+        needs_fp32 = second_order and self.loss_scale.is_on
+        with nullcontext() if needs_fp32 else self.hardware.autocast(), kernels:
             compiled = self._compiled
             if (
                 compiled
@@ -115,6 +119,11 @@ class Engine:
             output.register_hook(lambda _: self._count_backward(cost))
         return output.to(images.dtype)
 
+    def input_gradient(self, loss: Tensor, images: Tensor, keep_graph: bool) -> Tensor:
+        scaled = self.loss_scale.scaled(loss)
+        (gradient,) = torch.autograd.grad(scaled, images, retain_graph=keep_graph)
+        return self.loss_scale.unscaled(gradient)
+
     def update(self, loss: Tensor, group: str, wrt: Tensor | None, average: bool) -> Tensor | None:
         self.memory.sample()
         # Naming the inputs spares the gradients of frozen weights and of the images.
@@ -124,15 +133,16 @@ class Engine:
             if images is not None:
                 images.grad = None
                 inputs.append(images)
-        loss.backward(inputs=inputs)
+        self.loss_scale.scaled(loss).backward(inputs=inputs)
         if end is not None:
             self.alignment.measure(end.grad)
-        self.groups[group].step(self.clock)
+        at_input = None if wrt is None or wrt.grad is None else self.loss_scale.unscaled(wrt.grad)
+        self.groups[group].step(self.clock, self.loss_scale)
         torch.clear_autocast_cache()
         self.loss = loss.detach()
         if average:
             self.update_average()
-        return None if wrt is None else wrt.grad
+        return at_input
 
     def update_average(self) -> None:
         if self.average:

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 from torch import Tensor, nn
 
 from trainable.settings.blocks import BelowOne, Named, NonNegative, Positive, choose
+from trainable.training.loss_scale import LossScale
 from trainable.training.schedules import Clock, Rates, ScheduleSettings
 
 
@@ -80,13 +81,22 @@ class ParameterGroup:
     def rates(self, clock: Clock) -> dict[str, float]:
         return self._settings.in_force(self._schedule.at(clock))
 
-    def step(self, clock: Clock) -> None:
+    def step(self, clock: Clock, scale: LossScale) -> None:
         """Apply the gradients that the weights hold, and release them."""
+        scale.unscale_weight_gradients(self._optimizer)
         if self._grad_clip is not None:
             nn.utils.clip_grad_norm_(self.weights, self._grad_clip)
         self._optimizer.param_groups[0].update(self.rates(clock))
-        self._optimizer.step()
+        if scale.is_on and not self._optimizer.state:
+            self._start_momentum()
+        scale.step(self._optimizer)
         self._optimizer.zero_grad()
+
+    def _start_momentum(self) -> None:
+        """Fused SGD leaves its buffers as uninitialised memory if its first step is left out."""
+        if self._optimizer.param_groups[0].get("momentum"):
+            for weight in self.weights:
+                self._optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
 
     def state(self) -> dict[str, Tensor]:
         state = {}

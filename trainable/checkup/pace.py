@@ -1,0 +1,166 @@
+"""Times a few steps and attack passes of a run, on made-up images."""
+
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from trainable.attacks.attacked_model import under_attack
+from trainable.attacks.pgd import pgd
+from trainable.data.batches import Batch, TrainingBatches, batch_count, fits_on
+from trainable.data.source import Labelled
+from trainable.models.building import build_network
+from trainable.run.natural_start import natural_settings
+from trainable.run.settings import RunSettings
+from trainable.run.trainer import Trainer
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import HostDraws, Randomness, generator, seeded_globally
+from trainable.storage.record import DataShape
+
+_SECONDS = 0.6  # of each timing, unless its fewest steps take longer
+_MOST_BATCHES = 40  # in one timing
+_ATTACK_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What a run costs on this machine."""
+
+    image_seconds: float  # of training, for each image of an epoch
+    natural_image_seconds: float  # the same in `natural_epochs`; 0 without any
+    pass_seconds: float  # one image, forward or backward, at the run's precision
+    fp32_pass_seconds: float
+    memory_gib: float  # the peak of training and of the attacks
+    weights_bytes: int
+    state_bytes: int  # of a checkpoint
+    is_averaged: bool
+    is_vit: bool
+
+
+class MadeUpBatches:
+    """Poses as a training split of any size, and gives only the first `count` batches."""
+
+    def __init__(
+        self, settings: RunSettings, shape: DataShape, samples: int, device: torch.device
+    ) -> None:
+        self._batch_count = batch_count(samples, settings.batch_size)
+        self.samples = samples
+        self.count = 1
+        self.most = min(_MOST_BATCHES, max(1, samples // settings.batch_size))
+        images = min(samples, self.most * settings.batch_size)
+        draws = np.random.default_rng(0)
+        pixels = draws.integers(
+            256, size=(images, shape.side, shape.side, shape.channels), dtype="u1"
+        )
+        split = Labelled(pixels, draws.integers(shape.classes, size=images))
+        self._batches = TrainingBatches(
+            split, settings.batch_size, settings.data.augment, 0, device
+        )
+        self.image_shape = self._batches.image_shape
+
+    def __len__(self) -> int:
+        return self._batch_count
+
+    def of_epoch(self, epoch: int) -> Iterator[Batch]:
+        return itertools.islice(self._batches.of_epoch(epoch), self.count)
+
+
+def measure_pace(settings: RunSettings, shape: DataShape, samples: int, hardware: Hardware) -> Pace:
+    """For a run on so many training images. Nothing is downloaded."""
+    batches = MadeUpBatches(settings, shape, samples, hardware.device)
+    trainer = trainer_on(batches, settings, shape, hardware)
+    image_seconds = training_seconds(trainer, batches)
+    memory = trainer.engine.memory
+    pass_seconds = fp32_pass_seconds = _pass_seconds(trainer, batches, hardware)
+    if hardware.precision != "fp32":
+        fp32_pass_seconds = _pass_seconds(trainer, batches, replace(hardware, precision="fp32"))
+    image_bytes = samples * math.prod(batches.image_shape)
+    memory_gib = memory.gib() + (
+        image_bytes / 2**30 if fits_on(hardware.device, image_bytes) else 0
+    )
+    state = {
+        part: sum(tensor.nbytes for tensor in tensors.values())
+        for part, tensors in trainer.state().items()
+    }
+    natural_image_seconds = 0.0
+    if settings.natural_epochs:
+        natural = trainer_on(batches, natural_settings(settings, hardware), shape, hardware)
+        natural_image_seconds = training_seconds(natural, batches)
+    return Pace(
+        image_seconds=image_seconds,
+        natural_image_seconds=natural_image_seconds,
+        pass_seconds=pass_seconds,
+        fp32_pass_seconds=fp32_pass_seconds,
+        memory_gib=memory_gib,
+        weights_bytes=state["raw"],
+        state_bytes=sum(state.values()),
+        is_averaged="averaged" in state,
+        is_vit=trainer.network.depth is not None,
+    )
+
+
+def trainer_on(
+    batches: MadeUpBatches,
+    settings: RunSettings,
+    shape: DataShape,
+    hardware: Hardware,
+    randomness: Randomness | None = None,
+) -> Trainer:
+    """With random weights, the same on every call."""
+    with seeded_globally(0, "network"):
+        network = build_network(settings.model, shape)
+    return Trainer(settings, network, batches, shape.classes, hardware, randomness)
+
+
+def training_seconds(trainer: Trainer, batches: MadeUpBatches) -> float:
+    """For each image. Early, middle and late epochs are timed, since a method's cost may change."""
+    settings = trainer.engine.settings
+    batches.count = 1
+    trainer.train_epoch(0)  # it sets up the kernels and the optimiser
+    step_seconds = trainer.train_epoch(0)["train_seconds"]
+    batches.count = min(batches.most, math.ceil(_SECONDS / step_seconds))
+    epochs = [settings.epochs * sixths // 6 for sixths in (1, 3, 5)]
+    seconds = statistics.fmean(trainer.train_epoch(epoch)["train_seconds"] for epoch in epochs)
+    return seconds / min(batches.samples, batches.count * settings.batch_size)
+
+
+def _pass_seconds(trainer: Trainer, batches: MadeUpBatches, hardware: Hardware) -> float:
+    batch = next(batches.of_epoch(0))
+    # As many as an attack takes at once.
+    images = batch.images.repeat(2, 1, 1, 1)
+    labels = batch.labels.repeat(2)
+    memory = trainer.engine.memory
+    with (
+        trainer.network.register_forward_hook(lambda *_: memory.sample()),
+        under_attack(trainer.network, hardware) as attacked,
+    ):
+        threat = trainer.engine.settings.threat
+        attack = partial(
+            pgd,
+            attacked,
+            images,
+            labels,
+            threat,
+            torch.ones_like(labels, dtype=torch.bool),
+            draws=HostDraws(generator("pace")),
+            steps=_ATTACK_STEPS,
+            step=threat.epsilon / 4,
+            judge="last",  # so that no image leaves
+        )
+        seconds = _seconds_of(attack, hardware)
+        if seconds < _SECONDS:  # or else what the first attack sets up hardly matters
+            seconds = _seconds_of(attack, hardware)
+    return seconds / (len(images) * (2 * _ATTACK_STEPS + 1))
+
+
+def _seconds_of(work: Callable[[], object], hardware: Hardware) -> float:
+    started = time.perf_counter()
+    work()
+    hardware.synchronize()
+    return time.perf_counter() - started

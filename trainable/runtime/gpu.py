@@ -1,0 +1,56 @@
+"""Finds the machine's GPU, and finds out whether it can compute."""
+
+import socket
+
+import torch
+
+from trainable.errors import InputError
+
+GPU_TYPES = ("cuda", "mps")
+
+
+class UnusableGpu(InputError):
+    """A GPU was granted or asked for, and torch cannot compute on it."""
+
+
+def available_gpu() -> torch.device | None:
+    """The GPU that torch offers. With a missing or old driver, it offers none and says nothing."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    return torch.device(found.type) if found is not None and found.type in GPU_TYPES else None
+
+
+def working_gpu() -> torch.device:
+    """The GPU, after it has done a small sum. Otherwise UnusableGpu says why, and what to do."""
+    device = available_gpu() or torch.device("cuda")
+    if (fault := fault_of(device)) is None:
+        return device
+    build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
+    raise UnusableGpu(
+        f"{socket.gethostname()} should compute on a GPU, but torch {torch.__version__}, {build}, "
+        f"cannot: {fault}. Install a driver and a build of torch that suit this GPU, or ask for "
+        "the CPU with `resources.gpu=0` or `--device cpu`"
+    )
+
+
+def fault_of(device: torch.device) -> str | None:
+    """Why the device cannot compute, in torch's words. After a CUDA fault, no more work can."""
+    try:
+        float(torch.ones(2, device=device).sum())
+    except torch.OutOfMemoryError:  # it is only full
+        return None
+    except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
+        return str(error).strip().partition("\n")[0].rstrip(".")
+    return None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an error class for it."""
+    signs = ("MPS backend out of memory", "DefaultCPUAllocator: can't allocate memory")
+    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+def memory_of(device: torch.device) -> int | None:
+    """The GPU's memory in bytes, or None where it has none of its own."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory
+    return torch.mps.recommended_max_memory() if device.type == "mps" else None

@@ -1,0 +1,41 @@
+"""Loss scaling, without which small gradients underflow in fp16. The host never waits for it."""
+
+import torch
+from torch import Tensor
+
+from trainable.runtime.hardware import Hardware
+
+
+class LossScale:
+    """PyTorch's dynamic scale, which also serves input gradients. Outside fp16, it does nothing."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self.is_on = hardware.precision == "fp16"
+        self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.is_on)
+
+    def scaled(self, loss: Tensor) -> Tensor:
+        return self._scaler.scale(loss)
+
+    def unscaled(self, gradient: Tensor) -> Tensor:
+        """The input gradient of a scaled loss, at its true size. Where it overflowed, it is 0."""
+        if not self.is_on:
+            return gradient
+        scale = self._scaler.scale(gradient.new_ones(()))
+        return (gradient / scale).nan_to_num(nan=0.0, posinf=0.0, neginf=0.0)
+
+    def unscale_weight_gradients(self, optimizer: torch.optim.Optimizer) -> None:
+        self._scaler.unscale_(optimizer)
+
+    def step(self, optimizer: torch.optim.Optimizer) -> None:
+        """A step whose gradients overflowed is left out, and halves the scale."""
+        self._scaler.step(optimizer)
+        self._scaler.update()
+
+    def state(self) -> Tensor:
+        state = self._scaler.state_dict()
+        return torch.tensor([state["scale"], state["_growth_tracker"]], dtype=torch.float64)
+
+    def restore(self, state: Tensor) -> None:
+        scale, good_steps = state.tolist()
+        stored = {"scale": scale, "_growth_tracker": int(good_steps)}
+        self._scaler.load_state_dict(self._scaler.state_dict() | stored)
