@@ -173,6 +173,8 @@ class AdversarialTrainable(tune.Trainable):
 
     def _open_run(self) -> Run:
         self._folder.check_fence()
+        if self._folder.record().outcome == "failed":  # or that error could pass for this try's
+            self._folder.mark("unfinished")
         return Run(
             self._assets.parse(self._settings),
             self._folder,

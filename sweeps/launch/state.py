@@ -118,11 +118,13 @@ class SweepState:
     def lose_worker(self, run_id: str) -> None:
         """Queue the run again, or fail it if its workers keep dying in one epoch."""
         error = self.folder(run_id).record().error
-        cause = error if error and error.endswith((STALL_ENDING, SPOILT_ENDING)) else None
-        if not self._queue_again(run_id, cause):
+        stall = error if error and error.endswith(STALL_ENDING) else None
+        if error and error.endswith(SPOILT_ENDING):  # the run's own fault, as any exception is
+            self.end(run_id, error)
+        elif not self._queue_again(run_id, stall):
             summary = f"Its worker died {MOST_DEATHS} times in one epoch, perhaps out of memory."
-            self.end(run_id, cause or summary)
-        elif cause:
+            self.end(run_id, stall or summary)
+        elif stall:
             self.folder(run_id).mark("unfinished")
 
     def lose_storage(self, run_id: str, cause: str) -> None:

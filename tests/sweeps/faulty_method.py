@@ -5,11 +5,22 @@ import resource
 import signal
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 from trainable import register_method
+from trainable.errors import StorageError
 from trainable.methods.fgsm import RsFgsm
+
+
+def fail_next_write():
+    def fail(*_):
+        patch.stop()
+        raise StorageError("cannot write a file: Connection timed out")
+
+    patch = mock.patch("trainable.storage.store.Store.write", fail)
+    patch.start()
 
 
 @register_method("faulty")
@@ -25,6 +36,8 @@ class Faulty(RsFgsm):
             time.sleep(0.05)
         if (control / "slow").exists():
             time.sleep(0.3)
+        if hasattr(torch, "is_spoilt"):
+            raise RuntimeError("CUDA error: an earlier fault")
         fault = control / f"fault-{seed}-{epoch}"
         match fault.read_text() if fault.exists() else None:
             case "raise":
@@ -38,6 +51,16 @@ class Faulty(RsFgsm):
                 os.kill(os.getpid(), signal.SIGKILL)
             case "fill the disk":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
+            case "spoil the GPU":
+                torch.is_spoilt = True
+                found = {"available_gpu": lambda: "a GPU", "fault_of": lambda _: "an earlier fault"}
+                mock.patch.multiple("trainable.tune", **found).start()
+                raise RuntimeError("CUDA error: device-side assert triggered")
+            case "lose the storage once":
+                fault.unlink()
+                fail_next_write()
+            case "lose the storage":
+                fail_next_write()
             case "hang once":
                 fault.unlink()
                 time.sleep(3600)

@@ -1,7 +1,9 @@
 import contextlib
 import json
 import os
+import re
 import secrets
+import socket
 import subprocess
 import sys
 import tomllib
@@ -33,13 +35,25 @@ def test_cluster_yaml_is_valid_pinned_and_closed():
         assert f"=={version}" in config["setup_commands"][0]
 
 
+def test_the_head_may_launch_workers_and_their_gpus_must_work():
+    text = (ROOT / "cluster.yaml").read_text()
+    config = load_yaml(text, "cluster.yaml")
+    for kind in config["available_node_types"].values():
+        assert {"IamInstanceProfile", "ImageId"} <= set(kind["node_config"])
+    assert len(re.findall(r"(ImageId|IamInstanceProfile): .* # CHANGE", text)) == 4
+    assert "device='cuda'" in config["worker_setup_commands"][0]
+    policy = re.search(r"```json\n(.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S)[1]
+    (passing,) = [s for s in json.loads(policy)["Statement"] if s["Action"] == "iam:PassRole"]
+    assert passing["Resource"].endswith(":role/blacksmith-worker")
+
+
 @contextlib.contextmanager
-def two_nodes(monkeypatch, gpus=0):
+def nodes_from(monkeypatch, script, *arguments):
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     with subprocess.Popen(
-        [sys.executable, "-P", ROOT / "tests/sweeps/two_nodes.py", str(gpus)],
+        [sys.executable, "-P", ROOT / "tests/sweeps" / script, *map(str, arguments)],
         stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=os.sep,
     ) as cluster:  # fmt: skip
         yield cluster.stdout.readline().strip(), cluster
@@ -52,7 +66,7 @@ def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatc
     file = sweep_file(tmp_path, base=base, seeds=[0, 1], grid={"optimizer.lr": [0.1, 0.2]})
     (control / "slow").touch()
     with (
-        two_nodes(monkeypatch) as (address, cluster),
+        nodes_from(monkeypatch, "two_nodes.py", 0) as (address, cluster),
         mlflow_server(tmp_path / "mlflow", free_port()) as uri,
     ):
         arguments = ["run", file, "--out", bucket, "--address", address, "--tracking-uri", uri]
@@ -71,7 +85,7 @@ def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatc
         assert done.code == 0, done.err
         assert done.out == command("report", bucket).out  # with no word of Ray's on the dead node
         assert_mirrored(uri, bucket)
-    assert len(begun(control)) <= 4 * 10 + 3 * 2 + 1
+    assert len(begun(control)) <= 4 * 10 + (3 * 2 + 1) * 2
 
     (control / "slow").unlink()
     assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0
@@ -82,13 +96,36 @@ def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatc
 
 
 @pytest.mark.slow
-def test_a_job_is_granted_a_fraction_of_a_gpu_and_notes_it(tmp_path, monkeypatch):
-    # The GPU is only declared, so this covers Ray's bookkeeping and not CUDA.
-    file = sweep_file(tmp_path, base=tiny(), seeds=[0, 1], resources={"cpu": 0.5, "gpu": 0.5})
-    with two_nodes(monkeypatch, gpus=1) as (address, _):
+def test_a_job_that_is_granted_a_gpu_which_does_not_work_fails_and_doctor_says_so(
+    tmp_path, monkeypatch
+):
+    file = sweep_file(tmp_path, base=tiny(), resources={"cpu": 0.5, "gpu": 0.5})
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "63")  # so that no real GPU answers
+    with nodes_from(monkeypatch, "two_nodes.py", 1) as (address, _):
         # As `ray job submit` starts a driver. Its own server asks cloud metadata addresses.
         job = {"runtime_env": {"env_vars": {"AWS_EC2_METADATA_DISABLED": "true"}}, "metadata": {}}
         given = {"RAY_ADDRESS": address, "RAY_JOB_CONFIG_JSON_ENV_VAR": json.dumps(job)}
         done = ended(start("run", file, "--out", tmp_path / "out", env=os.environ | given))
-    assert done.code == 0, done.err
-    assert "GPU that runs shared" in done.out
+        checked = command("doctor", "--address", address, "--out", tmp_path / "out")
+    unusable = f"{socket.gethostname()} should compute on a GPU, but torch .*, built .*, cannot: "
+    assert done.code == 1
+    assert re.search(f"seed=0 failed: {unusable}", done.err)
+    assert checked.code == 1
+    assert re.search(f"1 CPUs with 1 GPUs:\n.*\nFAILED +device +{unusable}", checked.out)
+    assert checked.out.count("sees the driver's file") == 2
+
+
+@pytest.mark.slow
+def test_a_cluster_grows_from_no_worker_and_the_sweep_says_what_it_waits_for(tmp_path, monkeypatch):
+    file = sweep_file(tmp_path, base=tiny(), seeds=[0, 1], evaluate=["pgd2"])
+    with nodes_from(monkeypatch, "growing_cluster.py", tmp_path) as (address, cluster):
+        driver = start("run", file, "--out", tmp_path / "out", "--address", address)
+        said = ""
+        while "waiting" not in said and (line := driver.stderr.readline()):
+            said += line
+        print(file=cluster.stdin, flush=True)
+        done = ended(driver)
+    assert "add resources.gpu=1" in said
+    assert "a run of cpu 1 and gpu 0. The live nodes have 0 CPUs with 0 GPUs" in said
+    assert done.code == 0, said + done.err
+    assert analysis.load(tmp_path / "out").runs["pgd2"].notna().tolist() == [True, True]

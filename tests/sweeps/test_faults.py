@@ -68,7 +68,9 @@ def test_interrupts_a_second_driver_and_a_kill(tmp_path):
         assert ended(start("run", file, "--out", out, cwd=tmp_path)).code == 0
     finally:
         end_all(orphans)
-    assert len(begun(control)) <= 2 * 12 + 3 * 2  # an epoch in flight for each run, three times
+    assert (
+        len(begun(control)) <= 2 * 12 + 3 * 2 * 2
+    )  # three times, two epochs in flight for each run
     assert_mirrored(out, out)
 
 
@@ -122,7 +124,9 @@ def test_a_driver_on_another_machine_holds_the_folder_until_it_falls_silent(tmp_
 
 
 @pytest.mark.slow
-def test_a_worker_that_always_dies_fails_its_run(tmp_path):
+def test_a_worker_that_always_dies_fails_its_run_also_under_a_long_tmpdir(tmp_path, monkeypatch):
+    (long := tmp_path / ("t" * 100)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
     file = sweep_file(tmp_path, base=faulty(tmp_path / "control"), seeds=[0, 1])
     (tmp_path / "control/fault-0-1").write_text("die")
     done = ended(start("run", file, "--out", tmp_path / "out"))
@@ -148,7 +152,7 @@ def test_kills_at_random_moments_change_no_result(tmp_path):
         end_all([driver, *processes])
         driver.wait()
     assert ended(start("run", file, "--out", out)).code == 0
-    assert len(begun(control)) <= 2 * 150 + 5 * 2
+    assert len(begun(control)) <= 2 * 150 + 5 * 2 * 2
     assert_mirrored(out, out)
     assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0
     assert weights_by_id(out) == weights_by_id(tmp_path / "calm")

@@ -12,6 +12,7 @@ import sweeps
 import trainable
 from sweeps.execution.cluster import Allocation, check_workers
 from sweeps.storage.frames import refreshed
+from sweeps.storage.sqlite import sqlite_uri
 from sweeps.storage.sweep_folder import SweepFolder
 from tests.support import ROOT, command, finish, last_weights, open_run, sweep_file, tiny
 from tests.sweeps.helpers import assert_mirrored, begun, faulty, tracked, weights_by_id
@@ -127,6 +128,40 @@ def test_failed_runs_spare_the_others_and_a_later_launch_retries_them(tmp_path):
     assert len(begun(control)) == 4 * 3 + 3
     assert_mirrored(out, out)
     assert not any("error" in child.data.tags for child in tracked(out, "sweep")[2])
+
+
+def test_one_at_a_time_lost_storage_and_a_spoilt_gpu_fail_only_their_own_runs(tmp_path):
+    control, out = tmp_path / "control", tmp_path / "out"
+    file = sweep_file(tmp_path, base=faulty(control), seeds=[0, 1, 2, 3])
+    for seed, fault in enumerate(["lose the storage once", "lose the storage", "spoil the GPU"]):
+        (control / f"fault-{seed}-1").write_text(fault)
+    done = command("run", file, "--out", out, "--parallel", 1)
+    assert done.code == 1
+    outcomes = analysis.load(out).runs["outcome"].tolist()
+    assert outcomes == ["finished", "failed", "failed", "finished"]
+    assert "seed=0 is tried again. cannot write a file" in done.err
+    assert "seed=1 failed: cannot write a file: Connection timed out" in done.err
+    assert "seed=2 failed: RuntimeError: CUDA error: device-side assert" in done.err
+    seeds, _, processes = zip(*begun(control), strict=True)
+    assert list(seeds) == sorted(seeds)
+    assert processes[-1] not in processes[: seeds.index(3)]
+
+
+def test_a_server_gets_only_the_location_of_large_weights(moved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sweeps.tracking.experiment._LARGEST_UPLOAD", 100_000)
+    uri = sqlite_uri(tmp_path / "elsewhere.db")
+    sweeps.run(GRID, out=moved, tracking_uri=uri)
+    client, _, children = tracked(uri, "my grid")
+    for child in children:
+        files = {file.path for file in client.list_artifacts(child.info.run_id)}
+        is_large = child.data.params["model"] == "small_vit"
+        assert files - {"settings.json", "curves.csv"} == {
+            "weights-location.txt" if is_large else "weights.safetensors"
+        }
+        if is_large:
+            note = client.download_artifacts(child.info.run_id, "weights-location.txt", tmp_path)
+            assert Path(Path(note).read_text().strip()).stat().st_size > 100_000
 
 
 def test_a_disk_that_fills_ends_the_launch_with_the_cause(tmp_path):

@@ -155,13 +155,13 @@ def test_an_audit_is_stored_bounded_and_never_redone(own, tmp_path, monkeypatch)
     out = shutil.copytree(folder / "run", tmp_path / "run")
     chunks = []
 
-    def breaking_one(folder, chunk, *_):
+    def breaking_one(_, folder, chunk):
         """In place of AutoAttack, which finds nothing that the cascade has missed here."""
         chunks.append(chunk)
         flags = {"robust": "0".ljust(len(chunk.drawn), "1")}
         store_chunk(folder, chunk, Measured(flags=flags, details={}))
 
-    monkeypatch.setattr(evaluation, "measure_chunk", breaking_one)
+    monkeypatch.setattr(evaluation.Tester, "measure", breaking_one)
     table = command("evaluate", out, "--attacks", "cascade", "--audit", 6).out
     (chunk,) = chunks
     survivors = round(60 * row["cascade"])
@@ -199,15 +199,15 @@ def test_an_interrupted_cascade_ends_as_an_unbroken_one(own, tmp_path, monkeypat
     monkeypatch.setattr("trainable.evaluation.chunks.QUICK_CHUNK", 30)
     arguments = ["evaluate", own[0] / "exported/model.pt", *PROBLEM, "--out"]
     command(*arguments, tmp_path / "whole")
-    measure, measured = evaluation.measure_chunk, []
+    measure, measured = evaluation.Tester.measure, []
 
-    def interrupted(folder, chunk, *others):
+    def interrupted(tester, folder, chunk):
         measured.append((chunk.attack.name, chunk.start))
         if measured[-1] == ("cascade", 30) and len(measured) == 4:
             raise KeyboardInterrupt
-        measure(folder, chunk, *others)
+        measure(tester, folder, chunk)
 
-    monkeypatch.setattr(evaluation, "measure_chunk", interrupted)
+    monkeypatch.setattr(evaluation.Tester, "measure", interrupted)
     assert command(*arguments, tmp_path / "broken").code != 0
     assert command(*arguments, tmp_path / "broken").code == 0
     assert measured[4:] == [("cascade", 30)]

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -42,6 +43,24 @@ with ray_session(None):
     assert ("s3://bucket/a" in jobs, "hunter2" in jobs) == (True, False)
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU sets")
+def test_it_keeps_to_a_batch_job_s_cpus_gpus_and_long_tmpdir(tmp_path):
+    program = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+from sweeps.execution.ray_session import ray_session
+with ray_session(None):
+    import ray
+    offered = ray.cluster_resources()
+    print(offered["CPU"], "GPU" in offered, os.environ["RAY_TMPDIR"])
+"""
+    (long := tmp_path / ("t" * 100)).mkdir()
+    environment = os.environ | {"TMPDIR": str(long), "CUDA_VISIBLE_DEVICES": "-1"}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    cpus, has_gpu, short = printed.split()
+    assert (cpus, has_gpu, Path(short).exists()) == ("1.0", "False", False)
+
+
 def test_ray_still_has_the_private_names_that_we_touch(local_ray):
     from sweeps.execution import ray_private
 
@@ -50,7 +69,8 @@ def test_ray_still_has_the_private_names_that_we_touch(local_ray):
         ray_private.no_dashboard(),
         ray_private.command_line_redacted(),
     ):
-        assert ray_private.autoscaler_node_groups() == []
+        assert ray_private.was_started_here()
+        assert ray_private.counted_cpus() >= 1
 
 
 def test_a_private_name_that_ray_has_moved_is_a_loud_error(monkeypatch):

@@ -12,6 +12,7 @@ from sweeps.storage.sweep_folder import SweepFolder
 from tests.support import command, tiny
 from tests.sweeps.helpers import faulty
 from trainable.evaluation import results
+from trainable.storage.store import Store
 
 
 @pytest.fixture
@@ -22,13 +23,13 @@ def folder(tmp_path):
 
 @pytest.fixture
 def measured(monkeypatch):
-    chunks, measure = [], evaluation.measure_chunk
+    chunks, measure = [], evaluation.Tester.measure
 
-    def noting(folder, chunk, *rest):
+    def noting(tester, folder, chunk):
         chunks.append(chunk)
-        measure(folder, chunk, *rest)
+        measure(tester, folder, chunk)
 
-    monkeypatch.setattr(evaluation, "measure_chunk", noting)
+    monkeypatch.setattr(evaluation.Tester, "measure", noting)
     return chunks
 
 
@@ -90,7 +91,7 @@ def test_an_evaluation_stopped_halfway_ends_with_the_same_flags(folder, measured
     monkeypatch.setattr("trainable.evaluation.chunks.QUICK_CHUNK", 10)
     whole = shutil.copytree(folder, folder.with_name("whole"))
     sweeps.evaluate(whole, ["pgd3x2"])
-    count, measure = len(measured), evaluation.measure_chunk
+    count, measure = len(measured), evaluation.Tester.measure
 
     def interrupted(*arguments):
         if len(measured) == count + 2:
@@ -98,7 +99,7 @@ def test_an_evaluation_stopped_halfway_ends_with_the_same_flags(folder, measured
         measure(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(evaluation, "measure_chunk", interrupted)
+        patch.setattr(evaluation.Tester, "measure", interrupted)
         with pytest.raises(KeyboardInterrupt):
             sweeps.evaluate(folder, ["pgd3x2"])
     sweeps.evaluate(folder, ["pgd3x2"])
@@ -121,3 +122,12 @@ def test_three_classes_pass_apgd_and_changed_data_is_refused(tmp_path):
     )
     (tmp_path / "data/0/0.png").unlink()
     assert "has changed since" in command("evaluate", tmp_path / "run", "--attacks", "fgsm").err
+
+
+def test_all_chunks_of_the_same_weights_read_them_once(folder, measured, monkeypatch):
+    monkeypatch.setattr("trainable.evaluation.chunks.QUICK_CHUNK", 10)
+    read, names = Store.read, []
+    monkeypatch.setattr(Store, "read", lambda store, name: names.append(name) or read(store, name))
+    sweeps.evaluate(folder, ["pgd3", "fgsm"])
+    assert len(measured) == 8
+    assert len([name for name in names if name.endswith(".safetensors")]) == 1

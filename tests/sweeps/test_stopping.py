@@ -85,3 +85,13 @@ def test_replay_prices_a_stop(curves):
 
 def test_replay_guesses_no_probe_size(curves):
     assert "give --probe-size" in command("replay", curves).err
+
+
+@given(st.floats(0.01, 1), st.floats(1.05, 5), st.integers(1, 60))
+def test_a_run_is_stopped_only_after_the_epochs_that_its_worker_is_told(grace, reduction, epochs):
+    rungs = Rungs(Asha(grace=grace, reduction=reduction, quorum=1))
+    for done in range(1, epochs + 1):
+        rungs.stops("strong", done, epochs, 1.0)
+    stops = [done for done in range(1, epochs + 1) if rungs.stops("weak", done, epochs, 0.0)]
+    assert set(stops) <= set(rungs.stop_epochs("weak", epochs))
+    assert len(rungs.stop_epochs("weak", epochs)) <= len(stops) + 1

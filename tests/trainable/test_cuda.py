@@ -26,7 +26,7 @@ def flat_weights(run):
     return torch.cat([weight.detach().flatten() for weight in run._trainer.network.parameters()])
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 @pytest.mark.parametrize(("method", "model"), CASES)
 def test_every_method_trains_and_resumes(tmp_path, method, model, precision):
     settings = tiny(
@@ -48,7 +48,7 @@ def test_a_method_without_random_draws_trains_as_on_the_cpu(tmp_path, model):
     assert losses["cuda"] == pytest.approx(losses["cpu"], rel=0.01)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_every_attack_runs_and_the_model_exports(tmp_path, precision):
     attacks = ["fgsm", "pgd10x2", "apgd", "cr", {"name": "autoattack", "images": 4}]
     attacks.append({"name": "cascade", "audit": 2})

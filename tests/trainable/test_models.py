@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from tests.support import finish, open_run, tiny
 from trainable.errors import InputError
+from trainable.models import vit
 from trainable.models.building import build_network
 from trainable.models.settings import ModelSettings
 from trainable.run.assets import Assets
@@ -106,3 +107,14 @@ def test_a_weights_file_runs_no_code(tmp_path):
     with pytest.raises(InputError, match="cannot load weights"):
         Assets().fetch(settings)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("side", "patch"), [(8, 2), (28, 9)])
+def test_the_patch_embedding_as_a_product_is_the_convolution(side, patch):
+    layer = timm.layers.PatchEmbed(side, patch, in_chans=3, embed_dim=6).double()
+    images = torch.rand(2, 3, side, side, dtype=torch.float64, requires_grad=True)
+    results = []
+    for tokens in (vit._patch_tokens(layer, images), layer(images)):
+        gradients = torch.autograd.grad(tokens.square().sum(), [images, *layer.parameters()])
+        results.append([tokens, *gradients])
+    torch.testing.assert_close(*results, atol=1e-11, rtol=0)

@@ -21,6 +21,7 @@ from trainable.evaluation.summary import is_test_accuracy, result_columns
 from trainable.models.network import weights_frozen
 from trainable.models.programs import Program, are_probabilities, checked_output
 from trainable.models.settings import Normalization
+from trainable.runtime.exact import exact_fp32
 from trainable.runtime.hardware import Hardware
 from trainable.settings.blocks import Block, Count, Radius, explained
 from trainable.storage.record import StoredFile, Weights
@@ -70,7 +71,7 @@ def evaluate_model(
     images, labels = _checked_tensors(images, labels)
     device = next((tensor.device for tensor in model.state_dict().values()), images.device)
     Hardware.pick("fp32", device.type)  # refuses an unknown device
-    with _in_eval_mode(model), torch.autocast(device.type, enabled=False):
+    with _in_eval_mode(model), exact_fp32(), torch.autocast(device.type, enabled=False):
         program, classes = _checked_program(model, images, labels, device, options.batch_size)
         with under_attack(program, Hardware(device, "fp32")) as attacked:
             tests = _Tests(attacked, images, labels, classes, options)

@@ -13,12 +13,13 @@ class Readback:
     """Hands out each number a fixed count of numbers later, on any device, so that runs repeat."""
 
     def __init__(self, device: torch.device) -> None:
-        self._device_module = torch.get_device_module(device)
+        # A backend without events computes at once, as the CPU does.
+        self._new_event = getattr(torch.get_device_module(device), "Event", torch.cpu.Event)
         self._under_way: deque[tuple[int, Tensor, Any]] = deque()
 
     def send(self, key: int, number: Tensor) -> None:
         copy = number.to("cpu", non_blocking=True)
-        is_copied = self._device_module.Event()
+        is_copied = self._new_event()
         is_copied.record()
         self._under_way.append((key, copy, is_copied))
 

@@ -1,0 +1,214 @@
+"""The product on the stand-in accelerator. `test_stand_in.py` runs these in their own process."""
+
+import math
+import re
+
+import pytest
+import safetensors.torch
+import torch
+
+import sweeps
+import trainable
+from tests.stand_in import device as stand_in
+from tests.support import ROOT, command, finish, last_weights, open_run, tiny
+from trainable.attacks.ascent import Steps
+from trainable.attacks.attacked_model import under_attack
+from trainable.attacks.pgd import pgd
+from trainable.data.batches import on_device, to_pixels
+from trainable.methods.registry import METHODS
+from trainable.run.assets import Assets
+from trainable.run.run import Run
+from trainable.run.trainer import Trainer
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import HostDraws, generator
+
+DEVICE = stand_in.install()
+ASSETS = Assets()
+SMALL = {
+    "data": {"train_size": 24, "val_size": 8},
+    "batch_size": 8,
+    "epochs": 2,
+    "on_collapse": "continue",
+    "confirm_after_collapse": False,
+}
+BUFFERED = """
+import torch
+from blacksmith import Method, register_method
+
+@register_method("buffered")
+class Buffered(Method):
+    def setup(self):
+        self.register_buffer("delta", torch.zeros(self.engine.image_shape))
+        self.register_buffer("steps", torch.zeros(1, dtype=torch.int64))
+        self.blur = torch.nn.Conv2d(1, 1, 3, padding=1)
+
+    def step(self, batch):
+        self.steps += 1
+        assert self.steps.dtype == torch.int64
+        self.update(self.loss(self.forward(self.blur(batch.images) + self.delta), batch.labels))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _counts_as_a_gpu(monkeypatch):
+    monkeypatch.setattr("trainable.runtime.gpu.GPU_TYPES", (DEVICE.type,))
+
+
+@pytest.fixture
+def waits_in_steps(monkeypatch):
+    """For each batch on the stand-in, the host's waits in making it and in training on it."""
+    steps, train_on, marks = [], Trainer._train_on, {}
+
+    def counted(trainer, batch, rescuing):
+        begun = marks.get(id(trainer)) if batch.number else len(stand_in.WAITS)
+        train_on(trainer, batch, rescuing)
+        marks[id(trainer)] = len(stand_in.WAITS)
+        if batch.images.device.type == DEVICE.type and (batch.epoch or batch.number):
+            steps.append(stand_in.WAITS[begun:])
+
+    monkeypatch.setattr(Trainer, "_train_on", counted)
+    return steps
+
+
+def weights_in(folder):
+    tensors = safetensors.torch.load(last_weights(folder))
+    return torch.cat([tensors[name].flatten().float() for name in sorted(tensors)])
+
+
+def assert_resumes_as_the_cpu_trains(tmp_path, settings):
+    expected = finish(open_run(tmp_path / "cpu", settings, ASSETS))
+    open_run(tmp_path / "gpu", settings, ASSETS, "gpu").advance()
+    record = finish(open_run(tmp_path / "gpu", settings, ASSETS, "gpu"))
+    assert record.environments[0]["device"].startswith(DEVICE.type)
+    torch.testing.assert_close(
+        weights_in(tmp_path / "gpu"), weights_in(tmp_path / "cpu"), atol=1e-4, rtol=0
+    )
+    assert [row["val_pgd"] for row in record.history] == [r["val_pgd"] for r in expected.history]
+    return record
+
+
+def test_the_stand_in_refuses_mixed_devices_and_notes_waits():
+    there = torch.ones(3, device=DEVICE)
+    with pytest.raises(RuntimeError, match="on one device"):
+        there + torch.ones(3)
+    with pytest.raises(RuntimeError, match="CPU generator"):
+        torch.rand(3, generator=torch.Generator(), device=DEVICE)
+    with stand_in.host_waits() as waits:
+        float(there[there > 0].sum() * 2)
+        there.cpu()
+    assert waits == ["mask", "_local_scalar_dense", "copy"]
+
+
+@pytest.mark.parametrize("method", list(METHODS))
+def test_every_method_trains_is_probed_and_resumes_without_a_wait(tmp_path, waits_in_steps, method):
+    model = "small_vit" if method.startswith("blacksmith") else "small_cnn"
+    optimizer = {"name": "sgd", "lr": 0.01}
+    settings = tiny(**SMALL, method=method, model=model, optimizer=optimizer)
+    assert_resumes_as_the_cpu_trains(tmp_path, settings | {"data.augment": True})
+    assert waits_in_steps == [[]] * 5
+
+
+@pytest.mark.parametrize(
+    "changes", [{"guard": True, "average_decay": 0.5}, {"natural_epochs": 1, "grad_clip": 1}]
+)
+def test_so_do_the_guard_the_average_and_a_natural_start(tmp_path, waits_in_steps, changes):
+    assert_resumes_as_the_cpu_trains(tmp_path, tiny(**SMALL, **changes))
+    assert not any(waits_in_steps)
+
+
+@pytest.mark.parametrize("method", ["fgsm_rs", "free_at"])
+def test_loss_scaling_does_not_wait(tmp_path, waits_in_steps, method):
+    record = finish(
+        open_run(tmp_path, tiny(**SMALL, method=method, precision="fp16"), ASSETS, "gpu")
+    )
+    assert math.isfinite(record.history[-1]["train_loss"])
+    assert waits_in_steps == [[]] * 5
+
+
+def test_a_rescue(tmp_path, monkeypatch):
+    monkeypatch.setattr(Run, "_has_collapsed", lambda _, record, __: len(record.history) == 2)
+    record = assert_resumes_as_the_cpu_trains(tmp_path, tiny(**SMALL | {"on_collapse": "rescue"}))
+    assert (len(record.rescues), record.history[-1]["rescuing"]) == (1, True)
+
+
+def test_data_that_is_too_large_streams_from_the_host(tmp_path, monkeypatch, waits_in_steps):
+    monkeypatch.setattr("trainable.data.batches.memory_of", lambda _: 1000)
+    settings = tiny(**SMALL) | {"data.augment": True}
+    assert open_run(tmp_path / "new", settings, ASSETS, "gpu")._batches._images.is_cpu
+    assert_resumes_as_the_cpu_trains(tmp_path, settings)
+    assert waits_in_steps == [[]] * 5
+
+
+@pytest.mark.parametrize("name", ["mixed_fgsm", "buffered"])
+def test_the_documented_method_and_one_with_buffers_of_its_own(tmp_path, name):
+    documented = re.search(r"```python\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.S)
+    (tmp_path / "own.py").write_text(BUFFERED if name == "buffered" else documented[1])
+    settings = tiny(**SMALL, method={"name": name, "file": str(tmp_path / "own.py")})
+    assert_resumes_as_the_cpu_trains(tmp_path, settings)
+
+
+def test_every_attack_finds_what_it_finds_on_the_cpu_and_the_model_exports(tmp_path, monkeypatch):
+    # Each operation takes a detour through Python, so the long runs are cut short.
+    monkeypatch.setattr("trainable.attacks.cr.ITERATIONS", 30)
+    monkeypatch.setattr("trainable.attacks.cr.ROUNDS", 1)
+    monkeypatch.setattr("trainable.attacks.cascade._ROUNDS", [(Steps(3), 1.0)])
+    monkeypatch.setattr("trainable.attacks.cascade._NEAR_MISS_STEPS", Steps(3))
+    monkeypatch.setattr("trainable.attacks.cascade._SQUARE_LEVELS", [[(10, 1.0)], [(60, 1.0)]])
+    sweeps.train(tiny(epochs=6, epsilon=0.15, evaluate=[]), out=tmp_path / "run", device="gpu")
+    exported = torch.jit.load(trainable.export(tmp_path / "run", tmp_path / "exported")[0])
+    network = trainable.load_model(tmp_path / "run")
+    test = ASSETS.source(ASSETS.parse(tiny()).data).test.take(slice(12))
+    images = to_pixels(torch.from_numpy(test.images))
+    torch.testing.assert_close(exported(images), network(images), atol=1e-4, rtol=0)
+
+    attacks = ["fgsm", "pgd10x2", "cascade", {"name": "cr", "images": 4}]
+    # At this radius APGD breaks every image, so the slow parts after it have none left.
+    attacks.append({"name": "autoattack", "images": 2, "epsilon": 0.5})
+    on_cpu = trainable.evaluate_model(network, images, test.labels, 0.1, attacks)
+    found = trainable.evaluate_model(network.to(DEVICE), images, test.labels, 0.1, attacks)
+    assert 0 < found.accuracy["cascade"] < found.accuracy["clean"]
+    for name, flags in on_cpu.robust.items():
+        assert found.robust[name].equal(flags), name
+
+
+def test_pgd_keeps_to_a_few_sizes_and_waits_twice_a_step(tmp_path):
+    settings = tiny(epochs=6, data={"test_size": 128}, epsilon=0.15)
+    finish(run := open_run(tmp_path, settings, ASSETS))
+    test = ASSETS.source(run.settings.data).test.take(slice(128))
+    verdicts, sizes = {}, {}
+    for device in (torch.device("cpu"), DEVICE):
+        network = trainable.load_model(tmp_path).to(device)
+        seen = sizes[device.type] = set()
+        network.register_forward_pre_hook(lambda _, given, seen=seen: seen.add(len(given[0])))
+        x, y = to_pixels(on_device(test.images, device)), on_device(test.labels, device)
+        with under_attack(network, Hardware(device, "fp32")) as attacked:
+            correct = attacked.classifies(x, y)
+            with stand_in.host_waits() as waits:
+                options = {"draws": HostDraws(generator(0)), "steps": 10, "step": 0.02}
+                robust = pgd(attacked, x, y, run.settings.threat, correct, **options)
+        verdicts[device.type] = robust.cpu()
+    assert verdicts[DEVICE.type].equal(verdicts["cpu"])
+    assert sizes[DEVICE.type] <= {16, 32, 64, 96, 128}
+    assert len(sizes["cpu"]) > 10
+    # In each step, one to find the suspects that fp32 must judge, and one to drop the broken.
+    assert len(waits) <= 2 * 10 + 5
+
+
+def test_doctor_compares_it_with_the_cpu(tmp_path, monkeypatch):
+    monkeypatch.setattr("trainable.checkup.machine._speed", lambda *_: "not timed")
+    few = {name: METHODS[name] for name in ("n_fgsm", "blacksmith")}
+    monkeypatch.setattr("trainable.checkup.arithmetic.METHODS", few)
+    done = command("doctor", "--out", tmp_path)
+    assert done.code == 0, done.out
+    assert "each of 2 steps as on the CPU" in done.out
+
+    def wrong_on_the_device(method, loss, x, **options):
+        return right(method, loss if x.is_cpu else -loss, x, **options)
+
+    right = trainable.Method.gradient
+    monkeypatch.setattr(trainable.Method, "gradient", wrong_on_the_device)
+    for check in ("check_attack", "check_resume"):
+        monkeypatch.setattr(f"trainable.checkup.arithmetic.{check}", lambda *_: "not run")
+    done = command("doctor", "--out", tmp_path)
+    assert done.code == 1
+    assert re.search("FAILED +methods +the step of n_fgsm.* is not the CPU's", done.out)

@@ -1,0 +1,90 @@
+"""`doctor` and `--estimate`, and what a machine without Ray can do."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from sweeps.commands import estimate
+from tests.support import ROOT, command, free_port, sweep_file, tiny
+from trainable.checkup.pace import Pace
+
+WITHOUT_RAY = f"""
+import sys
+sys.modules.update(ray=None, mlflow=None, optuna=None)
+sys.path.append({str(ROOT)!r})
+import benchmarks.__main__
+from tests.support import command, tiny
+import sweeps
+sweeps.train(tiny(epochs=1), out="run")
+assert command("evaluate", "run", "--attacks", "fgsm").code == 0
+done = command("doctor", "--out", "new/folder")
+print(done.out)
+sys.exit(done.code)
+"""
+
+
+@pytest.mark.slow
+def test_doctor_passes_and_it_train_and_evaluate_need_no_ray_mlflow_or_optuna(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-c", WITHOUT_RAY], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    checks = "storage tracking versions device methods attack resume speed".split()
+    assert re.findall(r"^ok +(\w+)", done.stdout, re.M) == checks
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_each_failure_of_doctor_says_what_to_do(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "63")
+    monkeypatch.setattr("trainable.runtime.gpu.fault_of", lambda _: "the driver is too old")
+    uri = f"http://me:hunter2@127.0.0.1:{free_port()}"
+    done = command("doctor", "--out", tmp_path / "file/out", "--tracking-uri", uri)
+    assert done.code == 1
+    assert re.search("FAILED +storage +cannot write .*Not a directory. Give --out", done.out)
+    assert re.search("FAILED +tracking +MLflow at .*refused. Start that server", done.out)
+    assert re.search("FAILED +device .*: the driver is too old. Install a driver", done.out)
+    assert done.out.endswith("Failed: storage, tracking, device.\n")
+    assert "hunter2" not in done.out
+
+
+def test_an_estimate_times_each_distinct_cell_and_downloads_and_writes_nothing(tmp_path):
+    base = tiny(natural_epochs=1, batch_size=4) | {"data": {"name": "svhn", "image_size": 8}}
+    file = sweep_file(tmp_path, base=base, grid={"epsilon": [0.1, 0.2]})
+    done = command("run", file, "--out", tmp_path / "out", "--dry-run", "--estimate")
+    assert done.code == 0, done.err
+    assert done.err.count("timing ") == 1
+    hours = [float(found) for found in re.findall(r"([\d.]+) device hours", done.out)]
+    assert min(hours) >= 0
+    assert hours[0] > 0
+    assert sum(hours[:3]) == pytest.approx(hours[3], abs=0.002)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_estimate_s_sums_are_those_worked_out_by_hand(tmp_path, monkeypatch):
+    pace = Pace(
+        image_seconds=1e-3,
+        natural_image_seconds=5e-4,
+        pass_seconds=1e-4,
+        fp32_pass_seconds=2e-4,
+        memory_gib=4.0,
+        weights_bytes=2**28,
+        state_bytes=2**29,
+        is_averaged=False,
+        is_vit=False,
+    )
+    monkeypatch.setattr(estimate, "measure_pace", lambda *_: pace)
+    monkeypatch.setattr(estimate, "memory_of", lambda _: 24 * 2**30)
+    base = {"data": "cifar10", "model": "small_cnn", "method": "n_fgsm", "epsilon": "8/255"}
+    attacks = ["pgd50", {"name": "autoattack", "images": 1000}]
+    file = sweep_file(tmp_path, base=base | {"natural_epochs": 2}, seeds=[0, 1], evaluate=attacks)
+    text = command("run", file, "--out", tmp_path / "out", "--estimate", "--parallel", 1).out
+    training = 2 * 49_000 * (30 * 1e-3 + 2 * 5e-4)
+    probes = 2 * 30 * (1000 * (4 + 10) + 64 * 90) * 1e-4
+    tests = 2 * (5000 * 100 * 1e-4 + (4 * 21_000 + 500 * 9700) * 2e-4)
+    hours = [float(found) for found in re.findall(r"([\d.]+) device hours", text)]
+    assert hours[:3] == [round(seconds / 3600, 3) for seconds in (training, probes, tests)]
+    assert re.search(r"disk +2\.500 GiB", text)
+    assert "GPU of 24 GiB: 4, with resources.gpu=0.25." in text
