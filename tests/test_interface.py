@@ -42,6 +42,15 @@ def test_importing_it_loads_no_library(tmp_path):
     assert script(tmp_path, text).stdout == "set()\n"
 
 
+def test_checking_a_cnn_s_sweep_imports_neither_timm_nor_torchvision(tmp_path):
+    text = (
+        "import sys\nfrom sweeps.commands import run, dry_run\n"
+        f"dry_run.planned_runs(run.read_sweep({{'base': {tiny()}}}, ()), None, False, None)\n"
+        "print({'timm', 'torchvision'} & set(sys.modules))"
+    )
+    assert script(tmp_path, text).stdout == "set()\n"
+
+
 def test_one_error_class_serves_all_of_it(tmp_path):
     with pytest.raises(blacksmith.InputError, match="cannot read"):
         blacksmith.report(tmp_path / "absent.csv")

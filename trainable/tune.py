@@ -59,8 +59,6 @@ class AdversarialTrainable(tune.Trainable):
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._run: Run | None = None
         self._take_up(config)
-        if sweep:
-            gc.freeze()  # or each collection between runs would walk all of torch, for 0.3 s
 
     def step(self) -> Row:
         if self._sweep is None:
@@ -218,3 +216,5 @@ class AdversarialTrainable(tune.Trainable):
                 self._run.wait_for_commit()
         self._run = None
         gc.collect()  # a method and its engine refer to each other
+        if self._sweep:
+            gc.freeze()  # or each later collection would walk all of torch, for 0.3 s

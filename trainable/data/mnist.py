@@ -4,9 +4,9 @@ import gzip
 import hashlib
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from torchvision import datasets
 
 from trainable.data.npz import Arrays, at_size, only_npz_in, read_arrays, source_of
 from trainable.data.published import downloading
@@ -14,7 +14,6 @@ from trainable.data.source import Labelled, Source, published_source
 from trainable.errors import InputError
 
 INSTALLED_FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
-_KINDS = {"mnist": datasets.MNIST, "fashion-mnist": datasets.FashionMNIST}
 # Of the published pixels and labels, so that any copy gives the same run ids as a download.
 _PUBLISHED = {"f9f06a0dd76ba0dd": "mnist", "145c7cc693ba9309": "fashion-mnist"}
 _UNSIGNED_BYTES = b"\0\0\x08"  # how an IDX file begins
@@ -22,7 +21,7 @@ _UNSIGNED_BYTES = b"\0\0\x08"  # how an IDX file begins
 
 def read_mnist(name: str, path: Path | None, side: int | None) -> Source:
     """Other images than the published ones count as the user's own data."""
-    kind = _KINDS[name]
+    kind = _torchvision_class(name)
     class_names = list("0123456789") if name == "mnist" else kind.classes
     where = path or _installed_or_downloaded(name)
     arrays = _read(where, kind.__name__, class_names)
@@ -38,10 +37,16 @@ def read_mnist(name: str, path: Path | None, side: int | None) -> Source:
     return source_of(arrays, side)
 
 
+def _torchvision_class(name: str) -> Any:
+    from torchvision import datasets
+
+    return datasets.MNIST if name == "mnist" else datasets.FashionMNIST
+
+
 def _installed_or_downloaded(name: str) -> Path:
     if name == "fashion-mnist" and INSTALLED_FASHION.is_dir():
         return INSTALLED_FASHION
-    kind = _KINDS[name]
+    kind = _torchvision_class(name)
     with downloading(name) as root:
         kind(root, download=True)
     return root / kind.__name__ / "raw"

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
-from torchvision import datasets
 
 from trainable.data.images import resized
 from trainable.data.source import Labelled, Source, published_source
@@ -30,6 +29,8 @@ def read_digits(side: int | None) -> Source:
 
 def read_cifar(name: str, path: Path | None, side: int | None) -> Source:
     """torchvision checks the published checksum of each file before it unpickles any."""
+    from torchvision import datasets
+
     kind = datasets.CIFAR10 if name == "cifar10" else datasets.CIFAR100
     if path is None:
         with downloading(name) as root:

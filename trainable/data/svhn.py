@@ -4,27 +4,27 @@ import zlib
 from pathlib import Path
 
 import numpy as np
-from torchvision import datasets
-from torchvision.datasets.utils import check_md5, download_url
 
 from trainable.data.npz import Arrays, at_size, source_of
 from trainable.data.published import downloading
 from trainable.data.source import Labelled, Source, published_source
 from trainable.errors import InputError
 
-_FILES = [datasets.SVHN.split_list[split] for split in ("train", "test")]  # address, name, MD5
-
 
 def read_svhn(path: Path | None, side: int | None) -> Source:
     """Other files than the published ones count as the user's own data."""
+    from torchvision.datasets import SVHN
+    from torchvision.datasets.utils import check_md5, download_url
+
+    files = [SVHN.split_list[split] for split in ("train", "test")]  # address, name, MD5
     if path is None:
         with downloading("svhn") as root:
             path = root / "svhn"
-            for address, name, checksum in _FILES:
+            for address, name, checksum in files:
                 download_url(address, path, name, checksum)
-    train, test = (_read_split(path / name) for _, name, _ in _FILES)
+    train, test = (_read_split(path / name) for _, name, _ in files)
     digits = list("0123456789")
-    if all(check_md5(path / name, checksum) for _, name, checksum in _FILES):
+    if all(check_md5(path / name, checksum) for _, name, checksum in files):
         return published_source(at_size(train, side), at_size(test, side), digits)
     return source_of(Arrays(train, test, digits, ["These are not SVHN's published files"]), side)
 

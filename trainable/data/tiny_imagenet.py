@@ -5,8 +5,6 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from torchvision.datasets.utils import download_and_extract_archive
-
 from trainable.data.folders import ByClass, files_by_class, source_from_files
 from trainable.data.published import downloading
 from trainable.data.settings import Folder
@@ -43,6 +41,8 @@ def _test_files(folder: Path) -> ByClass:
 
 
 def _downloaded() -> Path:
+    from torchvision.datasets.utils import download_and_extract_archive
+
     with downloading("tiny-imagenet") as cache:
         if not (cache / _FOLDER).is_dir():
             partial = cache / f"{_FOLDER}.partial"  # so that a broken extraction is never read

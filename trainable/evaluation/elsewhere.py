@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-import timm
 from pydantic import BeforeValidator
 from safetensors import SafetensorError
 from torch import nn
@@ -123,6 +122,8 @@ def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromEl
 
 
 def _parse(model: str, given: Mapping[str, Any], is_program: bool) -> ElsewhereSettings:
+    import timm
+
     if not (is_program or model in OWN_MODELS or timm.is_model(model)):
         raise InputError(f"'{model}' is neither a file nor the name of a built-in or timm model")
     path = Path(model).resolve()

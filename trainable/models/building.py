@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 
-import timm
 import torch
 from torch import nn
 
@@ -76,6 +75,8 @@ def _build_body(settings: ModelSettings, shape: DataShape) -> nn.Module:
         if settings.pretrained is True:
             raise InputError(f"model.pretrained: {settings.name} has no published weights")
         return OWN_MODELS[settings.name](img_size=shape.side, **arguments)
+    import timm
+
     if not timm.is_model(settings.name):
         hint = suggest(settings.name, [*OWN_MODELS, *timm.list_models()])
         raise InputError(f"model: there is no '{settings.name}'. {hint}")

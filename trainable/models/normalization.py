@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import timm
-
 from trainable.errors import InputError
 from trainable.models.settings import ModelSettings, Normalization
 
@@ -35,6 +33,8 @@ def normalization_of(
 
 def published_normalization(settings: ModelSettings, channels: int) -> Normalization | None:
     """What timm's weights of that name were trained with. Grey images get the colours' mean."""
+    import timm
+
     if not timm.is_model(settings.name):
         return None
     config = timm.models.get_pretrained_cfg(settings.name)

@@ -7,11 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
-from huggingface_hub import hf_hub_download
-from timm.layers import resize_rel_pos_bias_table
-from timm.models import adapt_input_conv
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -31,6 +27,8 @@ _NOT_OF_THE_BODY = re.compile(
 
 def fetch_weights(settings: ModelSettings, body: nn.Module) -> State:
     """The weights for `body` as they were published, under timm's names."""
+    import timm
+
     try:
         if settings.pretrained is True:
             return timm.create_model(settings.name, pretrained=True).state_dict()
@@ -52,6 +50,8 @@ def weights_file(settings: ModelSettings) -> Path:
         return file
     if not names_a_repository(name):
         raise InputError(f"model.pretrained: there is no file {file}")
+    from huggingface_hub import hf_hub_download
+
     try:
         return Path(hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # the hub and its HTTP client each raise their own kinds
@@ -149,6 +149,9 @@ def _transformers_classifier(settings: ModelSettings) -> State:
 def _fitted(key: str, value: Tensor, shape: torch.Size, body: nn.Module) -> Tensor:
     if value.shape == shape:
         return value
+    from timm.layers import resize_rel_pos_bias_table
+    from timm.models import adapt_input_conv
+
     if key == "pos_embed" and value.ndim == 3:
         prefix = 0 if getattr(body, "no_embed_class", True) else int(body.num_prefix_tokens)  # type: ignore[arg-type]
         return resized_positions(value, prefix, shape[1])

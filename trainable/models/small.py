@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 
@@ -38,6 +37,8 @@ def small_cnn(num_classes: int, in_chans: int, img_size: int, width: int = 16) -
 
 def small_vit(img_size: int, **arguments: Any) -> nn.Module:
     """A ViT of 4 blocks, width 32 and 2 heads, on a 4×4 grid of patches."""
+    from timm.models.vision_transformer import VisionTransformer
+
     sizes = {"embed_dim": 32, "depth": 4, "num_heads": 2, "mlp_ratio": 2.0}
     vit = VisionTransformer(
         img_size=img_size, **{"patch_size": max(1, img_size // 4), **sizes, **arguments}

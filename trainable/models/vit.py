@@ -1,16 +1,24 @@
 """Runs part of a vision transformer whose head reads a class token."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import torch
-from timm.layers import Attention, PatchEmbed
-from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
+
+if TYPE_CHECKING:
+    from timm.layers import Attention
+    from timm.models.vision_transformer import Block, VisionTransformer
 
 
 def reads_class_token(body: nn.Module) -> bool:
     """Whether this is one of timm's plain ViTs, with a head that reads the class token."""
+    if not hasattr(body, "cls_token"):
+        return False
+    from timm.models.vision_transformer import VisionTransformer
+
     return (
         isinstance(body, VisionTransformer)
         and type(body).forward_features is VisionTransformer.forward_features
@@ -43,6 +51,8 @@ def lower_half(vit: VisionTransformer) -> list[nn.Parameter]:
 
 def _patch_tokens(layer: Any, images: Tensor) -> Tensor:
     """As a matrix product, whose input gradient is far quicker than a strided convolution's."""
+    from timm.layers import PatchEmbed
+
     is_plain = type(layer) is PatchEmbed and layer.flatten and not layer.dynamic_img_pad
     if not is_plain or images.shape[2:] != layer.img_size:
         return layer(images)
@@ -84,6 +94,9 @@ def _attended(attention: Attention, tokens: Tensor, count: int) -> Tensor:
 
 
 def _is_standard(block: Any) -> bool:
+    from timm.layers import Attention
+    from timm.models.vision_transformer import Block
+
     return (
         type(block) is Block
         and type(block.attn) is Attention
