@@ -15,8 +15,8 @@ grid:
   problem:
     digits: {epochs: 15}
     mnist:
-      data: {name: mnist, train_size: 3200, val_size: 500, test_size: 500, image_size: 14}
-      epsilon: 0.25
+      data: &mnist {name: mnist, train_size: 3200, val_size: 500, test_size: 500, image_size: 14}
+    hard mnist: {data: *mnist, epsilon: 0.25}
     fashion:
       data: &fashion {name: fashion-mnist, train_size: 3200, val_size: 500, test_size: 500, image_size: 14}
     healthy digits: {epochs: 15, epsilon: 0.1}
