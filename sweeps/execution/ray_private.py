@@ -6,6 +6,7 @@ from typing import Any
 
 import ray
 from ray._private import node, ray_constants, utils, worker
+from ray._raylet import AuthenticationTokenLoader
 
 from trainable.redaction import redacted
 
@@ -24,6 +25,11 @@ def command_line_redacted() -> AbstractContextManager[None]:
     """Ray keeps a driver's command line, and shows it to all who use the cluster."""
     line = redacted(utils.get_entrypoint_name())
     return _replaced(utils, "get_entrypoint_name", lambda: line)
+
+
+def forget_token() -> None:
+    """Ray keeps the first token that a process has used, which no other cluster accepts."""
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 def was_started_here() -> bool:

@@ -25,12 +25,13 @@ _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": 
 # Despite its name, this keeps Ray on loopback on Linux too. A cluster's nodes must not have it.
 _LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 # At Ray's own niceness of 15, any other busy program starves the runs and spoils their times.
-_EMBEDDED = _LOOPBACK | {"RAY_worker_niceness": "0"}
+_NICENESS = {"RAY_worker_niceness": "0"}
+# Tune gives its workers an environment of their own, so it cannot use those that Ray starts ahead.
+_NO_IDLE_WORKERS = {"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"}
+_EMBEDDED = _LOOPBACK | _NICENESS | _NO_IDLE_WORKERS
 # In bytes.
 _LONGEST_SOCKET_PATH = 107
 _RAYS_PART_OF_THE_PATH = 68
-
-_TOKEN = secrets.token_hex(32)  # once, since Ray remembers the first that a process has used
 
 
 @contextmanager
@@ -59,6 +60,8 @@ def ray_session(address: str | None) -> Iterator[bool]:
             options = {"include_dashboard": False, **_own_share(ray_private.counted_cpus())}
         else:
             options = {"runtime_env": _runtime_env()}
+        if "RAY_AUTH_TOKEN" in os.environ:
+            ray_private.forget_token()
         with (
             chdir(empty),
             handlers_kept(),
@@ -79,7 +82,7 @@ def keep_to_this_machine(stack: ExitStack) -> None:
 
     token_file = os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token"
     if not Path(token_file).exists():  # or Ray would write one into the home folder
-        os.environ.setdefault("RAY_AUTH_TOKEN", _TOKEN)
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     stack.enter_context(ray_private.loopback_only())
     stack.enter_context(ray_private.no_dashboard())
 

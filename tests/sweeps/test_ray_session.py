@@ -43,6 +43,20 @@ with ray_session(None):
     assert ("s3://bucket/a" in jobs, "hunter2" in jobs) == (True, False)
 
 
+@pytest.mark.slow
+def test_one_program_can_use_two_clusters_with_different_tokens():
+    program = """
+import os
+from sweeps.execution.ray_session import ray_session
+for token in ("a" * 64, "b" * 64):
+    os.environ["RAY_AUTH_TOKEN"] = token
+    with ray_session(None):
+        import ray
+        print(ray.get(ray.remote(lambda: os.environ["RAY_AUTH_TOKEN"][0]).remote()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["a", "b"]
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU sets")
 def test_it_keeps_to_a_batch_job_s_cpus_gpus_and_long_tmpdir(tmp_path):
     program = """
