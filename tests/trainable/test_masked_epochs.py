@@ -49,7 +49,16 @@ def test_a_suspicion_alone_stops_no_run(tmp_path, partial_falls_only, monkeypatc
     monkeypatch.setattr(Probe, "under_cascade", lambda *_: 0.3)
     record = finish(open_run(tmp_path, COLLAPSING | {"confirm_after_collapse": False}))
     assert record.outcome == "finished"
-    assert "cascade/raw/14" in record.stronger_probes
+    # Which epochs are suspected depends on the rounding, and so on torch and its threads.
+    seen = [Accuracies(row["val_clean"], row["val_fgsm"], row["val_pgd"]) for row in record.history]
+    size = record.history[0]["probe_size"]
+    suspected = {
+        f"cascade/raw/{epoch}"
+        for epoch in range(len(seen))
+        if shows_partial_fall(seen[: epoch + 1], size, 10)
+    }
+    assert len(suspected) > 1
+    assert suspected <= record.stronger_probes.keys()
     assert not has_unchecked_fall(record)
     for row in record.history:
         del row["val_majority"]  # as release 0.1 wrote it
