@@ -11,7 +11,7 @@ import pandas as pd
 
 from sweeps.own_analysis import columns, spreadsheets
 from sweeps.storage.sweep_folder import SweepFolder
-from trainable.collapse.detector import Accuracies
+from trainable.collapse.detector import Accuracies, accuracies_of
 from trainable.collapse.rescue import lineage
 from trainable.errors import InputError
 from trainable.storage.store import Store
@@ -72,7 +72,7 @@ def _of_sweep(folder: SweepFolder) -> Iterator[Curve]:
                 {"run_id": entry.run_id, "name": entry.name, "method": method, "seed": entry.seed},
                 f"{entry.cell.name} (confirmation)" if entry.role == "confirm" else entry.cell.name,
                 [row["epoch"] for row in rows],
-                [Accuracies(*(row[f"val_{probe}"] for probe in _PROBES)) for row in rows],
+                accuracies_of(rows),
                 rows[0]["probe_size"],
                 record.shape.classes,
                 run.settings["epochs"],

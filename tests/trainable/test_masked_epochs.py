@@ -4,7 +4,12 @@ import pytest
 import torch
 
 from tests.support import COLLAPSING, finish, open_run
-from trainable.collapse.detector import Accuracies, cascade_confirms, shows_partial_fall
+from trainable.collapse.detector import (
+    Accuracies,
+    accuracies_of,
+    cascade_confirms,
+    shows_partial_fall,
+)
 from trainable.collapse.probe import Probe
 from trainable.methods.pgd import Pgd2
 from trainable.run.review import has_unchecked_fall
@@ -50,7 +55,7 @@ def test_a_suspicion_alone_stops_no_run(tmp_path, partial_falls_only, monkeypatc
     record = finish(open_run(tmp_path, COLLAPSING | {"confirm_after_collapse": False}))
     assert record.outcome == "finished"
     # Which epochs are suspected depends on the rounding, and so on torch and its threads.
-    seen = [Accuracies(row["val_clean"], row["val_fgsm"], row["val_pgd"]) for row in record.history]
+    seen = accuracies_of(record.history)
     size = record.history[0]["probe_size"]
     suspected = {
         f"cascade/raw/{epoch}"

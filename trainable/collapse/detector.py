@@ -11,6 +11,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from trainable.storage.record import Row
+
 RECENT_EPOCHS = 5
 FALL_TO = 0.4  # of the recent best PGD accuracy
 PARTIAL_FALL_TO = 0.7  # of the best accuracy so far, under PGD and under the cascade
@@ -27,6 +29,11 @@ class Accuracies(NamedTuple):
     clean: float
     fgsm: float
     pgd: float
+
+
+def accuracies_of(rows: Sequence[Row]) -> list[Accuracies]:
+    """The probes in these rows of a run's history."""
+    return [Accuracies(row["val_clean"], row["val_fgsm"], row["val_pgd"]) for row in rows]
 
 
 def has_collapsed(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:

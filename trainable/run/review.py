@@ -1,6 +1,6 @@
 """What a stored record says about its run's weights, whichever release wrote it."""
 
-from trainable.collapse.detector import Accuracies, shows_partial_fall
+from trainable.collapse.detector import accuracies_of, shows_partial_fall
 from trainable.collapse.rescue import lineage
 from trainable.run.majority import beats_majority, has_learnt
 from trainable.storage.record import Record, Row, Weights
@@ -36,7 +36,7 @@ def has_unchecked_fall(record: Record) -> bool:
     if record.collapse_epoch is not None or record.adversarial is False or record.shape is None:
         return False
     rows = [row for row in lineage(record.history) if "val_pgd" in row]
-    seen = [Accuracies(row["val_clean"], row["val_fgsm"], row["val_pgd"]) for row in rows]
+    seen = accuracies_of(rows)
     return any(
         shows_partial_fall(seen[:count], row["probe_size"], record.shape.classes)
         for count, row in enumerate(rows, 1)

@@ -12,6 +12,7 @@ from trainable.collapse import rescue
 from trainable.collapse.alarm import Alarm
 from trainable.collapse.detector import (
     Accuracies,
+    accuracies_of,
     cascade_confirms,
     has_collapsed,
     shows_partial_fall,
@@ -106,7 +107,7 @@ class Run:
         def probe_confirms() -> bool:
             trainer.engine.hardware.synchronize()
             started = time.perf_counter()
-            seen = [*_accuracies(earlier_rows), self._probe.measure(trainer.network)]
+            seen = [*accuracies_of(earlier_rows), self._probe.measure(trainer.network)]
             probe_seconds.append(time.perf_counter() - started)
             return has_collapsed(seen, self._probe.size, self._shape.classes)
 
@@ -220,7 +221,7 @@ class Run:
         if not record.adversarial:
             return False
         rows = rescue.lineage(record.history)
-        seen = _accuracies(rows)
+        seen = accuracies_of(rows)
         size = self._probe.size
         classes = self._shape.classes
         if "collapse_batch" in rows[-1] or has_collapsed(seen, size, classes):
@@ -258,10 +259,6 @@ def probe_of(settings: RunSettings, validation: Labelled, hardware: Hardware) ->
         seed=settings.seed,
         training_batch=settings.batch_size,
     )
-
-
-def _accuracies(rows: list[Row]) -> list[Accuracies]:
-    return [Accuracies(row["val_clean"], row["val_fgsm"], row["val_pgd"]) for row in rows]
 
 
 def _weights(file: StoredFile, epoch: int, seen: Accuracies, part: str) -> Weights:
