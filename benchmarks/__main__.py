@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import attacks, cascade, platform_cost, training
+from benchmarks import attacks, cascade, l2, platform_cost, training
 from benchmarks.timing import Scale
 from trainable.runtime.hardware import Hardware
 
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "compile": training.compiled,
     "pgd50": attacks.pgd50,
     "cascade": cascade.cascade,
+    "l2": l2.l2,
     "probe": attacks.probe,
     "sweep": platform_cost.sweep,
     "help": platform_cost.help_text,

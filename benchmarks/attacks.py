@@ -35,6 +35,8 @@ from trainable.runtime.randomness import HostDraws, seeded_globally
 from trainable.storage.record import Record
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
+from trainable.threat import Linf
+from trainable.user_code.own_code import OwnCode
 
 EPOCH_IMAGES, PROBE_IMAGES = 49_000, 1000
 
@@ -129,7 +131,8 @@ def _attack_of(contender: str, network: Network, x: Tensor, y: Tensor, epsilon: 
         attack = Attack(name="pgd50", epsilon=epsilon, step=epsilon / 4)
         draw = HostDraws(torch.Generator().manual_seed(0))
         with under_attack(network, Hardware(device, contender)) as attacked:
-            return float(attack_flags(attacked, x, y, attack, draw)["robust"].float().mean())
+            flags = attack_flags(attacked, x, y, attack, Linf(attack.epsilon), draw, OwnCode())
+            return float(flags["robust"].float().mean())
 
     return theirs if contender == "torchattacks" else ours
 

@@ -71,11 +71,15 @@ def cascade(scale: Scale) -> None:
             _show(_pooled(f"pooled: {len(group)} with no sign {name}", group))
 
 
+def cifar_path(scale: Scale) -> str | None:
+    return scale.data or (str(_SHARED_CIFAR.resolve()) if _SHARED_CIFAR.is_dir() else None)
+
+
 def _cases(scale: Scale) -> list[Case]:
     digits = {"data": "digits", "epsilon": 0.2, "epochs": 15}
     if scale.tiny:
         return [Case("digits CNN, one epoch", merge(_CNN, digits, {"method": "natural"}, _TINY), 4)]
-    path = scale.data or (str(_SHARED_CIFAR.resolve()) if _SHARED_CIFAR.is_dir() else None)
+    path = cifar_path(scale)
     source = {"name": "parquet", "path": path} if path else {"name": "cifar10"}
     cifar = {"data": source | {"train_size": 10_000}, "epsilon": "8/255", "epochs": 4}
     fashion = {"data": {"name": "fashion-mnist", "train_size": 10_000}, "epsilon": 0.1, "epochs": 4}

@@ -9,10 +9,14 @@ _HOMES = {
     "InputError": "errors",
     "Method": "methods.base",
     "MethodSettings": "methods.base",
+    "attack": "evaluation.in_memory",
     "evaluate_model": "evaluation.in_memory",
     "export": "exporting",
     "load_model": "models.saved",
+    "load_test_data": "evaluation.stored_data",
+    "register_attack": "evaluation.own_attacks",
     "register_method": "methods.registry",
+    "register_model": "models.own",
 }
 __all__ = list(_HOMES)
 

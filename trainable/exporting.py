@@ -9,7 +9,8 @@ import torch
 
 from trainable.errors import InputError, suggest
 from trainable.models.saved import load_network, packed
-from trainable.storage.run_folder import RunFolder
+from trainable.run.parent import EXPORTED_PROGRAM, EXPORTED_WEIGHTS
+from trainable.storage.run_folder import SETTINGS_FILE, RunFolder
 from trainable.storage.store import Store
 
 _WEIGHTS = ("selected", "best", "last")
@@ -18,8 +19,15 @@ _WEIGHTS = ("selected", "best", "last")
 def export(
     run_folder: str | os.PathLike[str], out: str | os.PathLike[str], *, weights: str = "selected"
 ) -> list[Path]:
-    """`torch.jit.load` opens model.pt. It takes N×C×H×W pixels in [0,1], and returns logits."""
-    folder = RunFolder(Store.at(run_folder))
+    """Write a run's model into the folder `out`, and return the files.
+
+    `torch.jit.load` opens model.pt. It takes N×C×H×W pixels in [0,1], and returns logits.
+    """
+    return export_from(RunFolder(Store.at(run_folder)), out, weights)
+
+
+def export_from(folder: RunFolder, out: str | os.PathLike[str], weights: str) -> list[Path]:
+    """As `export`, from a folder that is open."""
     target = Path(out).expanduser()
     description = folder.description()
     record = folder.record()
@@ -32,7 +40,7 @@ def export(
     chosen = record.weights_named(weights)
     if chosen is None or record.shape is None:
         raise InputError(f"{folder.store} has no weights yet: the run is {record.outcome}")
-    files = [target / name for name in ("model.pt", "weights.safetensors", "settings.json")]
+    files = [target / name for name in (EXPORTED_PROGRAM, EXPORTED_WEIGHTS, SETTINGS_FILE)]
     for file in files:
         if file.exists():
             raise InputError(f"{file} exists. Export into a new or empty folder")
@@ -44,7 +52,7 @@ def export(
     except (RuntimeError, AssertionError):
         raise InputError(
             f"{folder.store}: this model cannot be traced for every batch size, so it cannot be "
-            "exported. `load_model` gives it in Python"
+            "exported. `load_model` gives it in Python. In your own, write x.size(0) for len(x)"
         ) from None
     target.mkdir(parents=True, exist_ok=True)
     files[0].write_bytes(traced)

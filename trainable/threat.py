@@ -12,12 +12,21 @@ from typing import ClassVar, Protocol, Self
 import torch
 from torch import Tensor
 
+from trainable.settings.blocks import radius_text
+
+# The published trainers divide by a length plus these, and their recorded steps depend on it.
+_UNDER_A_GRADIENT = 1e-10
+_UNDER_A_CHANGE = 1e-7
+
 
 class Draws(Protocol):
     """A source of random numbers."""
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
         """Draws from [0,1)."""
+
+    def normal(self, shape: Sequence[int]) -> Tensor:
+        """Standard normal draws."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +35,10 @@ class ThreatModel(ABC):
 
     epsilon: float
     norm: ClassVar[str]  # as AutoAttack spells it
+    name: ClassVar[str]  # as the setting `norm` does
+
+    def __str__(self) -> str:
+        return f"{self.norm.replace('inf', '∞')} ε = {radius_text(self.epsilon)}"
 
     def scaled(self, factor: float) -> Self:
         """The same norm with a multiple of the radius."""
@@ -38,6 +51,10 @@ class ThreatModel(ABC):
     def random_start(self, images: Tensor, draws: Draws) -> Tensor:
         """A random point in the ball around each image."""
         return (images + self.noise(images, draws)).clamp_(0, 1)
+
+    @abstractmethod
+    def lengths(self, changes: Tensor) -> Tensor:
+        """Each image's norm, as N×1×1×1."""
 
     @abstractmethod
     def noise(self, like: Tensor, draws: Draws) -> Tensor:
@@ -56,6 +73,10 @@ class Linf(ThreatModel):
     """No pixel changes by more than ε."""
 
     norm = "Linf"
+    name = "linf"
+
+    def lengths(self, changes: Tensor) -> Tensor:
+        return changes.abs().amax((1, 2, 3), keepdim=True)
 
     def random_start(self, images: Tensor, draws: Draws) -> Tensor:
         # This differs from adding `noise` in the last bit, and stored test results depend on it.
@@ -72,3 +93,33 @@ class Linf(ThreatModel):
     def project(self, points: Tensor, images: Tensor) -> Tensor:
         change = (points - images).clamp_(-self.epsilon, self.epsilon)
         return change.add_(images).clamp_(0, 1)
+
+
+class L2(ThreatModel):
+    """The change of a whole image has a Euclidean length of at most ε."""
+
+    norm = "L2"
+    name = "l2"
+
+    def lengths(self, changes: Tensor) -> Tensor:
+        return changes.square().sum((1, 2, 3), keepdim=True).sqrt()
+
+    def noise(self, like: Tensor, draws: Draws) -> Tensor:
+        """Its length is uniform up to ε, as in Rice et al. and in torchattacks."""
+        direction = torch.empty_like(like).copy_(draws.normal(like.shape))
+        length = self.epsilon * draws.uniform((len(like), 1, 1, 1)).to(like)
+        return direction * (length / self.lengths(direction))
+
+    def step(self, points: Tensor, gradient: Tensor, size: float) -> Tensor:
+        return points.add(gradient / (self.lengths(gradient) + _UNDER_A_GRADIENT), alpha=size)
+
+    def project(self, points: Tensor, images: Tensor) -> Tensor:
+        change = points - images
+        length = self.lengths(change)
+        shrunk = change * (self.epsilon / (length + _UNDER_A_CHANGE))
+        return torch.where(length > self.epsilon, shrunk, change).add_(images).clamp_(0, 1)
+
+
+def threat_model(norm: str, epsilon: float) -> ThreatModel:
+    """The threat model that the settings `norm` and `epsilon` state."""
+    return L2(epsilon) if norm == L2.name else Linf(epsilon)

@@ -13,10 +13,12 @@ from ray import tune
 
 from trainable.collapse.rescue import next_schedule_epoch
 from trainable.errors import Damaged, InputError, StorageError, StorageFull
-from trainable.evaluation.measure import Tester, count_test_images
+from trainable.evaluation.measure import Tester
+from trainable.evaluation.own_attacks import checked_attacks
 from trainable.evaluation.results import Evaluation, rounds_needed, stored_results
 from trainable.evaluation.scoring import score_by_cascade
 from trainable.evaluation.settings import column_names, parse_attacks
+from trainable.evaluation.stored_data import count_test_images, norm_of
 from trainable.redaction import redacted
 from trainable.run.assets import Assets
 from trainable.run.run import Run
@@ -118,6 +120,7 @@ class AdversarialTrainable(tune.Trainable):
             self._folder = RunFolder.of_sweep(self._sweep.launch.store, run_id, self._sweep.launch)
             return
         self._spec = self._assets.identify(self._assets.parse(self._settings))
+        checked_attacks(self._attacks or [], self._spec.settings.norm, self._assets.code)
         self._run_id = self._spec.id
         self._scratch = tempfile.TemporaryDirectory(prefix="blacksmith-")
         self._folder = RunFolder(Store.at(self._scratch.name))
@@ -194,7 +197,8 @@ class AdversarialTrainable(tune.Trainable):
 
     def _measure(self, slow_too: bool) -> Row:
         test_size = count_test_images(self._folder, self._assets)
-        attacks = self._attacks or []
+        norm = norm_of(self._folder.description()["settings"])
+        attacks = checked_attacks(self._attacks or [], norm, self._assets.code)
         tester = Tester(self._assets, self._device)
         for _ in range(rounds_needed(attacks)):
             evaluation = Evaluation(self._folder, attacks, test_size)

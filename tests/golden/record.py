@@ -30,6 +30,7 @@ FOLDER = Path(__file__).parent
 BUILT_IN = sorted(name for name, method in METHODS.items() if is_built_in(method))
 LEAST = {"data": "digits", "model": "small_cnn", "method": "n_fgsm", "epsilon": "8/255"}
 ASSETS = Assets()
+HARDWARE = Hardware(CPU, "fp32")
 
 
 class InDoubles(TrainingBatches):
@@ -44,6 +45,20 @@ class DrawsInDoubles(Randomness):
     def uniform(self, shape):
         return super().uniform(shape).double()
 
+    def normal(self, shape):
+        return torch.special.ndtri(self.uniform(shape).clamp(min=1e-9))
+
+
+def trainer_in_doubles(settings):
+    train, _, _ = ASSETS.source(settings.data).split(settings.data, settings.seed)
+    network, chance = ASSETS.initial_network(settings).double(), np.random.RandomState(0)
+    with torch.no_grad():  # torch's own normal draws depend on the CPU's vector instructions
+        for weight in network.parameters():
+            drawn = chance.normal(size=weight.shape) / weight[0].numel() ** 0.5
+            weight.copy_(torch.from_numpy(drawn if weight.ndim > 1 else 0.5 + 0.1 * drawn))
+    batches = InDoubles(train, settings.batch_size, True, settings.seed, CPU)
+    return Trainer(settings, network, batches, 10, HARDWARE, DrawsInDoubles(settings.seed, CPU))
+
 
 def short_run(method):
     """Each epoch's loss, and what the probe then sees."""
@@ -51,18 +66,12 @@ def short_run(method):
     data = {"augment": True, "train_size": 48}
     changes = {"epochs": 8, "batch_size": 16, "label_smoothing": 0.1, "epsilon": 0.05}
     settings = parse_settings(tiny(method=method, model=model, data=data, **changes))
-    train, validation, _ = ASSETS.source(settings.data).split(settings.data, settings.seed)
-    network, chance = ASSETS.initial_network(settings).double(), np.random.RandomState(0)
-    with torch.no_grad():  # torch's own normal draws depend on the CPU's vector instructions
-        for weight in network.parameters():
-            drawn = chance.normal(size=weight.shape) / weight[0].numel() ** 0.5
-            weight.copy_(torch.from_numpy(drawn if weight.ndim > 1 else 0.5 + 0.1 * drawn))
-    hardware = Hardware(CPU, "fp32")
-    batches = InDoubles(train, settings.batch_size, True, settings.seed, CPU)
-    trainer = Trainer(settings, network, batches, 10, hardware, DrawsInDoubles(settings.seed, CPU))
+    trainer = trainer_in_doubles(settings)
+    network = trainer.network
     losses = [trainer.train_epoch(epoch)["train_loss"] for epoch in range(settings.epochs - 1)]
     losses.append(trainer.train_epoch(settings.epochs - 1, rescuing=True)["train_loss"])
-    probe = probe_of(settings, validation, hardware)
+    _, validation, _ = ASSETS.source(settings.data).split(settings.data, settings.seed)
+    probe = probe_of(settings, validation, HARDWARE)
     probe.images = probe.images.double()
     return {"losses": losses, "probe": [*probe.measure(network), probe.gamma_star(network) or 0]}
 

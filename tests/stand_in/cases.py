@@ -9,8 +9,9 @@ import torch
 
 import sweeps
 import trainable
+from tests.manual import files_in
 from tests.stand_in import device as stand_in
-from tests.support import ROOT, command, finish, last_weights, open_run, tiny
+from tests.support import command, finish, last_weights, open_run, tiny
 from trainable.attacks.ascent import Steps
 from trainable.attacks.attacked_model import under_attack
 from trainable.attacks.pgd import pgd
@@ -116,7 +117,13 @@ def test_so_do_the_guard_the_average_and_a_natural_start(tmp_path, waits_in_step
     assert not any(waits_in_steps)
 
 
-@pytest.mark.parametrize("method", ["fgsm_rs", "free_at"])
+@pytest.mark.parametrize("method", ["fgsm_rs", "trades"])
+def test_l2_does_not_wait(tmp_path, waits_in_steps, method):
+    assert_resumes_as_the_cpu_trains(tmp_path, tiny(**SMALL, method=method, norm="l2", epsilon=0.5))
+    assert waits_in_steps == [[]] * 5
+
+
+@pytest.mark.parametrize("method", ["fgsm_rs", "free_at", "at_awp", "r_lap"])
 def test_loss_scaling_does_not_wait(tmp_path, waits_in_steps, method):
     record = finish(
         open_run(tmp_path, tiny(**SMALL, method=method, precision="fp16"), ASSETS, "gpu")
@@ -141,8 +148,8 @@ def test_data_that_is_too_large_streams_from_the_host(tmp_path, monkeypatch, wai
 
 @pytest.mark.parametrize("name", ["mixed_fgsm", "buffered"])
 def test_the_documented_method_and_one_with_buffers_of_its_own(tmp_path, name):
-    documented = re.search(r"```python\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.S)
-    (tmp_path / "own.py").write_text(BUFFERED if name == "buffered" else documented[1])
+    documented = files_in("docs/own-code.md")["mixed.py"]
+    (tmp_path / "own.py").write_text(BUFFERED if name == "buffered" else documented)
     settings = tiny(**SMALL, method={"name": name, "file": str(tmp_path / "own.py")})
     assert_resumes_as_the_cpu_trains(tmp_path, settings)
 

@@ -12,7 +12,7 @@ from trainable.run.assets import Assets
 from trainable.training.alignment import AlignmentMeter
 
 ASSETS = Assets()
-MULTI_STEP = {"natural", "pgd2", "pgd10", "pgd_at", "pgd_at_wa"}
+MULTI_STEP = "natural pgd2 pgd10 pgd_at pgd_at_wa trades mart at_awp trades_awp".split()
 SINGLE_STEP = [name for name in METHODS if is_built_in(METHODS[name]) and name not in MULTI_STEP]
 
 

@@ -5,7 +5,9 @@ import shutil
 import pytest
 import torch
 
+from tests.golden.record import trainer_in_doubles
 from tests.support import finish, last_weights, open_run, tiny
+from trainable.run.settings import parse_settings
 
 pytestmark = [
     pytest.mark.slow,
@@ -20,8 +22,8 @@ def settings_of(method, model="small_cnn", **changes):
     return tiny(method=method, model=model, batch_size=40, epochs=2, optimizer=optimizer, **changes)
 
 
-def flat_weights(run):
-    return torch.cat([weight.detach().flatten() for weight in run._trainer.network.parameters()])
+def flat_weights(trainer):
+    return torch.cat([weight.detach().flatten() for weight in trainer.network.parameters()])
 
 
 @pytest.mark.parametrize(
@@ -30,19 +32,21 @@ def flat_weights(run):
         ("n_aaer", "small_cnn"),  # a pass without gradients
         ("grad_align", "small_cnn"),  # a second-order pass after a compiled one
         ("fgsm_pgi", "small_cnn"),  # a graph that is kept while BatchNorm moves
+        ("trades_awp", "small_cnn"),  # weights that move between the passes of a step
         ("blacksmith", SHALLOW_VIT),
     ],
     ids=str,
 )
-def test_compiling_changes_only_the_rounding(tmp_path, method, model):
+def test_compiling_changes_only_the_rounding(method, model):
+    """In fp64, since rounding in fp32 flips signs of gradients, which attacks then magnify."""
     moves = []
     for compile in (False, True):
-        run = open_run(tmp_path / str(compile), settings_of(method, model, compile=compile))
-        initial = flat_weights(run)
-        finish(run)
-        moves.append(flat_weights(run) - initial)
-    # Not closer, since rounding may flip the sign of a gradient near 0, and so move a pixel.
-    assert (moves[1] - moves[0]).norm() < 0.02 * moves[0].norm()
+        trainer = trainer_in_doubles(parse_settings(settings_of(method, model, compile=compile)))
+        initial = flat_weights(trainer)
+        for epoch in range(2):
+            trainer.train_epoch(epoch)
+        moves.append(flat_weights(trainer) - initial)
+    assert (moves[1] - moves[0]).norm() < 1e-9 * moves[0].norm()
 
 
 def test_full_batches_are_compiled_and_attacks_compute_no_weight_gradient(tmp_path):

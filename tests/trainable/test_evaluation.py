@@ -21,13 +21,14 @@ from trainable.evaluation.chunks import Result
 from trainable.evaluation.measure import attack_flags
 from trainable.evaluation.settings import Attack, column_names, parse_attacks
 from trainable.evaluation.summary import result_columns
-from trainable.models.building import OWN_MODELS
+from trainable.models.catalogue import built_in_model
 from trainable.run.assets import Assets
 from trainable.run.settings import parse_settings
 from trainable.runtime.hardware import Hardware
 from trainable.runtime.randomness import CPU, HostDraws, generator
 from trainable.storage.record import StoredFile, Weights
 from trainable.threat import Linf
+from trainable.user_code.own_code import OwnCode
 
 EPSILON = 0.15
 FP32, BF16 = Hardware(CPU, "fp32"), Hardware(CPU, "bf16")
@@ -50,7 +51,9 @@ def flags_of(model, x, y, name, hardware=FP32, **options):
     step = {"step": EPSILON / 4} if name.startswith("pgd") else {}
     attack = Attack(name=name, epsilon=EPSILON, **step | options)
     with under_attack(model, hardware) as attacked:
-        return attack_flags(attacked, x, y, attack, HostDraws(generator(0)))
+        return attack_flags(
+            attacked, x, y, attack, Linf(attack.epsilon), HostDraws(generator(0)), OwnCode()
+        )
 
 
 def result(name, **flags):
@@ -158,7 +161,7 @@ def test_only_fp32_inside_the_ball_can_break_an_image():
 
 @pytest.mark.parametrize("name", ["small_cnn", "resnet18_cifar", "preact_resnet18"])
 def test_folding_batch_norm_changes_no_logit(name):
-    model = OWN_MODELS[name](num_classes=3, in_chans=1, img_size=8, width=2).double()
+    model = built_in_model(name)(num_classes=3, in_chans=1, img_size=8, width=2).double()
     x = torch.rand(4, 1, 8, 8).double()
     model(x)  # moves the running statistics off their defaults
     folded = with_norms_folded(model.eval())
@@ -251,7 +254,7 @@ def test_columns_are_named_after_attacks():
 )  # fmt: skip
 def test_bad_attacks(given, message):
     with pytest.raises(InputError, match=message):
-        parse_attacks([given])
+        parse_attacks([given])[0].check_norm("linf")
 
 
 WITHOUT_THE_PACKAGE = """

@@ -18,7 +18,7 @@ from tests.trainable.traces import (
 )
 from trainable.attacks.attacked_model import AttackedModel, margin
 from trainable.attacks.cr import ConstraintRelaxation, lead_over
-from trainable.data.batches import Batch
+from trainable.data.batches import Batch, Crops
 from trainable.methods.registry import METHODS
 from trainable.models.network import Network
 from trainable.run.settings import parse_settings
@@ -30,6 +30,10 @@ FASTAT = (
     "n_aaer rs_aaer fgsm_pgi fgsm_pco fgsm_mep_cs fgsm_rs_cs fgsm_uap fgsm_cuap fgsm_fuap liet"
 ).split()
 VARIANTS = ["gat-boost", "fgsm_mep_cs-reset", "liet-wide", "elle-adaptive"]
+BASELINES = (
+    "trades trades-l2 mart at_awp at_awp-l2 trades_awp sora sora-normalized atas atas-cropped "
+    "multi_grad v_lap r_lap n_lap"
+).split()
 UNREAD = {"data": "digits", "model": "small_cnn"}
 
 
@@ -120,6 +124,63 @@ def test_fastat_traces(shared, name, restoring):
         assert_matches(trainer.method.router.state_dict(), router, "router")
     if final := under("final/", trace):
         assert_matches(_memories(trainer.method), final, "memory")
+
+
+@pytest.mark.parametrize("restoring", [False, True], ids=["straight", "restored"])
+@pytest.mark.parametrize("name", BASELINES)
+def test_baseline_traces(shared, name, restoring):
+    trace, facts = read(shared / f"reference/more-traces/{name}.safetensors")
+    stated, steps = json.loads(facts["hyperparameters"]), json.loads(facts["steps"])
+    offered = METHODS[facts["method"]].Settings.model_fields
+    own = {key: value for key, value in stated.items() if key in offered}
+    if "attack_steps" in own:
+        del own["step_ratio"]  # the default for each norm must be the authors'
+    settings = parse_settings(
+        UNREAD
+        | {key: stated[key] for key in ("epsilon", "epochs", "norm") if key in stated}
+        | {"method": {"name": facts["method"]} | own}
+        | {"optimizer": {"lr": 0.05}, "schedule": "constant", "batch_size": 8}
+    )
+
+    def batch_at(step):
+        rows = slice(step["start"], step["stop"])
+        parts = trace["images"][rows].double() / 255, trace["labels"][rows], trace["indices"][rows]
+        crops = None
+        if "offsets" in trace:
+            crops = Crops(trace["offsets"][rows].long(), trace["flipped"][rows].bool())
+        return Batch(*parts, step["epoch"], step["batch"], crops=crops)
+
+    batches = RecordedBatches(list(map(batch_at, steps)), int(facts["num_samples"]))
+    batches.padding = stated.get("padding", 0)
+    draws, checked = RecordedDraws(under("draw/", trace).values()), []
+
+    def fresh():
+        body = TraceNetwork().double()
+        body.load_state_dict(under("init/", trace))
+        network = Network(body, stated.get("mean", [0.0]), stated.get("std", [1.0]))
+        return Trainer(settings, network, batches, 10, EXACT, draws)
+
+    def compare(step):
+        expected = {key: value[step] for key, value in under("after/", trace).items()}
+        assert_matches(trainer.network.body.state_dict(), expected, f"step {step}")
+        assert float(trainer.engine.loss) == pytest.approx(float(trace["loss"][step]), abs=1e-9)
+        if name == "sora":  # with normalisation, the authors' cosine is that of scaled gradients
+            reading = float(trainer.engine.alignment.reading)
+            assert reading == pytest.approx(float(trace["alignment"][step]), abs=1e-9)
+        checked.append(step)
+
+    trainer, batches.after_each = fresh(), compare
+    for epoch in range(steps[-1]["epoch"] + 1):
+        if restoring and epoch:
+            saved = {part: _through_a_file(tensors) for part, tensors in trainer.state().items()}
+            trainer = fresh()
+            trainer.restore(saved)
+        trainer.train_epoch(epoch)
+    assert len(checked) == len(steps)
+    assert not draws.left
+    if final := under("final/", trace):
+        starts, norms = trainer.method.starts.permute(0, 3, 1, 2), trainer.method.squared_norms
+        assert_matches({"start_memory": starts, "gradient_norms": norms}, final, "memory")
 
 
 def _through_a_file(tensors):

@@ -14,7 +14,7 @@ EXACT = Hardware(CPU, "fp32")
 class RecordedBatches:
     def __init__(self, batches, samples):
         self.batches, self.samples, self.image_shape = batches, samples, (3, 8, 8)
-        self.after_each = None
+        self.padding, self.after_each = 0, None
 
     def __len__(self):
         return sum(batch.epoch == 0 for batch in self.batches)
@@ -35,6 +35,8 @@ class RecordedDraws:
 
     def uniform(self, shape):
         return self.left.popleft().double().reshape(tuple(shape))
+
+    normal = uniform
 
     def coin(self):
         return float(self.left.popleft())

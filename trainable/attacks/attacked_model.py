@@ -1,5 +1,6 @@
 """The model under attack, and the one judge of whether an attack has succeeded."""
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -159,6 +160,14 @@ class AttackedModel:
         sizes = at_logits.abs().amax(1).clamp_(min=1e-30) / _FP16_LOGIT_GRADIENT
         (gradient,) = torch.autograd.grad(logits, points, at_logits / sizes[:, None])
         return logits.detach(), gradient * sizes.view(-1, 1, 1, 1)
+
+
+def plain_copy(model: nn.Module) -> nn.Module:
+    """For others' attacks, which `view` their tensors. That fails for channels-last ones."""
+    plain = copy.deepcopy(model)
+    plain.to(memory_format=torch.contiguous_format)
+    plain.register_forward_hook(lambda *_: note_progress())
+    return plain
 
 
 @contextmanager

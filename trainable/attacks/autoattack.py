@@ -1,18 +1,16 @@
 """AutoAttack (Croce and Hein, 2020) and its APGD pair, through pyautoattack."""
 
-import copy
 import logging
 import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from pyautoattack import AutoAttack
 from torch import Tensor
 
-from trainable.attacks.attacked_model import AttackedModel
+from trainable.attacks.attacked_model import AttackedModel, plain_copy
 from trainable.runtime.gpu import is_out_of_memory
 from trainable.runtime.randomness import seeded_globally
-from trainable.runtime.watchdog import note_progress
 from trainable.threat import ThreatModel
 
 SEED = 0
@@ -49,11 +47,23 @@ def auto_attack(
     correct: Tensor,
     name: str,
 ) -> AutoAttackFlags:
-    """All in fp32, and in one batch if that fits. From 10 classes, it is the `standard` version."""
+    """Which of the `correct` images withstand it."""
+    points, by_square = auto_attack_points(attacked, images, labels, threat, name)
+    robust = correct & attacked.withstands(points, images, labels, threat)
+    return AutoAttackFlags(robust, robust | (correct & by_square))
+
+
+def auto_attack_points(
+    attacked: AttackedModel, images: Tensor, labels: Tensor, threat: ThreatModel, name: str
+) -> tuple[Tensor, Tensor]:
+    """The points, and which of them Square found.
+
+    All in fp32, and in one batch if that fits. From 10 classes, it is the `standard` version.
+    """
     while True:
         batch_size = min(len(images), attacked.sizes.limit or len(images))
         try:
-            return _in_batches(attacked, images, labels, threat, correct, name, batch_size)
+            return _in_batches(attacked, images, labels, threat, name, batch_size)
         except RuntimeError as error:
             if batch_size <= 1 or not is_out_of_memory(error):
                 raise
@@ -65,15 +75,11 @@ def _in_batches(
     images: Tensor,
     labels: Tensor,
     threat: ThreatModel,
-    correct: Tensor,
     name: str,
     batch_size: int,
-) -> AutoAttackFlags:
+) -> tuple[Tensor, Tensor]:
     classes = attacked.logits(images[:1]).shape[1]
-    # pyautoattack views its tensors, which fails for channels-last ones.
-    model: Any = copy.deepcopy(attacked.model)
-    model.to(memory_format=torch.contiguous_format)
-    model.register_forward_hook(lambda *_: note_progress())
+    model = plain_copy(attacked.model)
     x = images.clone(memory_format=torch.contiguous_format)
     attacks = attack_list(name, classes)
     suite = AutoAttack(
@@ -105,9 +111,8 @@ def _in_batches(
     finally:
         sys.settrace(tracer)  # it clears a debugger's hook
 
-    robust = correct & attacked.withstands(points, images, labels, threat)
-    by_square = torch.zeros_like(robust)
+    by_square = torch.zeros_like(labels, dtype=torch.bool)
     for batch in square_points:
         for point in batch:
             by_square |= (points == point).flatten(1).all(1)
-    return AutoAttackFlags(robust, robust | (correct & by_square))
+    return points, by_square

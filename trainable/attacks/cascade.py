@@ -12,9 +12,9 @@ from torch import Tensor
 
 from trainable.attacks.ascent import Pairs, Steps, ascend
 from trainable.attacks.attacked_model import AttackedModel
-from trainable.attacks.pgd import pgd
+from trainable.attacks.pgd import pgd, pgd_examples
 from trainable.attacks.square import FULL_QUERIES, Square
-from trainable.attacks.survivors import Survivors
+from trainable.attacks.survivors import Survivors, SurvivorsWithPoints
 from trainable.threat import Draws, ThreatModel
 
 # Of the images. Beyond this, the gradients are so poor that the search goes on without wins too.
@@ -68,10 +68,42 @@ def cascade(
     """Attack all the images together, with at most `batch_size` points in one pass."""
     survivors = Survivors(attacked, images, labels, threat, batch_size)
     _plain_pgd(survivors, draws)
+    return _later_stages(survivors, draws)
+
+
+def cascade_points(
+    attacked: AttackedModel,
+    images: Tensor,
+    labels: Tensor,
+    threat: ThreatModel,
+    *,
+    draws: Draws,
+    batch_size: int,
+) -> Tensor:
+    """The most harmful point that the cascade finds for each image."""
+    survivors = SurvivorsWithPoints(attacked, images, labels, threat, batch_size)
+    for rows in survivors.rows.split(batch_size) if len(survivors) else ():
+        points = pgd_examples(
+            attacked,
+            images[rows],
+            labels[rows],
+            threat,
+            draws=draws,
+            steps=_PGD_STEPS,
+            step=threat.epsilon / 4,
+        )
+        logits = attacked.searched_logits(points)
+        broken = ~attacked.still_correct(points, labels[rows], logits)
+        survivors.report(rows[broken], points[broken], logits[broken])
+    _later_stages(survivors, draws)
+    return survivors.points
+
+
+def _later_stages(survivors: Survivors, draws: Draws) -> CascadeFlags:
     after_pgd = survivors.standing.clone()
 
     def is_masked() -> bool:
-        return int(after_pgd.sum()) - len(survivors) > _FAR_BELOW_PGD * len(images)
+        return int(after_pgd.sum()) - len(survivors) > _FAR_BELOW_PGD * len(after_pgd)
 
     _untargeted_search(survivors)
     _targeted_searches(survivors, draws, is_masked)

@@ -1,5 +1,6 @@
 """FGSM and PGD. An image leaves the batch once it is broken."""
 
+import torch
 from torch import Tensor
 
 from trainable.attacks.attacked_model import (
@@ -79,3 +80,33 @@ def pgd_points(
         _, gradient = attacked.logits_and_gradient(points, labels)
         points = threat.project(threat.step(points, gradient, threat.epsilon / 4), images)
     return points
+
+
+def pgd_examples(
+    attacked: AttackedModel,
+    images: Tensor,
+    labels: Tensor,
+    threat: ThreatModel,
+    *,
+    draws: Draws,
+    steps: int,
+    step: float,
+    restarts: int = 1,
+    judge: str = "any",
+) -> Tensor:
+    """Each image's latest iterate that is misclassified, or else its last one.
+
+    No image leaves early, since a point just across the boundary hardly transfers to other models.
+    """
+    kept = images.clone()
+    is_kept_right = torch.ones_like(labels, dtype=torch.bool)
+    for _ in range(restarts):
+        points = threat.random_start(images, draws)
+        for number in range(steps + 1):
+            logits, gradient = attacked.logits_and_gradient(points, labels)
+            if judge == "any" or number == steps:
+                held = attacked.still_correct(points, labels, logits)
+                kept = torch.where((is_kept_right | ~held).view(-1, 1, 1, 1), points, kept)
+                is_kept_right &= held
+            points = threat.project(threat.step(points, gradient, step), images)
+    return kept

@@ -2,6 +2,8 @@
 
 It follows AutoAttack's settings, with two differences. An image's search can be paused and taken
 up again, and where few images are left, each pass tries several squares on each of them.
+Under L2 it searches the same patterns of signs, at the length ε. That is weaker than Square's own
+L2 form, and serves only to show gradients that mislead.
 """
 
 import bisect
@@ -92,4 +94,4 @@ class Square:
     def _at(self, corners: Tensor, rows: Tensor) -> Tensor:
         threat = self._survivors.threat
         images = self._survivors.images[rows]
-        return threat.project(images.add(corners, alpha=threat.epsilon), images)
+        return threat.project(threat.step(images, corners, threat.epsilon), images)

@@ -58,3 +58,26 @@ class Survivors:
         margins = margin(searched, labels).nan_to_num(nan=torch.inf)
         self.margins.scatter_reduce_(0, rows, margins, "amin")
         return margins
+
+
+class SurvivorsWithPoints(Survivors):
+    """Also keeps, for each image, the point that came nearest to breaking it or that broke it."""
+
+    def __init__(
+        self,
+        attacked: AttackedModel,
+        images: Tensor,
+        labels: Tensor,
+        threat: ThreatModel,
+        batch_size: int,
+    ) -> None:
+        super().__init__(attacked, images, labels, threat, batch_size)
+        self.points = images.clone()
+
+    def report(self, rows: Tensor, points: Tensor, searched: Tensor) -> Tensor:
+        before = self.margins[rows]
+        margins = super().report(rows, points, searched)
+        # One at a time, since an image may be among the rows more than once.
+        for place in places_of((margins < before) & (margins == self.margins[rows])).tolist():
+            self.points[rows[place]] = points[place]
+        return margins

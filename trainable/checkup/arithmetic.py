@@ -59,6 +59,9 @@ class _SameOnEveryDevice(Randomness):
     def uniform(self, shape: Sequence[int]) -> Tensor:
         return HostDraws(self._on_host).uniform(shape).to(self._device)
 
+    def normal(self, shape: Sequence[int]) -> Tensor:
+        return HostDraws(self._on_host).normal(shape).to(self._device)
+
 
 def check_methods(hardware: Hardware, assets: Assets) -> str:
     """One step of each method must move the weights as it does on the CPU."""
@@ -116,7 +119,10 @@ def check_attack(hardware: Hardware, assets: Assets) -> str:
         step = settings.epsilon / 4 if name == "pgd10" else None
         attack = Attack(name=name, epsilon=settings.epsilon, step=step)
         with under_attack(on.place(copy.deepcopy(network)), on) as attacked:
-            flags = attack_flags(attacked, images, labels, attack, HostDraws(generator("doctor")))
+            draws = HostDraws(generator("doctor"))
+            flags = attack_flags(
+                attacked, images, labels, attack, settings.threat, draws, assets.code
+            )
         return flags["robust"].cpu()
 
     correct = int(verdicts("clean", hardware).sum())

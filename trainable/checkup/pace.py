@@ -63,6 +63,7 @@ class MadeUpBatches:
             split, settings.batch_size, settings.data.augment, 0, device
         )
         self.image_shape = self._batches.image_shape
+        self.padding = self._batches.padding
 
     def __len__(self) -> int:
         return self._batch_count

@@ -104,12 +104,12 @@ class Probe:
     def gamma_star(self, network: Network) -> float | None:
         """How much a ViT's upper half amplifies the change that PGD-30 makes in its lower half."""
         count = self._settings.gamma_images
-        if network.depth is None or not count:
+        if network.depth is None or network.depth < 2 or not count:
             return None
         images = self.images[:count]
         labels = self.labels[:count]
         draws = HostDraws(generator(self._seed, "gamma"))
-        half = network.depth // 2
+        half = network.depth // 2 - 1  # the lower half's last block
 
         def changes(clean: Tensor, attacked: Tensor) -> tuple[Tensor, Tensor]:
             before = network.block_outputs(clean)

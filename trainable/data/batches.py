@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -19,17 +19,32 @@ from trainable.runtime.randomness import CPU, generator
 _MOST_OF_MEMORY = 0.1  # of a GPU's. Larger data stays on the host, and is sent a batch at a time
 
 
+class Crops(NamedTuple):
+    """How each image of a batch was cut from its padded original."""
+
+    offsets: Tensor  # B×2: the top row and the left column
+    flipped: Tensor  # whether it was then mirrored
+
+    def places(self, samples: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Indexes these samples of a padded N×H×W×C tensor, as the batch shows them."""
+        steps = torch.arange(side, device=samples.device)
+        rows = self.offsets[:, :1] + steps
+        columns = self.offsets[:, 1:] + torch.where(self.flipped[:, None], side - 1 - steps, steps)
+        return samples[:, None, None], rows[:, :, None], columns[:, None, :]
+
+
 @dataclass(frozen=True)
 class Batch:
     """The images and labels that a method's `step` trains on, and their place in the run."""
 
     images: Tensor  # B×C×H×W, in [0,1]
-    labels: Tensor
+    labels: Tensor  # the class numbers
     indices: Tensor  # each sample's position in the training split
     epoch: int  # from 0
     number: int  # from 0 in each epoch
     # Gives, B×H×W, where each pixel was before augmentation: its number from 1, or 0 for padding.
     origins: Callable[[], Tensor] | None = None
+    crops: Crops | None = None  # each image's offsets and flip, or None without augmentation
 
 
 class Batches(Protocol):
@@ -37,6 +52,7 @@ class Batches(Protocol):
 
     samples: int
     image_shape: tuple[int, ...]  # C×H×W
+    padding: int  # pixels on each side, before the crop
 
     def __len__(self) -> int:
         """Batches in an epoch."""
@@ -88,7 +104,7 @@ class TrainingBatches:
         self._seed = seed
         self.samples, side, _, channels = split.images.shape
         self.image_shape: tuple[int, ...] = (channels, side, side)
-        self._padding = min(4, side // 8) if augment in (True, "crop") else 0
+        self.padding = min(4, side // 8) if augment in (True, "crop") else 0
         self._flips = augment in (True, "flip")
 
     def __len__(self) -> int:
@@ -99,20 +115,22 @@ class TrainingBatches:
         device = self._device
         order_on_host = torch.randperm(self.samples, generator=draws)
         order = order_on_host.to(device)
-        positions = 2 * self._padding + 1
+        positions = 2 * self.padding + 1
         offsets = torch.randint(positions, (self.samples, 2), generator=draws).to(device)
         flip_chance = 0.5 if self._flips else 0.0
         flipped = (torch.rand(self.samples, generator=draws) < flip_chance).to(device)
         for number in range(len(self)):
             rows = slice(number * self._batch_size, (number + 1) * self._batch_size)
             indices = order[rows]
-            origins = None
+            origins = crops = None
             is_streamed = self._images.device.type != device.type
             images = self._streamed(order_on_host[rows]) if is_streamed else self._images[indices]
-            if self._padding or self._flips:
-                images = crop_and_flip(images, self._padding, offsets[rows], flipped[rows])
+            if self.padding or self._flips:
+                images = crop_and_flip(images, self.padding, offsets[rows], flipped[rows])
                 origins = partial(self._origins, offsets[rows], flipped[rows])
-            yield Batch(to_pixels(images), self._labels[indices], indices, epoch, number, origins)
+                crops = Crops(offsets[rows], flipped[rows])
+            labels = self._labels[indices]
+            yield Batch(to_pixels(images), labels, indices, epoch, number, origins, crops)
 
     def _streamed(self, indices: Tensor) -> Tensor:
         images = self._images[indices]
@@ -125,15 +143,11 @@ class TrainingBatches:
         side = self.image_shape[1]
         numbers = torch.arange(1, side * side + 1, device=offsets.device).view(1, side, side, 1)
         whole = numbers.expand(len(offsets), -1, -1, -1)
-        return crop_and_flip(whole, self._padding, offsets, flipped)[..., 0]
+        return crop_and_flip(whole, self.padding, offsets, flipped)[..., 0]
 
 
 def crop_and_flip(images: Tensor, padding: int, offsets: Tensor, flipped: Tensor) -> Tensor:
     """Pad N×H×W×C images with zeros, crop each at its offset, and mirror those marked."""
     count, side = images.shape[:2]
     padded = functional.pad(images, (0, 0, padding, padding, padding, padding))
-    steps = torch.arange(side, device=images.device)
-    rows = offsets[:, :1] + steps
-    columns = offsets[:, 1:] + torch.where(flipped[:, None], side - 1 - steps, steps)
-    each = torch.arange(count, device=images.device)
-    return padded[each[:, None, None], rows[:, :, None], columns[:, None, :]]
+    return padded[Crops(offsets, flipped).places(torch.arange(count, device=images.device), side)]

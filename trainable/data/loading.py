@@ -22,8 +22,8 @@ from trainable.data.svhn import read_svhn
 from trainable.data.tiny_imagenet import read_tiny_imagenet
 from trainable.errors import InputError
 
-# These pick from a source, or augment it, so runs that differ in them alone share one.
-SPLIT_KEYS = {"train_size", "val_size", "test_size", "val_split", "augment"}
+# These name a source, pick from it or augment it, so runs that differ in them alone share one.
+SPLIT_KEYS = {"train_size", "val_size", "test_size", "val_split", "augment", "label"}
 
 
 def load_source(settings: DataSettings) -> Source:

@@ -17,6 +17,7 @@ class DataSettings(Named):
     val_split: Literal["last", "seeded"] = "last"  # "seeded" draws it by the run's seed
     image_size: Count | None = None  # pixels a side; by default the images' own
     augment: Literal[True, False, "crop", "flip"] = True
+    label: str | None = Field(None, coerce_numbers_to_str=True)  # its name in tables
 
     @property
     def published_shape(self) -> tuple[int, int, int] | None:

@@ -52,7 +52,15 @@ class Chunk:
     @property
     def file(self) -> str:
         attack = self.attack
-        what = [*self.weights.file.checksum, attack.epsilon, attack.step, attack.judge, *self.drawn]
+        what: list[Any] = [
+            *self.weights.file.checksum,
+            attack.epsilon,
+            attack.step,
+            attack.judge,
+            *self.drawn,
+        ]
+        if attack.own:
+            what += [attack.code, attack.args]
         return f"{attack.name}-{digest(what)}-{self.start}-{self.stop}.json"
 
 
@@ -67,7 +75,9 @@ def chunks_of(
     """The chunks of the first so many images. `epsilon` holds where the attack has none."""
     epsilon = attack.epsilon or epsilon
     step = (attack.step or epsilon / 4) if attack.is_pgd else None
-    spelled_out = attack.variant.model_copy(update={"epsilon": epsilon, "step": step})
+    spelled_out = attack.model_copy(
+        update={"epsilon": epsilon, "step": step, "images": None, "audit": None}
+    )
     size = chunk_size(attack, training_batch)
     return [
         Chunk(spelled_out, weights, start, min(start + size, images))

@@ -15,19 +15,21 @@ from trainable.data.settings import Data, DataSettings
 from trainable.data.source import Source
 from trainable.errors import InputError
 from trainable.evaluation.scaling import CHECKED_IMAGES, normalization_warning
-from trainable.models.building import OWN_MODELS, checked_network
+from trainable.models.building import checked_network
+from trainable.models.catalogue import built_in_model, usual_spelling
 from trainable.models.checkpoints import read_checkpoint
 from trainable.models.normalization import normalization_of
+from trainable.models.own import Model
 from trainable.models.pretrained import load_whole, weights_file
 from trainable.models.programs import Program, are_probabilities, checked_output, load_program
 from trainable.models.saved import packed
-from trainable.models.settings import Model, ModelSettings, Normalization
-from trainable.run.assets import Assets
+from trainable.models.settings import ModelSettings, Normalization
+from trainable.run.assets import Assets, check_radius
 from trainable.runtime.exact import exact_fp32
 from trainable.runtime.hardware import Hardware
-from trainable.settings.blocks import Block, Count, Named, Radius, Seed, as_mapping, explained
+from trainable.settings.blocks import Block, Count, Named, Norm, Radius, Seed, as_mapping, explained
 from trainable.settings.identity import run_id
-from trainable.settings.merging import merge
+from trainable.settings.merging import flattened, merge
 from trainable.storage.record import DataShape, Elsewhere, Record, Weights
 from trainable.storage.run_folder import RunFolder
 
@@ -39,6 +41,7 @@ class ElsewhereSettings(Block):
 
     data: Data
     model: Model
+    norm: Norm = "linf"
     epsilon: Radius
     method: Annotated[Named, BeforeValidator(as_mapping)] = Named(name="unknown")
     seed: Seed = 0
@@ -53,13 +56,14 @@ class ModelFromElsewhere:
     data: DataSettings
     settings: dict[str, Any]
     contents: dict[str, str]
+    origins: dict[str, Any]
     stored: bytes  # its program, or its network's weights
     shape: DataShape
     elsewhere: Elsewhere
 
     def store_in(self, folder: RunFolder) -> None:
         """Keep a copy, so that the folder can be tested further without the original."""
-        folder.describe(self.id, self.settings, self.contents)
+        folder.describe(self.id, self.settings, self.contents, **self.origins)
         record, _ = folder.last_intact_record()
         if record.is_final:
             return
@@ -81,9 +85,10 @@ def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromEl
     """`model` is a TorchScript or torch.export file, or the name of an architecture."""
     file = Path(model).expanduser()
     is_program = file.is_file()
-    settings = _parse(model, given, is_program)
+    settings = _parse(model, given, is_program, assets)
     source = assets.source(settings.data)
     source.check(settings.data, settings.seed)
+    check_radius(settings.epsilon, source.shape)
     of_data = Normalization(mean=source.mean, std=source.std)
     used = _normalization(settings.model, is_program, of_data)
     resolved = settings.model.model_copy(update={"normalize": used})
@@ -105,7 +110,9 @@ def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromEl
     with exact_fp32():
         _check(hardware.place(network), elsewhere, settings, source, used, hardware)
 
-    contents = {"data.path": source.content} if source.content else {}
+    contents, origins = assets.identify_model(resolved)
+    if source.content:
+        contents["data.path"] = source.content
     of_weights = {"model.file": hashlib.sha256(stored).hexdigest()[:16]}
     plain = resolved.model_copy(update={"pretrained": False, "checkpoint_key": None})
     described = settings.model_copy(update={"model": plain})
@@ -115,27 +122,31 @@ def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromEl
         settings=described.model_dump(mode="json") | {"precision": "fp32"},
         # Tables keep different files apart, unless they are declared to be seeds of one recipe.
         contents=contents if "seed" in settings.model_fields_set else contents | of_weights,
+        origins=origins,
         stored=stored,
         shape=source.shape,
         elsewhere=elsewhere,
     )
 
 
-def _parse(model: str, given: Mapping[str, Any], is_program: bool) -> ElsewhereSettings:
+def _parse(
+    model: str, given: Mapping[str, Any], is_program: bool, assets: Assets
+) -> ElsewhereSettings:
     import timm
 
-    if not (is_program or model in OWN_MODELS or timm.is_model(model)):
+    is_own = "model.file" in flattened(merge(given))
+    if not (is_program or is_own or built_in_model(model) or timm.is_model(model)):
         raise InputError(f"'{model}' is neither a file nor the name of a built-in or timm model")
     path = Path(model).resolve()
     label = path.parent.name if path.stem == "model" else path.stem
     with explained():
         settings = ElsewhereSettings.model_validate(
-            merge({"model": label if is_program else model}, given)
+            merge({"model": label if is_program else model}, given), context=assets.code
         )
     if is_program:
         for key in sorted(settings.model.model_fields_set - _OF_PROGRAMS):
             raise InputError(f"model.{key}: {model} has its own architecture and weights")
-    elif settings.model.name != model:
+    elif settings.model.name not in (model, usual_spelling(model)):
         raise InputError(f"model = '{settings.model.name}': the model is already named, as {model}")
     elif not settings.model.pretrained:
         raise InputError(f"give the weights of {model} with model.pretrained=FILE")

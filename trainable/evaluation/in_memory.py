@@ -10,10 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from trainable.attacks.attacked_model import AttackedModel, check_pixels, under_attack
+from trainable.attacks.cascade import cascade_points
 from trainable.errors import InputError
 from trainable.evaluation.audit import audit_chunks, with_audit
 from trainable.evaluation.chunks import Chunk, Measured, Result, chunks_of, joined
-from trainable.evaluation.measure import attack_chunk
+from trainable.evaluation.examples import adversarial_images
+from trainable.evaluation.measure import attack_chunk, draws_for
+from trainable.evaluation.own_attacks import checked_attacks
 from trainable.evaluation.results import with_clean
 from trainable.evaluation.scaling import CHECKED_IMAGES, normalization_warning
 from trainable.evaluation.settings import Attack, column_names, parse_attacks
@@ -23,8 +26,10 @@ from trainable.models.programs import Program, are_probabilities, checked_output
 from trainable.models.settings import Normalization
 from trainable.runtime.exact import exact_fp32
 from trainable.runtime.hardware import Hardware
-from trainable.settings.blocks import Block, Count, Radius, explained
+from trainable.settings.blocks import Block, Count, Norm, Radius, explained
 from trainable.storage.record import StoredFile, Weights
+from trainable.threat import threat_model
+from trainable.user_code.own_code import OwnCode
 
 # A result names the weights that it belongs to. These are in no file.
 _IN_MEMORY = Weights(
@@ -33,6 +38,7 @@ _IN_MEMORY = Weights(
 
 
 class _Options(Block):
+    norm: Norm
     epsilon: Radius
     batch_size: Count
 
@@ -55,17 +61,60 @@ def evaluate_model(
     attacks: Any = "cascade",
     *,
     batch_size: int = 128,
+    norm: str = "linf",
 ) -> Robustness:
-    """Attack a model that maps N×C×H×W pixels in [0,1] to logits, within the L∞ radius `epsilon`.
+    """Test a model that maps N×C×H×W pixels in [0,1] to logits, within the radius `epsilon`.
 
     `attacks` is a list as under `evaluate:` in a sweep file. The model is attacked in eval mode,
     on its own device, and is left as it was. A pass takes at most twice `batch_size` images.
+
+    The result has each attack's `accuracy` as a fraction, `robust` with a flag for each image, the
+    signs of `masking`, and `details` such as `cascade_passes`.
     """
     with explained():
-        options = _Options(epsilon=epsilon, batch_size=batch_size)
-    chosen = with_clean(parse_attacks(attacks))
+        options = _Options(norm=norm, epsilon=epsilon, batch_size=batch_size)
+    code = OwnCode()
+    chosen = with_clean(_parsed(attacks, options, code))
+    with _tests_of(model, images, labels, options, code, warns=True) as tests:
+        return _robustness([tests.result_of(attack) for attack in chosen])
+
+
+def attack(
+    model: nn.Module,
+    images: Any,
+    labels: Any,
+    epsilon: float | str,
+    attack: Any = "pgd10",
+    *,
+    batch_size: int = 128,
+    norm: str = "linf",
+) -> Tensor:
+    """The images after an attack: inside the ball and inside [0,1], on the device they came from.
+
+    `attack` is one entry as under `evaluate:`, such as "cascade" or "pgd50".
+    The other arguments are those of `evaluate_model`.
+    """
+    with explained():
+        options = _Options(norm=norm, epsilon=epsilon, batch_size=batch_size)
+    code = OwnCode()
+    chosen = _parsed(attack, options, code)
+    if len(chosen) != 1 or chosen[0].images or chosen[0].audit:
+        raise InputError("attack: expected one attack at one radius, without `images` or `audit`")
+    with _tests_of(model, images, labels, options, code, warns=False) as tests:
+        return tests.images_after(chosen[0])
+
+
+def _parsed(attacks: Any, options: _Options, code: OwnCode) -> list[Attack]:
+    chosen = checked_attacks(parse_attacks(attacks), options.norm, code)
     if any(attack.weights != "selected" for attack in chosen):
         raise InputError("attacks: `weights` chooses among a run's, and a module has only one set")
+    return chosen
+
+
+@contextmanager
+def _tests_of(
+    model: nn.Module, images: Any, labels: Any, options: _Options, code: OwnCode, warns: bool
+) -> Iterator["_Tests"]:
     if not isinstance(model, nn.Module):
         raise InputError(f"model: expected a torch.nn.Module, not a {type(model).__name__}")
     images, labels = _checked_tensors(images, labels)
@@ -73,10 +122,10 @@ def evaluate_model(
     Hardware.pick("fp32", device.type)  # refuses an unknown device
     with _in_eval_mode(model), exact_fp32(), torch.autocast(device.type, enabled=False):
         program, classes = _checked_program(model, images, labels, device, options.batch_size)
+        if warns:
+            _warn_of_normalization(program, images, labels, device, options.batch_size)
         with under_attack(program, Hardware(device, "fp32")) as attacked:
-            tests = _Tests(attacked, images, labels, classes, options)
-            results = [tests.result_of(attack) for attack in chosen]
-    return _robustness(results)
+            yield _Tests(attacked, images, labels, classes, options, code)
 
 
 @dataclass(frozen=True)
@@ -86,6 +135,7 @@ class _Tests:
     labels: Tensor
     classes: int
     options: _Options
+    code: OwnCode
 
     def result_of(self, attack: Attack) -> Result:
         epsilon = self.options.epsilon
@@ -100,12 +150,55 @@ class _Tests:
         chunks = audit_chunks(result, attack.audit, batch)
         return with_audit(result, chunks, [self._measure(chunk) for chunk in chunks])
 
+    def images_after(self, attack: Attack) -> Tensor:
+        options = self.options
+        chunks = chunks_of(
+            attack,
+            _IN_MEMORY,
+            len(self.images),
+            epsilon=options.epsilon,
+            training_batch=options.batch_size,
+        )
+        return torch.cat([self._attacked_images(chunk).to(self.images.device) for chunk in chunks])
+
     def _measure(self, chunk: Chunk) -> Measured:
-        device = self.attacked.hardware.device
-        images = self.images[chunk.rows].to(device)
-        labels = self.labels[chunk.rows].to(device)
         batch = 2 * self.options.batch_size
-        return attack_chunk(self.attacked, images, labels, chunk, self.classes, batch)
+        return attack_chunk(
+            self.attacked,
+            *self._of(chunk),
+            chunk,
+            self.classes,
+            batch,
+            self.options.norm,
+            self.code,
+        )
+
+    def _attacked_images(self, chunk: Chunk) -> Tensor:
+        """From the same random draws as `_measure`."""
+        attack = chunk.attack
+        assert attack.epsilon is not None
+        attacked = self.attacked
+        threat = threat_model(self.options.norm, attack.epsilon)
+        draws = draws_for(chunk)
+        size = 2 * self.options.batch_size
+        images, labels = self._of(chunk)
+        if attack.name == "cascade":
+            points = cascade_points(attacked, images, labels, threat, draws=draws, batch_size=size)
+        else:
+            batches = zip(images.split(size), labels.split(size), strict=True)
+            points = torch.cat(
+                [
+                    adversarial_images(attacked, *batch, attack, threat, draws, self.code)
+                    for batch in batches
+                ]
+            )
+        points = threat.project(points.nan_to_num(), images)
+        is_mended = attacked.classifies(points, labels) & ~attacked.classifies(images, labels)
+        return torch.where(is_mended.view(-1, 1, 1, 1), images, points)
+
+    def _of(self, chunk: Chunk) -> tuple[Tensor, Tensor]:
+        device = self.attacked.hardware.device
+        return self.images[chunk.rows].to(device), self.labels[chunk.rows].to(device)
 
 
 def _checked_tensors(given_images: Any, given_labels: Any) -> tuple[Tensor, Tensor]:
@@ -138,6 +231,13 @@ def _checked_program(
             f"gives {classes} logits"
         )
     program.gives_probabilities = are_probabilities(output)
+    return program, classes
+
+
+def _warn_of_normalization(
+    program: Program, images: Tensor, labels: Tensor, device: torch.device, batch_size: int
+) -> None:
+    sample = images[:CHECKED_IMAGES].to(device)
     of_data = Normalization(
         mean=tuple(round(mean, 4) for mean in sample.mean((0, 2, 3)).tolist()),
         std=tuple(round(std, 4) or 1.0 for std in sample.std((0, 2, 3), correction=0).tolist()),
@@ -151,8 +251,7 @@ def _checked_program(
         batch_size=batch_size,
     )
     if warning is not None:
-        warnings.warn(f"{warning}. Normalise inside the model", stacklevel=3)
-    return program, classes
+        warnings.warn(f"{warning}. Normalise inside the model", stacklevel=5)
 
 
 @contextmanager

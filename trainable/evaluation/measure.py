@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from trainable.attacks import autoattack
@@ -16,14 +15,13 @@ from trainable.attacks.attacked_model import (
     under_attack,
 )
 from trainable.attacks.cascade import cascade
-from trainable.attacks.cr import ConstraintRelaxation
 from trainable.attacks.pgd import fgsm, pgd
 from trainable.data.batches import on_device, to_pixels
-from trainable.data.settings import Data, DataSettings
-from trainable.errors import InputError
 from trainable.evaluation.chunks import REDUCED_BATCH, Chunk, Measured
+from trainable.evaluation.examples import adversarial_images
 from trainable.evaluation.results import store_chunk
 from trainable.evaluation.settings import Attack
+from trainable.evaluation.stored_data import data_of, norm_of
 from trainable.models.saved import load_classifier
 from trainable.run.assets import Assets
 from trainable.runtime.hardware import Hardware
@@ -31,23 +29,8 @@ from trainable.runtime.randomness import HostDraws, generator
 from trainable.runtime.watchdog import ended_if_stalled
 from trainable.storage.record import Weights
 from trainable.storage.run_folder import RunFolder
-from trainable.threat import Draws, Linf
-
-_DATA: TypeAdapter[DataSettings] = TypeAdapter(Data)
-
-
-def count_test_images(folder: RunFolder, assets: Assets) -> int:
-    """Also loads the run's data into `assets`, and checks that it is what the run trained on."""
-    description = folder.description()
-    data = _DATA.validate_python(description["settings"]["data"])
-    source = assets.source(data)
-    if source.content != description["contents"].get("data.path"):
-        path = description["settings"]["data"]["path"]
-        raise InputError(
-            f"data.path: {path} has changed since {folder.store} was trained, or an earlier "
-            "release misread it. Train the run again to test it"
-        )
-    return source.sizes(data)[2]
+from trainable.threat import Draws, ThreatModel, threat_model
+from trainable.user_code.own_code import OwnCode
 
 
 class Tester:
@@ -64,13 +47,20 @@ class Tester:
         precision = settings["precision"] if chunk.attack.is_pgd else "fp32"
         hardware = Hardware.pick(precision, self._device)
         network = self._network(folder, chunk.weights, hardware)
-        source = self._assets.source(_DATA.validate_python(settings["data"]))
+        source = self._assets.source(data_of(settings))
         images, labels = source.test.take(np.array(chunk.rows))
         x = to_pixels(on_device(images, hardware.device))
         y = on_device(labels, hardware.device)
         with under_attack(network, hardware) as attacked:
             measured = attack_chunk(
-                attacked, x, y, chunk, source.shape.classes, 2 * settings["batch_size"]
+                attacked,
+                x,
+                y,
+                chunk,
+                source.shape.classes,
+                2 * settings["batch_size"],
+                norm_of(settings),
+                self._assets.code,
             )
         store_chunk(folder, chunk, measured)
 
@@ -83,9 +73,16 @@ class Tester:
         key = (str(folder.store), weights.file.name, weights.file.checksum)
         if key not in self._networks:
             self._networks.clear()
-            network = load_classifier(folder, folder.record(), weights, hardware.device)
+            network = load_classifier(
+                folder, folder.record(), weights, hardware.device, self._assets.code
+            )
             self._networks[key] = hardware.place(network)
         return self._networks[key]
+
+
+def draws_for(chunk: Chunk) -> Draws:
+    """Those of a chunk are the same in every process."""
+    return HostDraws(generator("test", chunk.start))
 
 
 def attack_chunk(
@@ -95,21 +92,23 @@ def attack_chunk(
     chunk: Chunk,
     classes: int,
     batch_size: int,
+    norm: str,
+    code: OwnCode,
 ) -> Measured:
     """What the chunk's attack finds on its images. No pass takes more than `batch_size`."""
     attack = chunk.attack
     assert attack.epsilon is not None
-    draws = HostDraws(generator("test", chunk.start))
+    threat = threat_model(norm, attack.epsilon)
+    draws = draws_for(chunk)
     passes = None
     if attack.name == "cascade":  # it shares out its steps among all of the chunk's images
-        threat = Linf(attack.epsilon)
         before = attacked.passes
         found = cascade(attacked, images, labels, threat, draws=draws, batch_size=batch_size)
         parts = [found._asdict()]
         passes = attacked.passes - before
     else:
         batches = zip(images.split(batch_size), labels.split(batch_size), strict=True)
-        parts = [attack_flags(attacked, *batch, attack, draws) for batch in batches]
+        parts = [attack_flags(attacked, *batch, attack, threat, draws, code) for batch in batches]
     flags = {}
     for name in parts[0]:
         held = torch.cat([part[name] for part in parts]).tolist()
@@ -122,16 +121,20 @@ def attack_chunk(
 
 
 def attack_flags(
-    attacked: AttackedModel, images: Tensor, labels: Tensor, attack: Attack, draws: Draws
+    attacked: AttackedModel,
+    images: Tensor,
+    labels: Tensor,
+    attack: Attack,
+    threat: ThreatModel,
+    draws: Draws,
+    code: OwnCode,
 ) -> dict[str, Tensor]:
     """Which images withstand the attack, and what the masking checks need of it."""
-    assert attack.epsilon is not None
-    threat = Linf(attack.epsilon)
     correct = attacked.classifies(images, labels)
     if attack.is_pgd:
-        return _pgd_flags(attacked, images, labels, correct, attack, draws)
-    if attack.name == "cr":
-        points = ConstraintRelaxation(attacked, images, labels, threat, draws).run()
+        return _pgd_flags(attacked, images, labels, correct, attack, threat, draws)
+    if attack.own or attack.name == "cr":
+        points = adversarial_images(attacked, images, labels, attack, threat, draws, code)
         return {"robust": correct & attacked.withstands(points, images, labels, threat)}
     if attack.name in ("apgd", "autoattack"):
         flags = autoattack.auto_attack(attacked, images, labels, threat, correct, attack.name)
@@ -149,10 +152,10 @@ def _pgd_flags(
     labels: Tensor,
     correct: Tensor,
     attack: Attack,
+    threat: ThreatModel,
     draws: Draws,
 ) -> dict[str, Tensor]:
-    assert attack.epsilon is not None and attack.step is not None  # noqa: PT018
-    threat = Linf(attack.epsilon)
+    assert attack.step is not None
     steps, restarts = attack.steps_and_restarts
     run = partial(pgd, draws=draws, steps=steps, step=attack.step, restarts=restarts)
     robust = run(attacked, images, labels, threat, correct, judge=attack.judge)
@@ -169,6 +172,8 @@ def _pgd_flags(
 
 
 def _details(attack: Attack, classes: int) -> dict[str, Any]:
+    if attack.own:
+        return {"code": attack.code}
     if attack.is_pgd:
         return {"step": attack.step}
     if attack.name not in ("apgd", "autoattack"):

@@ -74,6 +74,8 @@ class Evaluation:
                 attack = attack.model_copy(update={"epsilon": None})
             images = min(attack.images or test_size, test_size)
             earlier = self._results.get(attack.variant)
+            if earlier is not None and earlier.details.get("code") != attack.code:
+                earlier = None  # the user has edited the attack
             chunks = []
             # A smaller test never displaces a larger one.
             if earlier is None or earlier.images < images:

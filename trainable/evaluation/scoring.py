@@ -21,7 +21,7 @@ def score_by_cascade(
         return record.val_cascade
     assert record.selected_weights is not None
     hardware = Hardware.pick("fp32", device)
-    network = hardware.place(load_network(folder, record, record.selected_weights))
+    network = hardware.place(load_network(folder, record, record.selected_weights, assets.code))
     validation = assets.source(settings.data).split(settings.data, settings.seed).validation
     count = len(validation.labels)
     robust = 0

@@ -4,28 +4,30 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import model_validator
 
 from trainable.errors import InputError, suggest
 from trainable.settings.blocks import (
     Count,
     Named,
-    Radius,
+    Positive,
     as_mapping,
     explained,
     key_error,
     radius_text,
+    too_large,
 )
+from trainable.user_code.registry import IN_PROGRAM
 
 ATTACKS = {
     "clean": "No attack. It is always measured.",
-    "fgsm": "One signed step of ε.",
-    "pgdN": "N signed steps from a random start, such as pgd10 or pgd50.",
+    "fgsm": "One steepest step of ε.",
+    "pgdN": "N steepest steps from a random start, such as pgd10 or pgd50.",
     "pgdNxR": "The worst of R restarts of pgdN, such as pgd30x3.",
     "cascade": "Close to AutoAttack's answer, for about a twentieth of its cost or less.",
     "apgd": "AutoAttack's first two attacks: APGD on the cross-entropy, then targeted.",
     "autoattack": "Standard AutoAttack: APGD, targeted APGD, targeted FAB and Square.",
-    "cr": "The constraint-relaxation attack of the FastAT Benchmark.",
+    "cr": "The constraint-relaxation attack of the FastAT Benchmark. L∞ only.",
 }
 DEFAULT_ATTACKS = ("pgd10",)
 _PGD = re.compile(r"pgd([1-9]\d{0,4})(?:x([1-9]\d{0,3}))?")
@@ -37,22 +39,36 @@ _COLUMN_ENDING = re.compile(
 class Attack(Named):
     """One entry of `evaluate`: an attack's name and its options."""
 
-    step: Radius | None = None  # of PGD; by default ε/4
+    step: Positive | None = None  # of PGD; by default ε/4
     judge: Literal["any", "last"] = "any"  # which of PGD's iterates may break an image
     images: Count | None = None  # the first n of the test split; by default all of it
     weights: Literal["selected", "best", "last"] = "selected"
-    epsilon: Radius | None = None  # by default the run's
+    epsilon: Positive | None = None  # by default the run's
     audit: Count | None = None  # how many of the cascade's survivors AutoAttack then tries
+    own: bool = False  # whether it is a user's. Only those have the keys below
+    file: str | None = None
+    args: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults
+    code: str | None = None  # the digest of its code, once that has been read
 
-    @field_validator("name")
+    def __hash__(self) -> int:
+        return hash((self.name, self.step, self.judge, self.weights, self.epsilon))
+
+    @model_validator(mode="before")
     @classmethod
-    def _known(cls, typed: str) -> str:
-        name = re.sub(r"^pgd-?(\d+)-(?=\d)", r"pgd\1x", typed.lower()).replace("-", "")
+    def _known(cls, given: Any) -> Any:
+        given = marked_if_own(given)
+        if (
+            not isinstance(given, Mapping)
+            or not isinstance(given.get("name"), str)
+            or given.get("own")
+        ):
+            return given
+        name = usual_spelling(given["name"])
         if name not in ATTACKS and not _PGD.fullmatch(name):
             choices = ["fgsm", "pgd10", "pgd30x3", "cascade", "apgd", "autoattack", "cr"]
             hint = suggest(name, choices[1:3] if name.startswith("pgd") else choices)
-            raise ValueError(f"there is no such attack. {hint}")
-        return name
+            raise key_error("name", f"there is no such attack. {hint}")
+        return {**given, "name": name}
 
     @model_validator(mode="after")
     def _refuse_idle_options(self) -> Self:
@@ -61,15 +77,25 @@ class Attack(Named):
                 raise key_error(key, f"only PGD has this option, not {self.name}")
         if self.audit is not None and self.name != "cascade":
             raise key_error("audit", f"only cascade has this option, not {self.name}")
+        if self.args and not self.own:
+            raise key_error("args", f"only your own attacks have this option, not {self.name}")
         return self
+
+    def check_norm(self, norm: str) -> None:
+        """Refuse an attack or a radius that makes no sense in that norm."""
+        if norm == "l2" and self.name == "cr":
+            raise InputError("evaluate: cr has no L2 form. Use cascade or autoattack")
+        for key, radius in (("epsilon", self.epsilon), ("step", self.step)):
+            if norm == "linf" and radius and radius >= 1:
+                raise InputError(f"evaluate.{key} = {radius:g}: {too_large(radius)}")
 
     @property
     def is_pgd(self) -> bool:
-        return self.name.startswith("pgd")
+        return not self.own and self.name.startswith("pgd")
 
     @property
     def is_slow(self) -> bool:
-        return self.name in ("apgd", "autoattack", "cr")
+        return self.own or self.name in ("apgd", "autoattack", "cr")
 
     @property
     def steps_and_restarts(self) -> tuple[int, int]:
@@ -79,7 +105,7 @@ class Attack(Named):
     @property
     def variant(self) -> "Attack":
         """What a column holds. A run keeps one result for each variant."""
-        return self.model_copy(update={"images": None, "audit": None})
+        return self.model_copy(update=dict.fromkeys(["images", "audit", "file", "code"]))
 
     @property
     def options(self) -> list[str]:
@@ -91,7 +117,22 @@ class Attack(Named):
             options.append("last iterate")
         if self.weights != "selected":
             options.append(f"{self.weights} weights")
-        return options
+        return options + [f"{key} {value}" for key, value in self.args.items()]
+
+
+def usual_spelling(name: str) -> str:
+    """`PGD-50-10` is pgd50x10."""
+    return re.sub(r"^pgd-?(\d+)-(?=\d)", r"pgd\1x", name.lower()).replace("-", "")
+
+
+def marked_if_own(entry: Any) -> Any:
+    """An entry of `evaluate` that can also be read where the user's attack is not registered."""
+    block = {"name": entry} if isinstance(entry, str) else entry
+    if isinstance(block, Mapping) and (
+        block.get("file") or str(block.get("name")) in IN_PROGRAM["attack"]
+    ):
+        return {**block, "own": True}
+    return entry
 
 
 def parse_attacks(given: Any) -> list[Attack]:
@@ -107,7 +148,7 @@ def parse_attacks(given: Any) -> list[Attack]:
                 attack = Attack.model_validate(block | {"epsilon": radius})
             if attacks.setdefault(attack.variant, attack) != attack:
                 raise InputError(
-                    f"evaluate: {attack.name} is listed with two image counts or two audits"
+                    f"evaluate: {attack.name} is listed with two image counts, audits or files"
                 )
     return list(attacks.values())
 

@@ -116,6 +116,8 @@ def _is_clearly_above(high: str, low: str, by: float) -> bool:
 
 def _in_words(result: Result) -> str:
     options = result.attack.options
+    if "code" in result.details:
+        options.append(f"code {result.details['code'][:8]}")
     if result.details.get("targets", _STANDARD_TARGETS) < _STANDARD_TARGETS:
         attacks = " + ".join(result.details["attacks"])
         targets = result.details["targets"]

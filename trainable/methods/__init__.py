@@ -2,6 +2,8 @@
 
 from trainable.methods import (  # noqa: F401
     aaer,
+    atas,
+    awp,
     blacksmith,
     converge_smooth,
     elle,
@@ -12,11 +14,16 @@ from trainable.methods import (  # noqa: F401
     free_at,
     gat,
     grad_align,
+    lap,
     liet,
+    mart,
+    multi_grad,
     n_fgsm,
     natural,
     nu_at,
     pgd,
+    sora,
     ssat,
+    trades,
     zero_grad,
 )

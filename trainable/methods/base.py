@@ -14,11 +14,12 @@ from trainable.training.settings import TrainingSettings
 
 __all__ = ["Batch", "Method", "MethodSettings"]
 
+BOTH_NORMS = ("linf", "l2")
 _MOST_GUARDED = 0.95  # of the batches; the others tell the guard when it is safe to go back
 
 
 class MethodSettings(Named):
-    """A method's own settings."""
+    """The base class of a method's `Settings`, whose fields are the keys under `method:`."""
 
     # Settings that do nothing while a switch is off, each with its switch.
     only_with: ClassVar[dict[str, str]] = {}
@@ -36,9 +37,10 @@ class MethodSettings(Named):
 
 
 class Method(nn.Module):
-    """The mathematics of one way to train. Its buffers and submodules are its checkpoint.
+    """The base class of training methods. A subclass defines `step(batch)`.
 
-    The first line of a subclass's docstring is what `blacksmith list methods` prints.
+    Its buffers and submodules are saved with each epoch. The first line of its docstring is what
+    `blacksmith list methods` prints.
     """
 
     Settings: TypeAlias = MethodSettings
@@ -49,6 +51,9 @@ class Method(nn.Module):
     adversarial: ClassVar[bool] = True
     # Only a single-step method has its alignment recorded, and can be guarded.
     single_step: ClassVar[bool] = True
+    # The norms that it has a form for. Its starts, steps and projections follow the run's.
+    norms: ClassVar[tuple[str, ...]] = ("linf",)
+    needs_sgd: ClassVar[bool] = False
 
     def __init__(self, settings: Any, engine: Engine) -> None:
         super().__init__()
@@ -172,7 +177,7 @@ class Method(nn.Module):
         project: bool = True,
         **forward: Any,
     ) -> Tensor:
-        """Signed steps up the plain cross-entropy, from a random start."""
+        """Steepest steps up the plain cross-entropy, from a random start."""
         v = self.random_start(batch.images, noise_ratio)
         for _ in range(steps):
             gradient = self.loss_gradient(v, batch.labels, smoothed=False, **forward)
@@ -215,7 +220,7 @@ class Method(nn.Module):
     def ascend(
         self, v: Tensor, gradient: Tensor, step_ratio: float, *, around: Tensor | None
     ) -> Tensor:
-        """A signed step of `step_ratio`·ε from `v`, kept in [0,1] and within ε of `around`."""
+        """A steepest step of `step_ratio`·ε from `v`, kept in [0,1] and within ε of `around`."""
         moved = self.engine.threat.step(v.detach(), gradient, step_ratio * self.epsilon)
         return moved.clamp_(0, 1) if around is None else self.project(moved, around)
 

@@ -1,11 +1,12 @@
 """Blacksmith: a mix of Hammering and Forging, for vision transformers."""
 
 from trainable.errors import InputError
-from trainable.methods.base import Batch
+from trainable.methods.base import BOTH_NORMS, Batch
 from trainable.methods.parts.forge_rate import ForgeRate
 from trainable.methods.parts.single_step import SingleStep, StepSettings
 from trainable.methods.registry import register_method
 from trainable.models.network import Network
+from trainable.models.own_network import VIT_NEEDS
 from trainable.models.vit import lower_half
 from trainable.settings.blocks import NonNegative, Positive
 from trainable.training.optimizers import ParameterGroup
@@ -22,6 +23,7 @@ class Blacksmith(SingleStep):
 
     citation = "Salmani et al., 2023, arXiv 2310.18975"
     smooth_attack = False
+    norms = BOTH_NORMS
 
     class Settings(StepSettings):
         noise_ratio: NonNegative = 0.0
@@ -35,7 +37,8 @@ class Blacksmith(SingleStep):
         if network.depth is None:
             raise InputError(
                 f"model: Blacksmith cannot train {name}. It needs a ViT whose head reads a class "
-                "token, such as small_vit or timm's vit_* and deit* models"
+                "token, such as small_vit or timm's vit_* and deit* models. "
+                f"{VIT_NEEDS}"
             )
 
     @property

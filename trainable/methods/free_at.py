@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from trainable.methods.base import Batch, Method, MethodSettings
+from trainable.methods.base import BOTH_NORMS, Batch, Method, MethodSettings
 from trainable.methods.registry import register_method
 from trainable.settings.blocks import Count, Positive
 
@@ -12,6 +12,7 @@ class FreeAt(Method):
     """Free training: replay each batch, with one backward pass for weights and perturbation."""
 
     citation = "Shafahi et al., NeurIPS 2019"
+    norms = BOTH_NORMS
     carried: Tensor
 
     class Settings(MethodSettings):

@@ -1,5 +1,6 @@
 """N-FGSM: FGSM with strong noise and no projection."""
 
+from trainable.methods.base import BOTH_NORMS
 from trainable.methods.parts.single_step import SingleStep, StepSettings
 from trainable.methods.registry import register_method
 from trainable.settings.blocks import NonNegative, Positive
@@ -10,6 +11,7 @@ class NFgsm(SingleStep):
     """N-FGSM: stronger noise, and no projection."""
 
     citation = "de Jorge et al., NeurIPS 2022"
+    norms = BOTH_NORMS
 
     class Settings(StepSettings):
         noise_ratio: NonNegative = 2.0

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from trainable.methods.base import Batch, Method, MethodSettings
+from trainable.methods.base import BOTH_NORMS, Batch, Method, MethodSettings
 from trainable.methods.registry import register_method
 from trainable.settings.blocks import Count, NonNegative, Positive
 
@@ -13,6 +13,7 @@ class Pgd10(Method):
 
     citation = "Madry et al., 2018, arXiv 1706.06083"
     single_step = False
+    norms = BOTH_NORMS
     attack_in_train_mode = True
 
     class Settings(MethodSettings):

@@ -1,9 +1,7 @@
 """Methods by name. The sweep file, the listings and the tests all read this one registry."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import ValidationInfo
@@ -12,47 +10,30 @@ from trainable.errors import InputError
 from trainable.methods.base import Method, MethodSettings
 from trainable.settings.blocks import as_mapping, choose, key_error
 from trainable.settings.merging import canonical_name
-from trainable.user_code.bundle import CodeBundle
-from trainable.user_code.importing import package_name, run_bundle
+from trainable.user_code.own_code import OwnCode
+from trainable.user_code.registry import IN_PROGRAM, register
 
 MethodT = TypeVar("MethodT", bound=type[Method])
-Registry = dict[str, type[Method]]
 
-METHODS: Registry = {}
-# Each method file has a registry of its own, so two files may use one name.
-_registry_in_use: ContextVar[Registry] = ContextVar("registry", default=METHODS)
-_file_registries: dict[str, Registry] = {}
+METHODS: dict[str, type[Method]] = IN_PROGRAM["method"]
+# Release 0.1 left these names to users, whose methods therefore go before the built-in ones.
+_REPLACEABLE = "trades mart at_awp trades_awp sora atas multi_grad v_lap r_lap n_lap".split()
 
 
 def register_method(name: str) -> Callable[[MethodT], MethodT]:
     """A class decorator that makes a method available as `method: name`."""
 
-    def register(method: MethodT) -> MethodT:
+    def decorate(method: MethodT) -> MethodT:
         if not (isinstance(method, type) and issubclass(method, Method)):
             raise InputError(f"the method '{name}' must be a subclass of trainable.Method")
         for taken, other in METHODS.items():
-            if is_built_in(other) and canonical_name(taken) == canonical_name(name):
+            is_reserved = is_built_in(other) and taken not in _REPLACEABLE
+            if is_reserved and canonical_name(taken) == canonical_name(name):
                 raise InputError(f"'{name}' is the name of a built-in method. Choose another")
-        _registry_in_use.get()[name] = method
+        register("method", name, method)
         return method
 
-    return register
-
-
-@dataclass
-class OwnMethods:
-    """The user's methods as one launch first saw them. Workers get this in place of the files."""
-
-    bundles: dict[str, CodeBundle] = field(default_factory=dict)  # by `method.file`
-    registered: Registry = field(default_factory=dict)  # by the user's program
-
-    def available(self, file: str | None) -> Mapping[str, type[Method]]:
-        """The methods that a `method` block with this `file` can name."""
-        if file is None:
-            return METHODS | self.registered
-        if file not in self.bundles:
-            self.bundles[file] = CodeBundle.read(file)
-        return _methods_in(self.bundles[file])
+    return decorate
 
 
 def is_built_in(method: type[Method]) -> bool:
@@ -61,14 +42,16 @@ def is_built_in(method: type[Method]) -> bool:
 
 
 def parse_method(given: Any, info: ValidationInfo) -> MethodSettings:
-    """Validate a `method` block. The validation's context may be the launch's OwnMethods."""
+    """Validate a `method` block. The validation's context may be the launch's OwnCode."""
     block = as_mapping(given)
-    own = info.context or OwnMethods()
+    code = info.context or OwnCode()
     file = block.get("file")
     try:
-        methods = own.available(None if file is None else str(file))
+        methods = code.registered("method", None if file is None else str(file))
     except InputError as error:
         raise key_error("file", str(error)) from None
+    if not methods:
+        raise key_error("file", "registers no method. Put @register_method('name') above the class")
     settings = choose(block, {name: method.Settings for name, method in methods.items()})
     settings._method = methods[settings.name]
     return settings
@@ -82,18 +65,3 @@ def method_class(settings: MethodSettings) -> type[Method]:
 def summary_of(method: type[Method]) -> str:
     """The first line of the method's docstring."""
     return (inspect.getdoc(method) or "").partition("\n")[0]
-
-
-def _methods_in(bundle: CodeBundle) -> Registry:
-    key = package_name(bundle)
-    if key not in _file_registries:
-        methods: Registry = {}
-        token = _registry_in_use.set(methods)
-        try:
-            run_bundle(bundle)
-        finally:
-            _registry_in_use.reset(token)
-        _file_registries[key] = methods
-    if not _file_registries[key]:
-        raise InputError("registers no method. Put @register_method('name') above the class")
-    return _file_registries[key]

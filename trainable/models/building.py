@@ -1,22 +1,17 @@
 """Builds the network that a `model` block names, at the data's image size."""
 
-import inspect
-from collections.abc import Callable
-
 import torch
 from torch import nn
 
 from trainable.errors import InputError, suggest
+from trainable.models.catalogue import EXAMPLE_NAMES, built_in_model
 from trainable.models.network import Network
 from trainable.models.normalization import normalization_of
-from trainable.models.resnets import preact_resnet18, resnet18_cifar
+from trainable.models.own import build_own
+from trainable.models.own_network import OwnNetwork
+from trainable.models.programs import are_probabilities
 from trainable.models.settings import ModelSettings, Normalization
-from trainable.models.small import small_cnn, small_vit
 from trainable.storage.record import DataShape
-
-OWN_MODELS: dict[str, Callable[..., nn.Module]] = {
-    build.__name__: build for build in (small_cnn, small_vit, resnet18_cifar, preact_resnet18)
-}
 
 
 def build_network(
@@ -25,7 +20,8 @@ def build_network(
     """The network with random weights, drawn from torch's global generator."""
     body = _build_body(settings, shape)
     statistics = normalization_of(settings, shape.channels, of_data)
-    return Network(body, statistics.mean, statistics.std)
+    kind = OwnNetwork if settings.own else Network
+    return kind(body, statistics.mean, statistics.std)
 
 
 def checked_network(settings: ModelSettings, shape: DataShape) -> Network:
@@ -37,9 +33,7 @@ def checked_network(settings: ModelSettings, shape: DataShape) -> Network:
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             network = build_network(settings, shape).eval()
-            logits = network(torch.zeros(2, shape.channels, shape.side, shape.side))
-            if logits.shape != (2, shape.classes):
-                raise ValueError(f"its output is not one logit for each of {shape.classes} classes")
+            _check_output(network, shape)
     except InputError:
         raise
     except Exception as error:  # timm checks its arguments with every kind of exception
@@ -47,12 +41,23 @@ def checked_network(settings: ModelSettings, shape: DataShape) -> Network:
             f"model: {settings.name} cannot be built with these settings for "
             f"{shape.side}×{shape.side} images: {error or type(error).__name__}"
         ) from None
-    if any(map(_corrupts_memory, network.modules())):
+    if not settings.own and any(map(_corrupts_memory, network.modules())):
         raise InputError(
             f"model: {settings.name} is too narrow with these settings. PyTorch crashes on a "
             "strided 1×1 convolution of fewer than 8 channels"
         )
     return network
+
+
+def _check_output(network: Network, shape: DataShape) -> None:
+    pixels = torch.zeros(2, shape.channels, shape.side, shape.side)
+    logits = network(pixels)
+    if not isinstance(logits, torch.Tensor) or logits.shape != (2, shape.classes):
+        raise ValueError(f"its output is not one logit for each of {shape.classes} classes")
+    if isinstance(network, OwnNetwork):
+        network.check_depth(pixels)
+        if are_probabilities(logits):
+            raise ValueError("it gives probabilities. Leave out its last softmax")
 
 
 def _corrupts_memory(layer: nn.Module) -> bool:
@@ -62,23 +67,21 @@ def _corrupts_memory(layer: nn.Module) -> bool:
     return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < 8
 
 
-def summary_of(name: str) -> str:
-    """One line about a built-in model."""
-    return (inspect.getdoc(OWN_MODELS[name]) or "").splitlines()[0]
-
-
 def _build_body(settings: ModelSettings, shape: DataShape) -> nn.Module:
+    built_in = built_in_model(settings.name)
+    if settings.pretrained is True and (settings.own or built_in):
+        raise InputError(f"model.pretrained: {settings.name} has no published weights")
+    if settings.own:
+        return build_own(settings, shape)
     arguments = {"num_classes": shape.classes, "in_chans": shape.channels, **settings.args}
     if settings.patch_size:
         arguments["patch_size"] = settings.patch_size
-    if settings.name in OWN_MODELS:
-        if settings.pretrained is True:
-            raise InputError(f"model.pretrained: {settings.name} has no published weights")
-        return OWN_MODELS[settings.name](img_size=shape.side, **arguments)
+    if built_in:
+        return built_in(img_size=shape.side, **arguments)
     import timm
 
     if not timm.is_model(settings.name):
-        hint = suggest(settings.name, [*OWN_MODELS, *timm.list_models()])
+        hint = suggest(settings.name, [*EXAMPLE_NAMES, *timm.list_models()])
         raise InputError(f"model: there is no '{settings.name}'. {hint}")
     if refused := {"pretrained", "checkpoint_path", "pretrained_cfg_overlay"} & set(arguments):
         raise InputError(f"model.args.{refused.pop()}: give weights with model.pretrained")

@@ -15,6 +15,7 @@ class Network(nn.Module):
 
     mean: Tensor
     std: Tensor
+    memory_format = torch.channels_last
 
     def __init__(
         self, body: nn.Module, mean: Sequence[float] = (0.0,), std: Sequence[float] = (1.0,)
@@ -39,11 +40,11 @@ class Network(nn.Module):
         return self.body.forward_head(self._trunk(pixels), pre_logits=True)
 
     def block_outputs(self, pixels: Tensor) -> list[Tensor]:
-        """A ViT's tokens after the embedding and after each block."""
+        """A ViT's tokens after each block."""
         outputs = [vit.embed(self.body, self._normalized(pixels))]
         for block in self.body.blocks:
             outputs.append(block(outputs[-1]))
-        return outputs
+        return outputs[1:]
 
     def _trunk(self, pixels: Tensor, depth: int | None = None) -> Tensor:
         if self.depth is None:

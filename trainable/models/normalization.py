@@ -35,7 +35,7 @@ def published_normalization(settings: ModelSettings, channels: int) -> Normaliza
     """What timm's weights of that name were trained with. Grey images get the colours' mean."""
     import timm
 
-    if not timm.is_model(settings.name):
+    if settings.own or not timm.is_model(settings.name):
         return None
     config = timm.models.get_pretrained_cfg(settings.name)
     if config is None:

@@ -17,9 +17,9 @@ from trainable.models.settings import ModelSettings
 from trainable.settings.identity import names_a_repository
 
 # What checkpoints hold beside a model's body: the heads of pretraining, normalisation, and tables
-# that a model computes for itself.
+# that a model computes for itself. TRADES's WideResNets also hold an unused `sub_block1`.
 _NOT_OF_THE_BODY = re.compile(
-    r"(head|head_dist|classifier|pooler|pre_logits|AuxLogits|aux\d|normalize)\..*"
+    r"(head|head_dist|classifier|pooler|pre_logits|AuxLogits|aux\d|normalize|sub_block1)\..*"
     r"|mean|std|mu|sigma|(embeddings\.)?mask_token"
     r"|.*\.(num_batches_tracked|relative_position_index|relative_coords_table|attn_mask)"
 )

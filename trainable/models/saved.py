@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -13,13 +14,19 @@ from trainable.models.network import Network
 from trainable.models.programs import Program, load_program
 from trainable.models.settings import ModelSettings, Normalization
 from trainable.runtime.randomness import CPU, seeded_globally
+from trainable.settings.identity import MODEL_CODE
 from trainable.storage.record import Record, Weights
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
+from trainable.user_code.bundle import CodeBundle
+from trainable.user_code.own_code import OwnCode
 
 
 def load_model(run_folder: str | os.PathLike[str]) -> nn.Module:
-    """A run's selected weights: in eval mode, on the CPU, taking N×C×H×W pixels in [0,1]."""
+    """A run's selected weights: in eval mode, on the CPU, taking N×C×H×W pixels in [0,1].
+
+    For a model of your own, this runs the copy of its file that the folder holds.
+    """
     folder = RunFolder(Store.at(run_folder))
     folder.description()
     record = folder.record()
@@ -29,11 +36,15 @@ def load_model(run_folder: str | os.PathLike[str]) -> nn.Module:
 
 
 def load_classifier(
-    folder: RunFolder, record: Record, weights: Weights, device: torch.device
+    folder: RunFolder,
+    record: Record,
+    weights: Weights,
+    device: torch.device,
+    code: OwnCode | None = None,
 ) -> nn.Module:
     """As `load_network`, but the folder may also hold a program, which is loaded for `device`."""
     if record.elsewhere is None or not record.elsewhere.is_program:
-        return load_network(folder, record, weights)
+        return load_network(folder, record, weights, code)
     stated = folder.description()["settings"]["model"]["normalize"]
     return Program(
         load_program(folder.load(weights.file), device),
@@ -42,14 +53,33 @@ def load_classifier(
     ).eval()
 
 
-def load_network(folder: RunFolder, record: Record, weights: Weights) -> Network:
+def load_network(
+    folder: RunFolder, record: Record, weights: Weights, code: OwnCode | None = None
+) -> Network:
     """The run's network with one set of its stored weights, in eval mode."""
     assert record.shape is not None
-    settings = ModelSettings.model_validate(folder.description()["settings"]["model"])
+    settings = stored_model(folder.description(), code or OwnCode())
     with seeded_globally(0):  # leaves the caller's random state as it was
         network = build_network(settings, record.shape)
     network.load_state_dict(safetensors.torch.load(folder.load(weights.file)))
     return network.eval()
+
+
+def stored_model(description: Mapping[str, Any], code: OwnCode) -> ModelSettings:
+    """A stored run's model. `code` has those that the user's program has registered."""
+    settings = ModelSettings.model_validate(description["settings"]["model"])
+    trained_with = description["contents"].get(MODEL_CODE)
+    if trained_with is None:
+        return settings
+    if settings.file is not None:
+        code = OwnCode({settings.file: CodeBundle(**description["model_code"])})
+    settings._own = code.find("model", settings.name, settings.file)
+    if code.take_up("model", settings.name, settings.file, settings.own) != trained_with:
+        raise InputError(
+            f"the code of the model '{settings.name}' is not what the run {description['run_id']} "
+            "was trained with. That is kept in the folder `code`, beside the runs"
+        )
+    return settings
 
 
 def packed(tensors: Mapping[str, Tensor]) -> bytes:

@@ -1,10 +1,10 @@
 """The `model` block."""
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, field_validator
+from pydantic import PrivateAttr, field_validator
 
-from trainable.settings.blocks import Block, Count, Named, Number, Positive, as_mapping
+from trainable.settings.blocks import Block, Count, Named, Number, Positive
 
 # Settings without which a model does not train. Anything that the user states outranks them.
 MODEL_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -28,6 +28,13 @@ class ModelSettings(Named):
     # True for the training images' own statistics, and "pretrained" for those of timm's weights.
     normalize: bool | Literal["pretrained"] | Normalization = True
     args: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults. For the constructor
+    file: str | None = None  # the Python file of a user's own model
+    _own: Any = PrivateAttr(None)
+
+    @property
+    def own(self) -> Any:
+        """The user's class or function that the name stood for. None for any other model."""
+        return self._own
 
     @field_validator("normalize", mode="before")
     @classmethod
@@ -37,6 +44,3 @@ class ModelSettings(Named):
         if not isinstance(given, bool) and given != "pretrained":
             raise ValueError("expected true, false, pretrained or {mean: [...], std: [...]}")
         return given
-
-
-Model = Annotated[ModelSettings, BeforeValidator(as_mapping)]

@@ -1,8 +1,9 @@
-"""What runs need from outside their settings: data, pretrained weights and users' methods."""
+"""What runs need from outside their settings: data, weights to start from, and users' code."""
 
 import hashlib
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,25 +13,26 @@ from trainable.data.batches import on_device
 from trainable.data.loading import SPLIT_KEYS, load_source
 from trainable.data.settings import PUBLISHED_COUNTS, DataSettings
 from trainable.data.source import Source, split_sizes
-from trainable.methods.base import MethodSettings
-from trainable.methods.registry import OwnMethods, is_built_in, method_class
-from trainable.models.building import OWN_MODELS, build_network, checked_network
+from trainable.errors import InputError
+from trainable.methods.registry import is_built_in, method_class
+from trainable.models.building import build_network, checked_network
+from trainable.models.catalogue import built_in_model
 from trainable.models.checkpoints import State
 from trainable.models.network import Network
 from trainable.models.normalization import mismatch_warning
 from trainable.models.pretrained import adapted, fetch_weights, weights_file
 from trainable.models.settings import ModelSettings, Normalization
 from trainable.run.majority import is_imbalanced
+from trainable.run.parent import Parent, read_parent
 from trainable.run.rehearsal import rehearse
 from trainable.run.settings import RunSettings, parse_settings
 from trainable.runtime.randomness import CPU, seeded_globally
-from trainable.settings.identity import digest, run_id
+from trainable.settings.blocks import too_large
+from trainable.settings.identity import MODEL_CODE, digest, run_id
+from trainable.settings.merging import merge
 from trainable.storage.record import DataShape
 from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
-from trainable.user_code.bundle import CODE_FOLDER, store_source
-from trainable.user_code.fingerprint import Fingerprint
-from trainable.user_code.importing import PACKAGE_PREFIX
+from trainable.user_code.own_code import OwnCode
 
 
 @dataclass(frozen=True)
@@ -39,34 +41,38 @@ class RunSpec:
 
     settings: RunSettings
     contents: dict[str, str]
+    origins: dict[str, Any] = field(default_factory=dict)  # as `RunFolder.describe` takes them
 
     @property
     def id(self) -> str:
         return run_id(self.settings, self.contents)
 
     def with_seed(self, seed: int) -> "RunSpec":
-        return RunSpec(self.settings.model_copy(update={"seed": seed}), self.contents)
+        return replace(self, settings=self.settings.model_copy(update={"seed": seed}))
 
     def describe_in(self, folder: RunFolder) -> None:
-        folder.describe(self.id, self.settings.model_dump(mode="json"), self.contents)
+        folder.describe(
+            self.id, self.settings.model_dump(mode="json"), self.contents, **self.origins
+        )
 
 
 class Assets:
     """A cache. The driver fills it and workers share it, so they open none of the user's files."""
 
     def __init__(self) -> None:
-        self.methods = OwnMethods()
-        self.program_modules: set[str] = set()  # of the user's program, that its methods use
+        self.code = OwnCode()
         self._sources: dict[str, Source] = {}
         self._weights: dict[str, dict[str, np.ndarray]] = {}
         self._file_digests: dict[str, str] = {}
-        self._code_digests: dict[tuple[str | None, str], str] = {}  # by the method's file and name
-        self._program_sources: dict[str, str] = {}  # by their digest
+        self._parents: dict[str, Parent] = {}
         self._checked: set[str] = set()
 
     def parse(self, given: Mapping[str, Any]) -> RunSettings:
-        """Validate settings, with the user's methods as this object first read them."""
-        return parse_settings(given, self.methods)
+        """Validate settings, with the user's files as this object first read them."""
+        layer = merge(given)
+        if isinstance(layer.get("init"), str) and "model" not in layer:
+            layer["model"] = self._parent(layer["init"]).model
+        return parse_settings(layer, self.code)
 
     def identify(self, settings: RunSettings) -> RunSpec:
         """Check all that can be checked without a download, and give the run its id."""
@@ -81,16 +87,32 @@ class Assets:
                 contents["data.majority"] = digest(round(source.majority, 4))
         if isinstance(settings.model.pretrained, str):
             contents["model.pretrained"] = self._weights_digest(settings.model)
-        if not is_built_in(method_class(settings.method)):
-            contents["method.file"] = self._code_digest(settings.method)
+        method = settings.method
+        if not is_built_in(definition := method_class(method)):
+            contents["method.file"] = self.code.take_up(
+                "method", method.name, method.file, definition
+            )
+        of_model, origins = self.identify_model(settings.model)
+        if settings.init is not None:
+            contents["init"] = self._parent(settings.init).digest
+            origins["parent"] = self._parent(settings.init).name
+        check_radius(settings.epsilon, self.shape(settings.data))
         self._check_network(settings)
-        return RunSpec(settings, contents)
+        return RunSpec(settings, contents | of_model, origins)
+
+    def identify_model(self, model: ModelSettings) -> tuple[dict[str, str], dict[str, Any]]:
+        """What a user's own model adds to a run's contents, and to its origins."""
+        if model.own is None:
+            return {}, {}
+        contents = {MODEL_CODE: self.code.take_up("model", model.name, model.file, model.own)}
+        # In each run's folder, so that the folder alone is enough to load its model.
+        return contents, {"model_code": asdict(self.code.bundles[model.file])} if model.file else {}
 
     def fetch(self, settings: RunSettings) -> None:
         """Download whatever the run needs, and check that it fits."""
         self.source(settings.data).check(settings.data, settings.seed)
         key = self._check_key(settings, "weights")
-        if settings.model.pretrained and key not in self._checked:
+        if settings.model.pretrained and not settings.init and key not in self._checked:
             self.initial_network(settings)
             self._checked.add(key)
 
@@ -103,18 +125,15 @@ class Assets:
         """What the user should know before a run with these settings."""
         warnings = list(method_class(settings.method).warnings(settings.training))
         source = self._sources.get(_source_key(settings.data))
-        if source is not None and settings.model.pretrained:
+        if source is not None and settings.init:
+            parent = self._parent(settings.init)
+            if parent.class_names != source.shape.class_names:
+                warnings.append(f"init: {parent.name} has other classes, so the head starts afresh")
+        elif source is not None and settings.model.pretrained:
             warning = mismatch_warning(settings.model, _statistics(source))
             if warning is not None:
                 warnings.append(warning)
         return warnings
-
-    def store_code(self, store: Store) -> None:
-        """Keep a copy of the user's methods beside the runs."""
-        for bundle in self.methods.bundles.values():
-            bundle.store_in(store)
-        for code_digest, text in self._program_sources.items():
-            store_source(store, f"{CODE_FOLDER}/{code_digest}/definitions.py", text)
 
     def source(self, data: DataSettings) -> Source:
         key = _source_key(data)
@@ -126,7 +145,9 @@ class Assets:
         source = self.source(settings.data)
         with seeded_globally(settings.seed, "network"):
             network = build_network(settings.model, source.shape, _statistics(source))
-        if settings.model.pretrained:
+        if settings.init:
+            self._parent(settings.init).give_to(network, settings.model, source.shape)
+        elif settings.model.pretrained:
             state = adapted(self._published(settings.model, network.body), network.body)
             network.body.load_state_dict(state, strict=False)
         return network
@@ -152,17 +173,19 @@ class Assets:
     def _check_network(self, settings: RunSettings) -> None:
         method = method_class(settings.method)
         model = settings.model
-        # The tests train our own models with every method. A user's code runs only in its runs.
-        needs_rehearsal = is_built_in(method) and model.name not in OWN_MODELS
+        # The tests train every built-in pair. A user's method runs only in its own runs.
+        needs_rehearsal = is_built_in(method) and bool(model.own or not built_in_model(model.name))
         check = method.check_network
         what = settings.method.name if needs_rehearsal else [check.__module__, check.__qualname__]
-        key = self._check_key(settings, what)
+        key = self._check_key(settings, [what, settings.init])
         if key in self._checked:
             return
         shape = self.shape(settings.data)
         network = checked_network(model, shape)
         check(network, model.name)
-        if isinstance(model.pretrained, str):
+        if settings.init:
+            self._parent(settings.init).give_to(network, model, shape)
+        elif isinstance(model.pretrained, str):
             adapted(self._published(model, network.body), network.body)
         if needs_rehearsal:
             rehearse(settings, network, shape)
@@ -185,30 +208,16 @@ class Assets:
                 self._file_digests[key] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
         return self._file_digests[key]
 
-    def _code_digest(self, settings: MethodSettings) -> str:
-        key = (settings.file, settings.name)
-        if key not in self._code_digests:
-            self._code_digests[key] = self._take_up_method(settings)
-        return self._code_digests[key]
+    def _parent(self, location: str) -> Parent:
+        if location not in self._parents:
+            self._parents[location] = read_parent(location)
+        return self._parents[location]
 
-    def _take_up_method(self, settings: MethodSettings) -> str:
-        """Keep a user's method for the workers and for the record, and return its digest."""
-        method = method_class(settings)
-        fingerprint = Fingerprint(method)
-        outside = {name for name in fingerprint.modules if not name.startswith(PACKAGE_PREFIX)}
-        if settings.file is None:
-            self.methods.registered[settings.name] = method
-            self.program_modules |= outside
-            code_digest = fingerprint.digest
-        else:
-            self.methods.available(settings.file)
-            code_digest = self.methods.bundles[settings.file].digest
-            if not outside:
-                return code_digest
-            # It also calls code of the user's that does not lie beside it.
-            code_digest = digest([code_digest, fingerprint.digest])
-        self._program_sources[code_digest] = fingerprint.source()
-        return code_digest
+
+def check_radius(epsilon: float, shape: DataShape) -> None:
+    """Refuse an L2 radius within which every image lies."""
+    if epsilon >= shape.side * math.sqrt(shape.channels):
+        raise InputError(f"epsilon = {epsilon:g}: {too_large(epsilon)}")
 
 
 def _source_key(data: DataSettings) -> str:

@@ -43,10 +43,11 @@ def give_natural_start(
 
 def natural_settings(settings: RunSettings, hardware: Hardware) -> RunSettings:
     """All that the start depends on. The method, ε and the schedule are no part of it."""
-    shared = ("data", "model", "seed", "batch_size", "grad_clip")
+    shared = ("data", "seed", "batch_size", "grad_clip")
     return RunSettings.model_validate(
         settings.model_dump(mode="json", include=set(shared))
         | {
+            "model": settings.model,
             "method": "natural",
             "epsilon": "1/255",  # nothing attacks these epochs, but every run has a radius
             "epochs": settings.natural_epochs,

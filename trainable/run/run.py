@@ -213,7 +213,9 @@ class Run:
 
     def _network_with(self, record: Record, weights: Weights) -> Network:
         if weights.epoch != len(record.history) - 1:
-            return self._hardware.place(load_network(self._folder, record, weights))
+            return self._hardware.place(
+                load_network(self._folder, record, weights, self._assets.code)
+            )
         average = self._trainer.engine.average
         return average.network if average and weights.averaged else self._trainer.network
 

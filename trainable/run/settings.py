@@ -8,12 +8,14 @@ from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, model_validat
 from trainable.collapse.settings import ProbeSettings, RescueSettings
 from trainable.data.settings import Data
 from trainable.methods.base import MethodSettings
-from trainable.methods.registry import OwnMethods, method_class, parse_method
-from trainable.models.settings import MODEL_DEFAULTS, Model
+from trainable.methods.registry import METHODS, is_built_in, method_class, parse_method
+from trainable.models.own import Model
+from trainable.models.settings import MODEL_DEFAULTS
 from trainable.settings.blocks import (
     BelowOne,
     Block,
     Count,
+    Norm,
     Positive,
     Radius,
     Seed,
@@ -24,10 +26,11 @@ from trainable.settings.blocks import (
     to_number,
 )
 from trainable.settings.merging import merge
-from trainable.threat import Linf, ThreatModel
+from trainable.threat import ThreatModel, threat_model
 from trainable.training.optimizers import SGD, Optimizer
 from trainable.training.schedules import Cyclic, Schedule, Trapezoid
 from trainable.training.settings import TrainingSettings
+from trainable.user_code.own_code import OwnCode
 
 AnyMethod = Annotated[SerializeAsAny[MethodSettings], BeforeValidator(parse_method)]
 _METHOD_VALIDATOR: TypeAdapter[MethodSettings] = TypeAdapter(AnyMethod)
@@ -50,12 +53,14 @@ class RunSettings(Block):
     data: Data
     model: Model
     method: AnyMethod
-    epsilon: Radius  # the threat model: the L∞ radius of the probe and the tests
+    norm: Norm = "linf"
+    epsilon: Radius  # with `norm`, the threat model of the probe and the tests
     seed: Seed = 0
     epochs: Count = 30
     batch_size: Count = 128
     optimizer: Optimizer = SGD()
     schedule: Schedule = Cyclic()
+    init: str | None = None  # a run's folder or an exported model, whose weights it starts from
     natural_epochs: Whole = 0  # without any attack, before the `epochs` and on their own schedule
     natural_optimizer: Optimizer | None = None  # of those epochs; by default `optimizer`
     epsilon_scale: Positive = 1.0  # training uses this multiple of epsilon
@@ -75,7 +80,7 @@ class RunSettings(Block):
     @property
     def threat(self) -> ThreatModel:
         """What the probe and the tests attack with."""
-        return Linf(self.epsilon)
+        return threat_model(self.norm, self.epsilon)
 
     @property
     def training(self) -> TrainingSettings:
@@ -110,6 +115,20 @@ class RunSettings(Block):
         return self
 
     @model_validator(mode="after")
+    def _refuse_what_the_method_lacks(self) -> Self:
+        method = method_class(self.method)
+        name = self.method.name
+        if self.norm not in method.norms:
+            advice = f'If it has one, give its class `norms = ("linf", "{self.norm}")`'
+            if is_built_in(method):
+                able = sorted(key for key, other in METHODS.items() if self.norm in other.norms)
+                advice = f"These have one: {', '.join(able)}"
+            raise key_error("norm", f"{name} has no {self.threat.norm} form. {advice}")
+        if method.needs_sgd and self.optimizer.name != "sgd":
+            raise key_error("optimizer", f"{name} is defined for sgd only")
+        return self
+
+    @model_validator(mode="after")
     def _settle_forge_schedule(self) -> Self:
         if getattr(self.method, "forge_schedule", False) is None:
             schedule = Trapezoid() if self.schedule.name == "cyclic" else self.schedule
@@ -118,12 +137,12 @@ class RunSettings(Block):
         return self
 
 
-def parse_settings(given: Mapping[str, Any], own: OwnMethods | None = None) -> RunSettings:
+def parse_settings(given: Mapping[str, Any], own: OwnCode | None = None) -> RunSettings:
     """Validate settings as a user wrote them, over the model's and the method's own defaults."""
     layer = merge(given)
-    own = own or OwnMethods()
+    own = own or OwnCode()
     defaults = []
-    if isinstance(layer.get("model"), dict):
+    if isinstance(layer.get("model"), dict) and not layer["model"].get("file"):
         defaults.append(MODEL_DEFAULTS.get(str(layer["model"].get("name")), {}))
     if "method" in layer:
         with explained("method"):

@@ -57,6 +57,8 @@ class Hardware:
         return torch.bfloat16 if self.precision == "bf16" else torch.float16
 
     def place(self, module: ModuleT) -> ModuleT:
+        if getattr(module, "memory_format", None) == torch.contiguous_format:
+            return module.to(self.device)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def synchronize(self) -> None:

@@ -47,6 +47,10 @@ class Randomness:
         """Uniform on [0,1)."""
         return torch.rand(tuple(shape), generator=self._on_device, device=self._device)
 
+    def normal(self, shape: Sequence[int]) -> Tensor:
+        """Standard normal."""
+        return torch.randn(tuple(shape), generator=self._on_device, device=self._device)
+
     def coin(self) -> float:
         """One number, uniform on [0,1). Drawn on the host, so branching on it stalls no GPU."""
         return float(torch.rand((), generator=self._on_host))
@@ -61,3 +65,7 @@ class HostDraws:
     def uniform(self, shape: Sequence[int]) -> Tensor:
         """Uniform on [0,1)."""
         return torch.rand(tuple(shape), generator=self._source)
+
+    def normal(self, shape: Sequence[int]) -> Tensor:
+        """Standard normal."""
+        return torch.randn(tuple(shape), generator=self._source)

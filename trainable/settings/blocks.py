@@ -1,13 +1,23 @@
 """What all settings are made of: strict blocks, numbers that may be fractions, named choices."""
 
 import math
+import re
 import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fractions import Fraction
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from trainable.errors import InputError, suggest
@@ -34,13 +44,21 @@ def radius_text(radius: float) -> str:
     return f"{radius:g}"
 
 
-def _to_radius(value: Any) -> float:
-    radius = to_number(value)
-    if radius >= 1:
-        raise ValueError(
-            f"pixels are in [0, 1], so this is too large. Did you mean {radius:g}/255?"
-        )
+def too_large(radius: float) -> str:
+    """Why a radius that reaches every image is refused."""
+    return f"pixels are in [0, 1], so this is too large. Did you mean {radius:g}/255?"
+
+
+def _within_pixels(radius: float, info: ValidationInfo) -> float:
+    """A block states its `norm` before its radius. The limit under L2 depends on the data."""
+    if radius >= 1 and info.data.get("norm") == "linf":
+        raise ValueError(too_large(radius))
     return radius
+
+
+def _norm_name(given: Any) -> Any:
+    bare = re.sub(r"^[lℓ]?[_-]?", "", str(given).lower())
+    return {"inf": "linf", "∞": "linf", "2": "l2"}.get(bare, given)
 
 
 def _refuse_truth_values(value: Any) -> Any:
@@ -54,7 +72,8 @@ Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Share = Annotated[Number, Field(ge=0, le=1)]
 BelowOne = Annotated[Number, Field(ge=0, lt=1)]
-Radius = Annotated[float, BeforeValidator(_to_radius), Field(gt=0)]
+Radius = Annotated[Positive, AfterValidator(_within_pixels)]
+Norm = Annotated[Literal["linf", "l2"], BeforeValidator(_norm_name)]
 Whole = Annotated[int, BeforeValidator(_refuse_truth_values), Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_refuse_truth_values), Field(ge=1)]
 Seed = Annotated[Whole, Field(lt=2**32)]

@@ -10,7 +10,8 @@ from trainable.settings.blocks import Block
 from trainable.settings.merging import flattened
 
 # The settings that name local files. A file counts by its content, wherever it lies.
-PATH_KEYS = ("data.path", "model.pretrained", "method.file")
+PATH_KEYS = ("data.path", "model.pretrained", "model.file", "method.file", "init", "evaluate.file")
+MODEL_CODE = "model.code"  # among a run's contents: the digest of a user's own model
 # These say only where in such files to look, and the content's digest covers what is found there.
 _LOCATORS = ("data.splits",)
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -32,7 +33,9 @@ def run_id(settings: Block, contents: Mapping[str, str]) -> str:
     stated = {
         key: value
         for key, value in flattened(_departures(settings)).items()
-        if not (key in PATH_KEYS and isinstance(value, str)) and not key.startswith(_LOCATORS)
+        if not (key in PATH_KEYS and isinstance(value, str))
+        and not key.startswith(_LOCATORS)
+        and key != "data.label"
     }
     return digest(stated | dict(contents))
 

@@ -50,13 +50,19 @@ class RunFolder:
     def of_sweep(cls, sweep: Store, run_id: str, launch: Launch | None = None) -> "RunFolder":
         return cls(sweep / "runs" / run_id, launch, sweep)
 
-    def describe(self, run_id: str, settings: dict[str, Any], contents: dict[str, str]) -> None:
-        """Store what the run is. Paths in the settings may change between launches."""
+    def describe(
+        self, run_id: str, settings: dict[str, Any], contents: dict[str, str], **origins: Any
+    ) -> None:
+        """Store what the run is. Paths in the settings may change between launches.
+
+        `origins` are the `model_code` of a user's own model, and the name of the run's `parent`.
+        """
         description = {
             "format": FORMAT,
             "run_id": run_id,
             "settings": settings,
             "contents": contents,
+            **origins,
         }
         write_twice(self.store, SETTINGS_FILE, json.dumps(description, indent=1).encode())
 
@@ -158,7 +164,7 @@ class RunFolder:
     def copy_to(self, target: "RunFolder") -> None:
         record = self.record()
         description = self.description()
-        target.describe(description["run_id"], description["settings"], description["contents"])
+        target.describe(**{key: part for key, part in description.items() if key != "format"})
         for file in record.files():
             target.store.write(file.name, self.load(file))
         target.commit(record)

@@ -92,6 +92,17 @@ class Store:
         with suppress(FileNotFoundError):
             self._tried("delete", name, lambda: self.filesystem.delete_file(f"{self.path}/{name}"))
 
+    def total_size(self) -> int:
+        """The bytes in all files under the folder."""
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
+        infos = self._tried("list", "", lambda: self.filesystem.get_file_info(selector))
+        return sum(info.size or 0 for info in infos)
+
+    def delete_folder(self) -> None:
+        """With all that it holds."""
+        with suppress(FileNotFoundError):
+            self._tried("delete", "", lambda: self.filesystem.delete_dir(self.path))
+
     def sync(self, names: Iterable[str]) -> None:
         """Wait until these files and their names are on the disk. A bucket's writes are already."""
         if not self.is_local:

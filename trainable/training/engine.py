@@ -1,6 +1,6 @@
 """What a method works with: the network's passes, its updates, and one random source."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 import torch
@@ -40,6 +40,7 @@ class Engine:
         self.hardware = hardware
         self.samples = batches.samples
         self.image_shape = batches.image_shape
+        self.padding = batches.padding
         self.classes = classes
         self.randomness = randomness
         self.average: Average | None = None
@@ -124,12 +125,31 @@ class Engine:
         (gradient,) = torch.autograd.grad(scaled, images, retain_graph=keep_graph)
         return self.loss_scale.unscaled(gradient)
 
+    def gradients(self, loss: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """At images and at weights, from one backward pass. No weight keeps its gradient."""
+        found = torch.autograd.grad(self.loss_scale.scaled(loss), inputs, materialize_grads=True)
+        return [self.loss_scale.unscaled(gradient) for gradient in found]
+
+    @torch.no_grad()
+    def move(self, weights: Sequence[Tensor], changes: Sequence[Tensor], sign: int = 1) -> None:
+        """Add to the weights, without any optimiser."""
+        torch._foreach_add_(list(weights), list(changes), alpha=sign)
+        torch.clear_autocast_cache()
+
+    @contextmanager
+    def running_statistics_kept(self) -> Iterator[None]:
+        """Train-mode passes within the block leave no trace in BatchNorm."""
+        before = [buffer.clone() for buffer in self.network.buffers()]
+        yield
+        for buffer, value in zip(self.network.buffers(), before, strict=True):
+            buffer.copy_(value)
+
     def update(self, loss: Tensor, group: str, wrt: Tensor | None, average: bool) -> Tensor | None:
         self.memory.sample()
         # Naming the inputs spares the gradients of frozen weights and of the images.
         inputs: list[Tensor] = [*self.groups[group].weights]
         end = self.alignment.end
-        for images in (wrt, end):
+        for images in (wrt, None if end is wrt else end):
             if images is not None:
                 images.grad = None
                 inputs.append(images)

@@ -56,9 +56,11 @@ class AdamW(OptimizerSettings):
         return torch.optim.AdamW(weights, self.lr, weight_decay=self.weight_decay, fused=True)
 
 
+OPTIMIZERS: dict[str, type[OptimizerSettings]] = {"sgd": SGD, "adamw": AdamW}
+
 Optimizer = Annotated[
     SerializeAsAny[OptimizerSettings],
-    BeforeValidator(partial(choose, kinds={"sgd": SGD, "adamw": AdamW}, default="sgd")),
+    BeforeValidator(partial(choose, kinds=OPTIMIZERS, default="sgd")),
 ]
 
 
@@ -80,6 +82,15 @@ class ParameterGroup:
 
     def rates(self, clock: Clock) -> dict[str, float]:
         return self._settings.in_force(self._schedule.at(clock))
+
+    def sgd_move(self, weight: Tensor, gradient: Tensor, clock: Clock) -> Tensor:
+        """What SGD would add to the weight now. Its momentum is left as it is."""
+        rates = self.rates(clock)
+        direction = gradient.add(weight.detach(), alpha=self._settings.weight_decay)
+        momentum = self._optimizer.state.get(weight, {}).get("momentum_buffer")
+        if momentum is not None:
+            direction.add_(momentum, alpha=rates["momentum"])
+        return direction.mul_(-rates["lr"])
 
     def step(self, clock: Clock, scale: LossScale) -> None:
         """Apply the gradients that the weights hold, and release them."""

@@ -63,6 +63,17 @@ class Cyclic(ScheduleSettings):
         return Rates(height, -0.1 * height)
 
 
+class Triangle(ScheduleSettings):
+    """As `cyclic`, with a choice of the rate at both ends and of the momentum's swing."""
+
+    floor: BelowOne = 0.0  # the rate at both ends, as a share of the peak
+    momentum_drop: BelowOne = 0.1  # at the peak
+
+    def at(self, clock: Clock) -> Rates:
+        height = Cyclic().at(clock).lr_share
+        return Rates(self.floor + (1 - self.floor) * height, -self.momentum_drop * height)
+
+
 class Trapezoid(ScheduleSettings):
     """At the peak from a sixth of the run to its half. Momentum is lowest at a quarter."""
 
@@ -117,6 +128,7 @@ class OneCycle(ScheduleSettings):
 
 SCHEDULES: dict[str, type[ScheduleSettings]] = {
     "cyclic": Cyclic,
+    "triangle": Triangle,
     "trapezoid": Trapezoid,
     "multistep": Multistep,
     "one_cycle": OneCycle,

@@ -39,10 +39,10 @@ _before_training: dict[str, str] = {}
 
 
 class Fingerprint:
-    """The digest of a class, and the user's definitions and modules that went into it."""
+    """The digest of a class or a function, and the user's definitions and modules in it."""
 
-    def __init__(self, root: type) -> None:
-        self._package = root.__module__.partition(".")[0]
+    def __init__(self, root: Any) -> None:
+        self._package = _package_of(root)
         self._numbers: dict[int, int] = {}  # of the objects met so far, which ends cycles
         self._kept_alive: list[Any] = []
         self.definitions: list[Any] = []
@@ -192,6 +192,18 @@ def state_changes_ignored(root: type) -> Iterator[None]:
 
 
 _JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
+
+
+def is_of_a_library(definition: Any) -> bool:
+    """Whether a class or a function comes with an installed package."""
+    package = _package_of(definition)
+    return package != "__main__" and _is_library(package)
+
+
+def _package_of(definition: Any) -> str:
+    """What `functools.partial` has made has no module, and counts as the program's."""
+    module = "__main__" if isinstance(definition, partial) else definition.__module__
+    return str(module).partition(".")[0]
 
 
 def _is_library(package: str) -> bool:

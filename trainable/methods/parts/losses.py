@@ -25,3 +25,9 @@ def jensen_shannon(first: Tensor, second: Tensor) -> Tensor:
     logs = torch.stack([first, second]).log_softmax(2)
     middle = logs.logsumexp(0) - math.log(2)
     return (logs.exp() * (logs - middle)).sum(2).mean()
+
+
+def kl_divergences(first: Tensor, second: Tensor) -> Tensor:
+    """KL(softmax first ‖ softmax second) of each image. The gradient flows through both."""
+    logs = first.log_softmax(1)
+    return (logs.exp() * (logs - second.log_softmax(1))).sum(1)

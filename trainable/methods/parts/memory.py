@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from trainable.data.batches import Batch
 from trainable.methods.base import Method
 
-_DRAWN_AT_ONCE = 4096  # rows; one draw for a whole table would take several times its size
+DRAWN_AT_ONCE = 4096  # rows; one draw for a whole table would take several times its size
 
 
 class Memory(nn.Module):
@@ -42,7 +42,7 @@ class Memory(nn.Module):
         return cls(method, torch.bfloat16 if is_bf16 else method.zeros().dtype)
 
     def fill_with_signs(self, method: Method) -> None:
-        for rows in self.rows.split(_DRAWN_AT_ONCE):
+        for rows in self.rows.split(DRAWN_AT_ONCE):
             signs = (2 * method.uniform(*rows.shape) - 1).sign()
             rows.copy_(self._packed(signs * method.engine.full_epsilon))
 

@@ -1,0 +1,94 @@
+"""A stored run's model beside its first test images, for a closer look at it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainable.attacks.attacked_model import under_attack
+from trainable.errors import InputError
+from trainable.evaluation import in_memory
+from trainable.evaluation.stored_data import as_tensors, held_out_split, norm_of
+from trainable.models.saved import load_classifier
+from trainable.run.assets import Assets
+from trainable.runtime.hardware import Hardware
+from trainable.runtime.randomness import HostDraws, generator
+from trainable.storage.run_folder import RunFolder
+from trainable.threat import threat_model
+
+
+class Subject:
+    """One set of a run's weights. Tensors come and go on the CPU, wherever the model computes."""
+
+    def __init__(self, folder: RunFolder, weights: str, images: int, assets: Assets) -> None:
+        record = folder.record()
+        settings = folder.description()["settings"]
+        chosen = record.weights_named(weights)
+        if weights not in ("selected", "best", "last") or chosen is None or record.shape is None:
+            raise InputError(f"weights = '{weights}': expected selected, best or last")
+        self.epoch = chosen.epoch
+        self.class_names = record.shape.class_names
+        self.threat = threat_model(norm_of(settings), settings["epsilon"])
+        self.images, self.labels = as_tensors(held_out_split(folder, assets).take(slice(images)))
+        self._batch_size = settings["batch_size"]
+        self._hardware = Hardware.pick("fp32")
+        model = load_classifier(folder, record, chosen, self._hardware.device, assets.code)
+        self._model = self._hardware.place(model)
+
+    def attacked_images(self, attack: Any) -> Tensor:
+        """Its test images after that attack, at the run's ε."""
+        return in_memory.attack(
+            self._model,
+            self.images,
+            self.labels,
+            self.threat.epsilon,
+            attack,
+            batch_size=self._batch_size,
+            norm=self.threat.name,
+        )
+
+    def logits(self, images: Tensor) -> Tensor:
+        with under_attack(self._model, self._hardware) as attacked:
+            batches = images.to(self._hardware.device).split(2 * self._batch_size)
+            return torch.cat([attacked.logits(batch).cpu() for batch in batches])
+
+    def accuracy_on(self, attacked_images: Tensor) -> float:
+        """As in every test, an image counts only if it is also right before the attack."""
+        before, after = (
+            self.logits(x).argmax(1) == self.labels for x in (self.images, attacked_images)
+        )
+        return float((before & after).float().mean())
+
+    def loss_surface(self, along_fgsm: np.ndarray, along_random: np.ndarray) -> np.ndarray:
+        """The mean loss at these multiples of ε. It has a row for each of `along_random`."""
+        threat = self.threat
+        zero = torch.zeros_like(self.images)
+        fgsm = threat.step(zero, self._gradient(), threat.epsilon)
+        random = threat.step(
+            zero, HostDraws(generator("surface")).normal(zero.shape), threat.epsilon
+        )
+        losses = np.empty((len(along_random), len(along_fgsm)))
+        for row, column in np.ndindex(losses.shape):
+            points = (
+                self.images + float(along_fgsm[column]) * fgsm + float(along_random[row]) * random
+            )
+            losses[row, column] = self._loss(points.clamp_(0, 1))
+        return losses
+
+    def loss_towards(self, points: Tensor, shares: np.ndarray) -> np.ndarray:
+        """The mean loss at these shares of the way from its images to `points`."""
+        return np.array([self._loss(self.images.lerp(points, float(share))) for share in shares])
+
+    def _loss(self, points: Tensor) -> float:
+        return float(functional.cross_entropy(self.logits(points), self.labels))
+
+    def _gradient(self) -> Tensor:
+        device = self._hardware.device
+        size = 2 * self._batch_size
+        batches = zip(
+            self.images.to(device).split(size), self.labels.to(device).split(size), strict=True
+        )
+        with under_attack(self._model, self._hardware) as attacked:
+            return torch.cat([attacked.logits_and_gradient(*batch)[1].cpu() for batch in batches])

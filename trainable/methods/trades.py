@@ -1,0 +1,57 @@
+"""TRADES: the clean loss, and a penalty on how far an attack moves the prediction."""
+
+import torch
+from torch import Tensor
+
+from trainable.methods.base import BOTH_NORMS, Batch
+from trainable.methods.parts.losses import kl_divergences
+from trainable.methods.parts.multi_step import TRADES_STEP_RATIO, MultiStep, MultiStepSettings
+from trainable.methods.registry import register_method
+from trainable.settings.blocks import NonNegative, Positive
+
+
+@register_method("trades")
+class Trades(MultiStep):
+    """TRADES: the clean loss, plus the KL divergence from the clean to the attacked prediction."""
+
+    citation = "Zhang et al., ICML 2019, arXiv 1901.08573"
+    norms = BOTH_NORMS
+    linf_step_ratio = TRADES_STEP_RATIO
+
+    class Settings(MultiStepSettings):
+        start_std: Positive = 0.001  # it only makes the first gradient non-zero
+        kl_weight: NonNegative = 6.0  # β
+
+    def attack(self, batch: Batch, steps: int) -> Tensor:
+        x = batch.images
+        with torch.no_grad():
+            clean = self.forward(x, train=False)
+        v = self.normal_start(x)
+        for _ in range(steps):
+            logits = self.forward(v.requires_grad_(), train=False, input_only=True)
+            gradient = self.gradient(kl_divergences(clean, logits).sum(), v)
+            if self.is_l2:
+                v = self.l2_step(v.detach(), gradient, x)
+            else:
+                v = self.ascend(
+                    v, gradient, self.settings.step_ratio or self.linf_step_ratio, around=x
+                )
+        return v
+
+    def l2_step(self, v: Tensor, gradient: Tensor, x: Tensor) -> Tensor:
+        """The first gradients are tiny, so nothing is added to their length."""
+        size = self.epsilon * (self.settings.step_ratio or 2 / self.settings.attack_steps)
+        length = self.engine.threat.lengths(gradient)
+        # From the stream of dropout, since asking whether a draw is needed would wait for a GPU.
+        direction = torch.where(length > 0, gradient / length, torch.randn_like(gradient))
+        return self.project(v.add(direction, alpha=size).clamp_(0, 1), x)
+
+    def objective(self, batch: Batch, attacked: Tensor) -> Tensor:
+        # The second clean pass moves BatchNorm as in the authors' code.
+        first = self.forward(batch.images)
+        adversarial = self.forward(attacked)
+        return self.trades_loss(batch, first, self.forward(batch.images), adversarial)
+
+    def trades_loss(self, batch: Batch, first: Tensor, second: Tensor, attacked: Tensor) -> Tensor:
+        divergence = kl_divergences(second, attacked).mean()
+        return self.loss(first, batch.labels) + self.settings.kl_weight * divergence
