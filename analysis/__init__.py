@@ -7,6 +7,7 @@ _HOMES = {
     "InputError": "errors",
     "Results": "loading",
     "load": "loading",
+    "plot": "reporting",
     "report": "reporting",
     "save_plots": "reporting",
     "summarize": "reporting",

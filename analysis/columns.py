@@ -19,7 +19,14 @@ RESULTS = (*RATES, "cost")
 OUTCOMES = ("finished", "collapsed", "diverged", "pruned", "failed", "unfinished")
 COUNTED_OUTCOMES = OUTCOMES[:3]
 # Results are of the same problem only where these agree.
-PROBLEM_COLUMNS = ("dataset", "epsilon", "data.path_digest", "data.image_size")
+PROBLEM_COLUMNS = (
+    "dataset",
+    "norm",
+    "epsilon",
+    "data.path_digest",
+    "data.image_size",
+    "test_class",
+)
 
 _ATTACK = re.compile(
     r"(clean|fgsm|pgd\d*(x\d+)?|cascade|apgd|autoattack|cr|worst_case)(@[\d./e-]+)?( \(.*\))?"
@@ -54,10 +61,18 @@ _SYNONYMS = {
     "clean_acc": "clean",
     "clean_accuracy": "clean",
 }
+_DIGEST_OF_PATH = {
+    "data.path": "data.path_digest",
+    "method.file": "method.file_digest",
+    "model.file": "model.code_digest",
+    "init": "init_digest",
+}
+NORM_NAMES = {"linf": "L∞", "l2": "L2"}
 TITLES = {
     "train_seconds": "time (s)",
     "peak_memory_gb": "memory (GiB)",
     "epsilon": "ε",
+    "test_class": "class",
     "train_passes": "passes",
     "guard_share": "guard's share",
 }
@@ -121,7 +136,7 @@ def settings_among(roles: Roles) -> list[str]:
     return [
         column
         for column in columns_of(roles, ["setting"])
-        if not (column in ("data.path", "method.file") and f"{column}_digest" in roles)
+        if _DIGEST_OF_PATH.get(column) not in roles
     ]
 
 
@@ -129,6 +144,8 @@ def label(column: str, value: Any) -> str:
     """A setting's value as a table prints it."""
     if pd.isna(value):
         return ""
+    if column == "norm":
+        return NORM_NAMES.get(value, str(value))
     if not isinstance(value, float):
         return str(value)
     levels = value * 255

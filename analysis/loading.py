@@ -60,6 +60,8 @@ def load(*sources: Source, unit: str | None = None) -> Results:
     runs = pd.concat([part.runs for part in parts], ignore_index=True)
     roles = _joined_roles(parts)
     runs.attrs = {}  # pandas copies them at every step
+    if "norm" in runs:
+        runs["norm"] = runs["norm"].map(_norm_name)
     runs = _once_each(runs, roles).reset_index(drop=True)
     runs.attrs = (parts[0].runs.attrs if len(parts) == 1 else _joined_notes(parts)) | {
         "roles": roles
@@ -95,6 +97,12 @@ def _read_parquet(file: str, system: fs.FileSystem | None) -> pd.DataFrame:
         return pd.read_parquet(file, filesystem=system)
     except (OSError, ValueError):  # a bucket tears the read of a file that is being replaced
         return pd.read_parquet(file, filesystem=system)
+
+
+def _norm_name(stated: Any) -> Any:
+    """A source that states no norm is of L∞, as all runs of release 0.1 are."""
+    bare = "inf" if pd.isna(stated) else re.sub(r"^[lℓ]?[_-]?|\.0$", "", str(stated).lower())
+    return {"inf": "linf", "∞": "linf", "2": "l2"}.get(bare, stated)
 
 
 def _joined_roles(parts: list[Results]) -> dict[str, Role]:
@@ -150,5 +158,12 @@ def _joined_notes(parts: list[Results]) -> dict[str, Any]:
     for key in ("axes", "searched", "objectives", "environments", "notes"):
         items = [item for part in parts for item in part.listed(key)]
         notes[key] = list({repr(item): item for item in items}.values())
-    files = [part.runs.attrs.get("sweep_file") for part in parts]
-    return notes | {"sweep_file": "---\n".join(filter(None, files))}
+    files = [file for part in parts for file in sweep_files_of(part)]
+    return notes | {"sweep_files": list(dict.fromkeys(files))}
+
+
+def sweep_files_of(results: Results) -> list[str]:
+    """The text of a sweep file for each sweep among the results."""
+    return list(
+        filter(None, [results.runs.attrs.get("sweep_file"), *results.listed("sweep_files")])
+    )

@@ -7,6 +7,8 @@ import jinja2
 import pandas as pd
 
 from .answers import search_answers
+from .findings import findings
+from .loading import sweep_files_of
 from .plots import all_plots
 from .summary import Summary
 from .tables.layout import Table
@@ -29,11 +31,13 @@ def as_page(summary: Summary, table: Table | None) -> str:
     return _ENVIRONMENT.get_template("page.html.jinja").render(
         name=results.name,
         answers=search_answers(results),
+        findings=findings(summary),
         table=table,
+        label_widths=_label_widths(table) if table else [],
         plots=plots,
         compute=compute_spent(results.runs),
         failures=_failures(results.runs),
-        sweep_file=results.runs.attrs.get("sweep_file"),
+        sweep_files=sweep_files_of(results),
         environments=results.listed("environments"),
     )
 
@@ -66,6 +70,12 @@ def compute_spent(runs: pd.DataFrame) -> dict[str, str]:
         spared = (each["first"] * (runs.attrs["seeds"] - each["size"])).sum()
         lines["Saved on lost candidates' other seeds"] = f"{spared:.0f} epochs"
     return lines
+
+
+def _label_widths(table: Table) -> list[int]:
+    """In characters. The names share one cell, which stays in view, so they are aligned by hand."""
+    rows = [*table.header, *([cell.text for cell in row] for row in table.body)]
+    return [max(len(row[place]) for row in rows) + 2 for place in range(table.label_count)]
 
 
 def _failures(runs: pd.DataFrame) -> list[str]:

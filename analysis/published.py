@@ -78,6 +78,7 @@ def _read(source: str) -> pd.DataFrame:
 
 def _conditions(row: dict[str, Any]) -> dict[str, Any]:
     conditions = {key: row.get(key) for key in ("dataset", "epsilon")}
+    conditions["norm"] = row["norm"] if isinstance(row.get("norm"), str) else "linf"
     if isinstance(row.get("model"), str):
         conditions["architecture"] = _architecture(row["model"], {})
     if pd.notna(row.get("epsilon_255")):

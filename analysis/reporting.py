@@ -1,6 +1,7 @@
 """Tables, the HTML report and plots, from any sources that `load` reads."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,23 +9,26 @@ import pandas as pd
 
 from .errors import InputError
 from .loading import Results, Source, load
+from .naming import Naming
+from .options import Options
+from .selection import check_names, selected
 from .summary import Summary
 from .tables import formats
 from .tables.figures import figures_of, long_form
 from .tables.layout import METRIC, lay_out
-from .tables.options import Options
 
 NOTHING_YET = "No run is ready for the table yet."
 
 
-def report(*sources: Source, format: str = "terminal", bold: bool = False, **options: Any) -> str:
-    """The table as text. `options` are the flags of `blacksmith report`, such as `ddof=0`.
+def report(*sources: Source, format: str | None = None, bold: bool = False, **options: Any) -> str:
+    """The table as text, by default for a terminal.
 
-    `bold` marks a terminal table's best with escape codes, and not with a star.
+    `options` are the keys of a spec file, such as `ddof=0`, or `spec` with the path of one. `bold`
+    marks a terminal table's best with escape codes, and not with a star.
     """
-    kind = formats.checked_format(format)
-    chosen = Options(**options)
-    summary = _summary(load(*sources), chosen)
+    chosen = Options.of(format=format, **options)
+    kind = formats.checked_format(chosen.format)
+    summary = _for_a_table(load(*sources), chosen, is_for_print=kind == "latex")
     figures = figures_of(summary, chosen) if len(summary) else {}
     if kind == "csv":
         return formats.as_csv(long_form(summary, figures))
@@ -35,41 +39,76 @@ def report(*sources: Source, format: str = "terminal", bold: bool = False, **opt
         return as_page(summary, table)
     if table is None:
         return "\n".join([NOTHING_YET, *summary.results.listed("notes")]) + "\n"
-    if kind == "terminal":
-        return formats.as_text(table, bold)
-    return formats.as_markdown(table) if kind == "markdown" else formats.as_latex(table)
+    return formats.as_kind(table, kind, bold)
 
 
 def summarize(*sources: Source, **options: Any) -> pd.DataFrame:
     """The table's numbers, with a row per group and metric as in the CSV format."""
-    chosen = Options(**options)
-    summary = _summary(load(*sources), chosen)
+    chosen = Options.of(**options)
+    summary = _for_a_table(load(*sources), chosen)
     return long_form(summary, figures_of(summary, chosen) if len(summary) else {})
 
 
 def save_plots(*sources: Source, out: str | os.PathLike[str], **options: Any) -> list[Path]:
-    """Write every plot that the runs allow into `out`, as PNG and as PDF."""
+    """Write every plot that the runs allow into the folder `out`, as PNG and as PDF."""
     from .plots import all_plots
 
     folder = Path(out).expanduser()
     files = []
     folder.mkdir(parents=True, exist_ok=True)
-    for plot in all_plots(_summary(load(*sources), Options(**options))):
+    for plot in all_plots(_for_a_table(load(*sources), Options.of(**options))):
         for kind in ("png", "pdf"):
             files.append(folder / f"{plot.name}.{kind}")
             files[-1].write_bytes(plot.rendered(kind))
     return files
 
 
-def _summary(results: Results, options: Options) -> Summary:
+def plot(*sources: Source, out: str | os.PathLike[str], **options: Any) -> str:
+    """Write one figure for a paper into the .pdf or .png file `out`, and return its caption.
+
+    It shows `y` against `x`, which is "epoch" or a setting. `options` are those of `report`.
+    """
+    from .plots import paper
+
+    file = Path(out).expanduser()
+    if file.suffix.lower() not in (".pdf", ".png"):
+        raise InputError(f"--out {file}: expected a file name that ends in .pdf or .png")
+    chosen = Options.of(**options)
+    is_by_epoch = chosen.x == "epoch"
+    keys, metrics = ([], []) if is_by_epoch else ([chosen.x], chosen.y)
+    summary = _summary(load(*sources), chosen, keys, metrics, is_for_print=True)
+    if not len(summary):
+        raise InputError("no run is ready for a figure yet")
+    made = (paper.curves if is_by_epoch else paper.against_setting)(summary, chosen)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(made.rendered(file.suffix.lower().lstrip("."), dpi=300))
+    return made.caption
+
+
+def _summary(
+    results: Results,
+    options: Options,
+    keys: Sequence[str],
+    metrics: Sequence[str],
+    is_for_print: bool,
+) -> Summary:
+    check_names(results, options.names)
+    as_in_papers = is_for_print if options.paper_names is None else options.paper_names
+    shown = selected(results, options.only, options.order)
+    return Summary(shown, keys, metrics, options.pool, Naming(as_in_papers, options.names))
+
+
+def _for_a_table(results: Results, options: Options, is_for_print: bool = False) -> Summary:
     keys = [key for key in (*options.rows, *options.columns) if key != METRIC]
     if options.layout == "blacksmith" and "epsilon" in results.runs:
         keys.append("epsilon")
-    summary = Summary(results, keys, options.metrics, options.pool)
+    summary = _summary(results, options, keys, options.metrics, is_for_print)
     if len(summary) and not summary.metrics and "outcome" not in summary.runs:
         raise InputError(
             "found no column of results, such as clean or pgd10. Name yours with --metrics"
         )
+    if is_for_print and options.layout is None and not options.metrics:
+        summary.metrics = [metric for metric in summary.metrics if metric != "peak_memory_gb"]
     if options.layout == "blacksmith" and not options.metrics:
         accuracies = [metric for metric in summary.metrics if summary.role(metric) == "accuracy"]
         wanted = ("clean", "pgd30x3" if "pgd30x3" in accuracies else summary.robust_metric)

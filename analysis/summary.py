@@ -19,10 +19,11 @@ from .columns import (
     roles_of,
     settings_among,
     tidy_name,
-    title,
 )
 from .errors import InputError, unknown
 from .loading import Results
+from .naming import Naming
+from .selection import column_named
 from .statistics import Sample
 
 IDENTITY = ("dataset", "model", "method", "epsilon")
@@ -48,6 +49,7 @@ class Summary:
         keys: Sequence[str] = (),
         metrics: Sequence[str] = (),
         pool: Sequence[str] = (),
+        naming: Naming | None = None,
     ) -> None:
         """`keys` are grouped by in any case. Settings in `pool` are averaged over."""
         self.roles = roles_of(results.runs)
@@ -56,10 +58,14 @@ class Summary:
         if "role" in runs:
             runs = runs[runs["role"] != "search"].reset_index(drop=True)
         self.results = results
+        self.naming = naming or Naming()
         self.runs = runs
         self.pooled = [self.column_named(name) for name in pool]
+        if "norm" in self.pooled:
+            raise InputError("results under different norms cannot be pooled")
         chosen = [self._metric_named(name) for name in metrics]
-        self.settings = [c for c in settings_among(self.roles) if c not in (*self.pooled, *chosen)]
+        left_out = [*self.pooled, *chosen, *(["init_digest"] if "parent" in self.pooled else [])]
+        self.settings = [c for c in settings_among(self.roles) if c not in left_out]
         self.keys = self._grouping([self.column_named(key) for key in keys])
         self.group = self.codes(self.keys)
         self.first_runs = runs.iloc[np.unique(self.group, return_index=True)[1]]
@@ -69,10 +75,7 @@ class Summary:
         return len(self.first_runs)
 
     def column_named(self, typed: str) -> str:
-        for name in (typed, tidy_name(typed), f"method.{typed}"):
-            if name in self.runs:
-                return name
-        raise unknown("column", typed, self.runs.columns)
+        return column_named(self.runs, typed)
 
     def codes(self, columns: Sequence[str]) -> np.ndarray:
         """Numbers the runs by their values in `columns`, in order of appearance."""
@@ -91,6 +94,20 @@ class Summary:
                 return short
         return labels
 
+    def shown(self, column: str) -> list[str]:
+        """The labels under their names for print."""
+        return [text and self.naming.value(column, text) for text in self.labels(column)]
+
+    def ranks(self, column: str) -> np.ndarray:
+        """Of each group's value: as the user has ordered them, and then numbers by their size."""
+        values = self.first_runs[column]
+        usual = pd.factorize(values, sort=pd.api.types.is_numeric_dtype(values))[0]
+        asked = self.results.runs.attrs.get("ranks", {}).get(column)
+        if asked is None:
+            return usual
+        places = np.array([asked[label(column, value)] for value in values.tolist()])
+        return places * (len(values) + 1) + usual
+
     def names(self, without: Sequence[str] = ()) -> list[str]:
         """Each group in a few words."""
         keys = [key for key in self.keys if key not in without]
@@ -99,14 +116,21 @@ class Summary:
             # A variant's label stands for the model and the method that it sets.
             short = [key for key in keys if key in axes or key not in ("model", "method")]
             keys = short if self.codes(short).max() == self.codes(keys).max() else keys
-        plain = {*IDENTITY, "tuning", *self.results.listed("axes")} - {"epsilon"}
+        plain = {*IDENTITY, "norm", "tuning", *self.results.listed("axes")} - {"epsilon"}
         names: list[list[str]] = [[] for _ in range(len(self))]
         for key in keys:
-            prefix = "" if key in plain else f"{key.removeprefix('method.')}="
-            for words, text in zip(names, self.labels(key), strict=True):
+            prefix = f"{key.removeprefix('method.')}="
+            if self.naming != Naming():
+                prefix = f"{self.naming.title(key)} = "
+            prefix = "" if key in plain else prefix
+            for words, text in zip(names, self.shown(key), strict=True):
                 if text:
                     words.append(prefix + text)
         return [" ".join(words) for words in names]
+
+    @cached_property
+    def is_all_linf(self) -> bool:
+        return bool(self.fact("norm").dropna().isin(["linf"]).all())
 
     @cached_property
     def problem_keys(self) -> list[str]:
@@ -133,8 +157,8 @@ class Summary:
         """For each group, what it shares with its rivals, in a few words."""
         parts = []
         for key in self.rival_keys:
-            prefix = "" if key in ("dataset", "model") else f"{title(key)} = "
-            parts.append([f"{prefix}{text or 'none'}" for text in self.labels(key)])
+            prefix = "" if key in ("dataset", "norm", "model") else f"{self.naming.title(key)} = "
+            parts.append([f"{prefix}{text or 'none'}" for text in self.shown(key)])
         return [", ".join(group) for group in zip(*parts, strict=True)] or [""] * len(self)
 
     def fact(self, column: str) -> pd.Series:
@@ -243,7 +267,10 @@ class Summary:
         return [
             key
             for key in self.settings
-            if (key in ("model", "model.name", "model.patch_size") or key.startswith("model.args."))
+            if (
+                key in ("model", "model.name", "model.patch_size", "model.code_digest")
+                or key.startswith("model.args.")
+            )
             and "drop" not in key
             and key not in searched
             and not (key == "model" and "model.name" in self.settings)
@@ -273,14 +300,13 @@ class Summary:
         runs = self.runs
         varying = [column for column in self.settings if runs[column].nunique(dropna=False) > 1]
         named = [*self.results.listed("axes"), "tuning"]
-        keys = [
+        keys: list[str] = [
             key
-            for key in IDENTITY[:3]
+            for key in ("dataset", "norm", "model", "method")
             if key in varying or (key == "method" and key in self.settings)
         ]
         keys += [key for key in named if key in self.settings]
-        if "epsilon" in varying:
-            keys.append("epsilon")
+        keys += [key for key in ("epsilon", "parent") if key in varying]
         keys = list(dict.fromkeys(keys + asked))
         codes = self.codes(keys)
         # Then whichever setting tells the most runs apart, until none does.

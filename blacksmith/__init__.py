@@ -13,10 +13,14 @@ _TRAINABLE = (
     "InputError",
     "Method",
     "MethodSettings",
+    "attack",
     "evaluate_model",
     "export",
     "load_model",
+    "load_test_data",
+    "register_attack",
     "register_method",
+    "register_model",
 )
 _SWEEPS = (
     "AshaScheduler",
@@ -28,7 +32,7 @@ _SWEEPS = (
     "status",
     "train",
 )
-_ANALYSIS = ("Results", "load", "report", "save_plots", "summarize")
+_ANALYSIS = ("Results", "load", "plot", "report", "save_plots", "summarize")
 __all__ = sorted([*_TRAINABLE, *_SWEEPS, *_ANALYSIS])
 
 

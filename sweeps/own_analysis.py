@@ -13,16 +13,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import analysis
-    from analysis import answers, columns, spreadsheets
-    from analysis.tables import formats
+    from analysis import answers, columns, options, palette, spreadsheets
+    from analysis.plots import closer_looks
+    from analysis.tables import formats, layout
 
-__all__ = ["analysis", "answers", "columns", "formats", "spreadsheets"]
+__all__ = [
+    "analysis",
+    "answers",
+    "closer_looks",
+    "columns",
+    "formats",
+    "layout",
+    "options",
+    "palette",
+    "spreadsheets",
+]
 
 _MODULES = {
     "answers": "answers",
     "columns": "columns",
+    "options": "options",
+    "palette": "palette",
     "spreadsheets": "spreadsheets",
     "formats": "tables.formats",
+    "layout": "tables.layout",
+    "closer_looks": "plots.closer_looks",
 }
 _OWN_FILE = Path(__file__).resolve().parent.with_name("analysis") / "__init__.py"
 _OTHER_NAME = "blacksmith_analysis"

@@ -124,3 +124,20 @@ def free_port():
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def grid_without_ray(keys, out):
+    """A real grid's folder, trained and tested in this process, which saves Ray's start-up."""
+    from sweeps.commands.results import write_results
+    from sweeps.console import Console
+    from sweeps.execution.evaluation import evaluate_here
+    from sweeps.launch.opening import open_sweep
+    from trainable.run.run import Run
+
+    with open_sweep(keys, out=out) as sweep:
+        assets = sweep.plan.assets
+        for run in sweep.folder.runs():
+            finish(Run(assets.parse(run.settings), run.folder, assets, device="cpu"))
+        attacks, launch = sweep.plan.sweep.attacks, sweep.state.launch
+        evaluate_here(sweep.folder.runs(), attacks, assets, launch, Console())
+        return write_results(sweep.folder, {})

@@ -20,10 +20,10 @@ def script(folder, text):
 
 def test_it_offers_every_public_name_with_a_docstring_and_in_the_manual():
     assert set(blacksmith.__all__) == {*analysis.__all__, *sweeps.__all__, *trainable.__all__}
-    manual = (ROOT / "docs/python.md").read_text()
+    manual = (ROOT / "docs/api.md").read_text()
     for name in blacksmith.__all__:
         assert getattr(blacksmith, name).__doc__
-        assert f"`{name}" in manual
+        assert f"## {name}\n" in manual
 
 
 def test_every_public_class_and_function_says_what_it_is_for():

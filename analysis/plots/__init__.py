@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from matplotlib import rc_context
 
 from ..summary import Summary
-from . import comparisons, curves, forge_rates, radii, searches
+from . import comparisons, curves, forge_rates, paper, radii, searches
 from .canvas import STYLE, Plot
 
 _MAKERS = (
+    paper.overlaid_curves,
     curves.probe_curves,
     curves.alignment_curves,
     forge_rates.accuracy_against_forge_rate,

@@ -8,20 +8,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ..palette import DISTINCT
+
 MOST_PANELS = 48
-# Okabe and Ito's colours, which people with any common colour blindness can tell apart.
-BLUE = "#0072B2"
-VERMILION = "#D55E00"
-GREEN = "#009E73"
-PURPLE = "#CC79A7"
-ORANGE = "#E69F00"
-SKY = "#56B4E9"
-GREY = "#777777"
-_COLOURS = (BLUE, VERMILION, GREEN, "black", PURPLE, ORANGE, SKY)
+MOST_LINES = len(DISTINCT)  # in one chart, each with a style of its own
 _MARKERS = "os^Dv<P"
 _DASHES = ("-", "--", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (2, 3)))
 STYLE: dict[Any, Any] = {
@@ -48,10 +43,14 @@ class Plot:
     caption: str
     figure: Figure
 
-    def rendered(self, kind: str) -> bytes:
+    def rendered(self, kind: str, dpi: int = 130) -> bytes:
         content = io.BytesIO()
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of missing glyphs
-            self.figure.savefig(content, format=kind, dpi=130)
+        undated = (
+            {"CreationDate": None} if kind == "pdf" else {}
+        )  # so that a rerun gives the same file
+        # The warnings are of missing glyphs.
+        with rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
+            self.figure.savefig(content, format=kind, dpi=dpi, metadata=undated)
         return content.getvalue()
 
 
@@ -96,12 +95,17 @@ def whole_numbers(axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
 
 
+def line_style(number: int) -> dict[str, Any]:
+    """The mark and the dashes tell lines apart in grey too."""
+    return {"color": DISTINCT[number], "marker": _MARKERS[number], "linestyle": _DASHES[number]}
+
+
 def named_lines(
     lines: Mapping[str, Series], x: str, y: str, ticks: Mapping[float, str] | None = None
 ) -> Figure:
     """In one chart while each can have a style of its own, and otherwise in a panel each."""
     shown = dict(list(lines.items())[:MOST_PANELS])
-    is_single = len(shown) <= len(_COLOURS)
+    is_single = len(shown) <= MOST_LINES
     if is_single:
         figure, only = single()
         axes = [only] * len(shown)
@@ -109,15 +113,12 @@ def named_lines(
         figure, axes = panels(list(shown))
     handles: list[Any] = []
     for number, (panel, line) in enumerate(zip(axes, shown.values(), strict=True)):
-        style = number if is_single else 0
         handles.append(
             panel.errorbar(
                 line.x,
                 line.y,
                 line.spread,
-                color=_COLOURS[style],
-                marker=_MARKERS[style],
-                linestyle=_DASHES[style],
+                **line_style(number if is_single else 0),
                 markersize=4,
                 capsize=2,
                 markevery=max(1, len(line.x) // 15),

@@ -9,9 +9,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
 from ..columns import title
+from ..palette import BLUE, GREY
 from ..ranking import pareto_sets, ranked_means
 from ..summary import Summary
-from .canvas import BLUE, GREY, MOST_PANELS, Plot, cut_note, panels, single, wrapped
+from .canvas import MOST_PANELS, Plot, cut_note, panels, single, wrapped
 
 _MOST_PROBLEMS = 6
 _ON_THE_FRONT = {"marker": "D", "color": BLUE}

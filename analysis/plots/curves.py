@@ -9,19 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from ..palette import BLUE, GREY, VERMILION
 from ..summary import Summary
-from .canvas import (
-    BLUE,
-    GREY,
-    MOST_PANELS,
-    VERMILION,
-    Plot,
-    Series,
-    cut_note,
-    named_lines,
-    panels,
-    whole_numbers,
-)
+from .canvas import MOST_PANELS, Plot, Series, cut_note, named_lines, panels, whole_numbers
 
 PROBES: dict[str, dict[str, Any]] = {
     "val_clean": {"label": "clean", "color": GREY, "linestyle": ":", "linewidth": 1.1},

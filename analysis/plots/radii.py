@@ -8,18 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ..columns import label
+from ..palette import BLUE
 from ..statistics import deviation
 from ..summary import Summary
-from .canvas import (
-    BLUE,
-    MOST_PANELS,
-    Plot,
-    Series,
-    cut_note,
-    named_lines,
-    single,
-    wrapped,
-)
+from .canvas import MOST_PANELS, Plot, Series, cut_note, named_lines, single, wrapped
 
 
 def accuracy_against_epsilon(summary: Summary) -> Iterator[Plot]:

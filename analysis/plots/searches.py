@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from ..answers import searched_columns
 from ..loading import Results
-from .canvas import BLUE, GREY, VERMILION, Plot, Series, named_lines, panels, single, whole_numbers
+from ..palette import BLUE, GREY, VERMILION
+from .canvas import Plot, Series, named_lines, panels, single, whole_numbers
 from .curves import finish_curves, mark_events
 
 _MOST_CELLS = 8

@@ -5,10 +5,10 @@ import pandas as pd
 
 from ..columns import PROBLEM_COLUMNS
 from ..errors import InputError, unknown
+from ..options import Options
 from ..published import published_figures
 from ..statistics import Sample, deviation, paired_sample, student_margin, welch_margin
 from ..summary import IDENTITY, Summary
-from .options import Options
 
 
 def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
@@ -34,7 +34,7 @@ def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
             gap = np.where(is_other, sample.mean - base.mean, np.nan)
             margin = welch_margin(sample, base, options.confidence)
             for group in np.flatnonzero(is_other).tolist():
-                if (paired := _as_pairs(summary, metric, group, baselines[group])) is not None:
+                if (paired := as_pairs(summary, metric, group, baselines[group])) is not None:
                     margin[group] = student_margin(paired, options.confidence)[0]
             columns |= {
                 "difference": gap,
@@ -53,6 +53,7 @@ def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
 def long_form(summary: Summary, figures: dict[str, pd.DataFrame]) -> pd.DataFrame:
     """The figures as one frame, with a row per group and metric."""
     keys = [key for key in IDENTITY if key in summary.settings and summary.runs[key].notna().any()]
+    keys += [] if summary.is_all_linf else ["norm"]
     groups = summary.first_runs[list(dict.fromkeys(keys + summary.keys))].reset_index(drop=True)
     if not (figures and len(summary)):
         return groups.reindex(columns=[*groups.columns, "metric", "mean", "std", "n", "collapsed"])
@@ -62,7 +63,7 @@ def long_form(summary: Summary, figures: dict[str, pd.DataFrame]) -> pd.DataFram
     return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
 
 
-def _as_pairs(summary: Summary, metric: str, group: int, baseline: int) -> Sample | None:
+def as_pairs(summary: Summary, metric: str, group: int, baseline: int) -> Sample | None:
     """A search's winner and its defaults are run on the same seeds, to be compared as pairs."""
     if "tuning" not in summary.runs:
         return None

@@ -1,15 +1,15 @@
 """What a reader must know beside the numbers."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import pandas as pd
 
 from ..columns import RATES, is_attack, label
+from ..options import Options
 from ..ranking import pareto_sets
 from ..summary import IDENTITY, Summary, how_tested
-from .options import Options
 
 MARKS = {
     "S": "stopped at a collapse; they count at their selected weights, but not in the time",
@@ -50,36 +50,67 @@ def marks_of(summary: Summary) -> list[str]:
     return [" ".join(f"{n}{m}" for m, n in zip(masks, row, strict=True) if n) for row in counts]
 
 
-def caption(summary: Summary, options: Options) -> str:
-    """What the table is of, and how to read its numbers."""
+def caption(summary: Summary, options: Options, said: Mapping[str, str]) -> str:
+    """What the table is of, and how to read its numbers. `said` stands in for columns of counts."""
     fixed = []
     for key in IDENTITY:
         if key in summary.settings and key not in summary.keys:
-            text = label(key, summary.runs[key].iloc[0])
+            text = summary.naming.value(key, label(key, summary.runs[key].iloc[0]))
             fixed.append(f"ε = {text}" if key == "epsilon" else text)
+    if not summary.is_all_linf and "norm" not in summary.keys:
+        fixed.append(label("norm", summary.runs["norm"].iloc[0]))
+    if (
+        "parent" in summary.settings
+        and "parent" not in summary.keys
+        and summary.runs["parent"].notna().any()
+    ):
+        fixed.append(f"from {summary.runs['parent'].iloc[0]}")
     errors = [metric for metric in summary.metrics if summary.role(metric) == "error"]
     rates = "Accuracy"
     if errors:
         has_both = any(summary.role(metric) == "accuracy" for metric in summary.metrics)
         rates = "Accuracy and error rates" if has_both else "Error rates"
     kind = "sample" if options.ddof else "population"
+    ddof = "" if summary.naming.as_in_papers else f" (ddof {options.ddof})"
     sentences = [
-        summary.results.name + (f" ({', '.join(filter(None, fixed))})" if any(fixed) else ""),
-        f"{rates} in %, as mean ± {kind} standard deviation (ddof {options.ddof}) over seeds",
-        "n is the runs counted, of those asked for",
+        _subject(summary, ", ".join(filter(None, fixed))),
+        f"{rates} in %, as mean ± {kind} standard deviation{ddof} over {said.get('n', 'seeds')}",
+        said.get("collapsed", ""),
     ]
+    if "n" not in (*options.hide, *said):
+        sentences.append("n is the runs counted, of those asked for")
     if errors:
-        sentences.append(f"Lower is better for {', '.join(errors)}")
+        sentences.append(f"Lower is better for {', '.join(map(summary.naming.title, errors))}")
     level = f"{100 * options.confidence:g}%"
     if options.ci:
         sentences.append(f"Brackets give the mean's {level} interval (Student's t)")
     if options.baseline:
+        baseline = summary.naming.value("method", options.baseline)
         kind = "Welch, or paired by seed within a search" if "tuning" in summary.runs else "Welch"
         sentences.append(
-            f"Δ is the difference from {options.baseline} with its {level} interval ({kind}); "
+            f"Δ is the difference from {baseline} with its {level} interval ({kind}); "
             "† marks one that excludes 0"
         )
-    return ". ".join(sentences) + "."
+    return ". ".join(filter(None, sentences)) + "."
+
+
+def counts_in_words(summary: Summary) -> dict[str, str]:
+    """By their columns, the counts that are the same in every row. A paper says those only once."""
+    said = {}
+    seeds = set(np.bincount(summary.group))
+    if summary.naming.as_in_papers and has_results(summary).all():
+        if len(seeds) == 1 and not summary.pooled:
+            said["n"] = f"{min(seeds)} seeds" if min(seeds) > 1 else "1 seed"
+        if summary.records_collapses.all() and not summary.has_collapsed.any():
+            said["collapsed"] = "No run collapsed"
+    return said
+
+
+def _subject(summary: Summary, fixed: str) -> str:
+    """A paper's readers do not know the sweep's name."""
+    if summary.naming.as_in_papers:
+        return f"Results on {fixed}" if fixed else ""
+    return summary.results.name + (f" ({fixed})" if fixed else "")
 
 
 def notes_on(summary: Summary, marks: list[str]) -> list[str]:
@@ -88,6 +119,8 @@ def notes_on(summary: Summary, marks: list[str]) -> list[str]:
     notes = [f"{mark}: runs {text}." for mark, text in MARKS.items() if mark in used]
     if summary.pooled:
         notes.append(f"Runs that differ in {', '.join(summary.pooled)} are pooled, as asked.")
+    if "train_seconds" in summary.metrics and summary.fact("parent").notna().any():
+        notes.append("The time of a run that goes on from a parent leaves out the parent's.")
     if "guard_share" in summary.metrics:
         notes.append(
             "The guard's share is of the batches, from 0 to 1. Passes are those of training, "
@@ -107,7 +140,7 @@ def _imbalanced_majority(summary: Summary) -> pd.Series:
 
 
 def _is_below_majority(summary: Summary) -> pd.Series:
-    if summary.robust_metric is None:
+    if summary.robust_metric is None or "test_class" in summary.runs:
         return pd.Series(False, summary.runs.index)
     is_below = summary.runs[summary.robust_metric] < _imbalanced_majority(summary)
     return is_below & summary.is_counted & ~summary.is_at_majority
@@ -159,7 +192,9 @@ def _tests(summary: Summary) -> Iterator[str]:
         if f"{metric}_images" in summary.runs:
             facts = pd.DataFrame({k: summary.fact(f"{metric}_{k}") for k in ("images", "attack")})
             ways = facts[facts["images"].notna()].drop_duplicates().itertuples(index=False)
-            by_ways[" or ".join(how_tested(*way) for way in ways)].append(metric)
+            by_ways[" or ".join(how_tested(*way) for way in ways)].append(
+                summary.naming.title(metric)
+            )
     if any(summary.stem(metric) != metric for metric in summary.metrics):
         yield "Tests on other images or with other options have columns of their own."
     if "worst_case" in summary.metrics and any("weights)" in name for name in summary.metrics):
@@ -176,7 +211,8 @@ def _cascade(summary: Summary) -> Iterator[str]:
         passes = summary.fact(f"{metric}_passes").astype(float)
         per_image = (passes / summary.fact(f"{metric}_images").astype(float)).mean()
         if is_attack(metric) and pd.notna(per_image):
-            yield f"{metric} took {per_image:.0f} forward and backward passes an image, on average."
+            name = summary.naming.title(metric)
+            yield f"{name} took {per_image:.0f} forward and backward passes an image, on average."
         audited = summary.fact(f"{metric}_audited").astype(float)
         if audited.notna().any():
             broken = summary.fact(f"{metric}_audit_broken").astype(float).sum()
@@ -195,7 +231,7 @@ def _protocol(summary: Summary) -> Iterator[str]:
         return
     groups = summary.first_runs
     searched = summary.results.listed("searched")
-    skipped = {"tuning", *summary.results.listed("axes"), *searched}
+    skipped = {"tuning", "init_digest", *summary.results.listed("axes"), *searched}
     columns = [
         column
         for column in summary.settings
@@ -203,7 +239,7 @@ def _protocol(summary: Summary) -> Iterator[str]:
         and column not in skipped
         and groups[column].nunique(dropna=False) > 1
     ]
-    methods = summary.labels("method")
+    methods = summary.shown("method")
     # Beside our own runs, a source that does not state a setting is not said to differ in it.
     is_ours = summary.fact("epochs_done").notna()[groups.index].to_numpy()
     states_all = is_ours | ~is_ours.any()
@@ -213,7 +249,7 @@ def _protocol(summary: Summary) -> Iterator[str]:
         problems = (
             np.zeros(len(summary), int) if column in summary.problem_keys else summary.problem
         )
-        for group, text in enumerate(summary.labels(column)):
+        for group, text in enumerate(summary.shown(column)):
             if text or states_all[group]:
                 values[problems[group]][methods[group]].add(text or "none")
         for by_method in values.values():
@@ -262,7 +298,8 @@ def _pareto(summary: Summary) -> Iterator[str]:
     for front in pareto_sets(summary)[:10]:
         where = f", {shared[front[0]]}" if shared[front[0]] else ""
         members = _some([names[group] for group in front], most=20)
-        yield f"Pareto set of time and {summary.robust_metric}{where}: {members}."
+        attack = summary.naming.title(str(summary.robust_metric))
+        yield f"Pareto set of time and {attack}{where}: {members}."
 
 
 def _some(names: list[str], between: str = ", ", most: int = _MOST_NAMED) -> str:

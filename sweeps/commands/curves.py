@@ -18,7 +18,7 @@ from trainable.storage.store import Store
 
 _PROBES = Accuracies._fields
 _PER_EPOCH = ("epoch", "probe_size", "classes")
-_NAMING_COLUMNS = ("run_id", "run", "name", "dataset", "model", "method", "epsilon", "seed")
+_NAMING_COLUMNS = ("run_id", "run", "name", "dataset", "model", "method", "norm", "epsilon", "seed")
 _PROBE_WORDS = {
     "clean": "clean|nat|natural|acc|accuracy",
     "fgsm": "fgsm",

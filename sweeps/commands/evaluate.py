@@ -26,7 +26,10 @@ def evaluate(
     address: str | None = None,
     tracking_uri: str | None = None,
 ) -> SweepResult:
-    """Test a run or a sweep. `attacks` is a list as under `evaluate:`, by default the sweep's."""
+    """Test the runs in the folder of a sweep or a run. It returns what `run` does.
+
+    `attacks` is a list as under `evaluate:` in a sweep file, and by default the sweep's own.
+    """
     return evaluate_and_show(folder, attacks, address, tracking_uri)
 
 
@@ -83,6 +86,7 @@ def evaluate_and_show(
     """As `evaluate`. `show` gets the result before MLflow has caught up."""
     folder = SweepFolder.at(location)
     assets = Assets()
+    assets.code.bundles |= folder.code_that_is_gone()
     chosen = folder.sweep.attacks if attacks is None else parse_attacks(attacks)
     with ExitStack() as stack:
         launch = stack.enter_context(driver_lock(folder.store))

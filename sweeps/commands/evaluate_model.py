@@ -13,6 +13,7 @@ from sweeps.storage.ownership import check_folder_for_run
 from sweeps.storage.sweep_folder import SingleRun
 from sweeps.sweep_file.reading import Overrides, anchored, parse_overrides
 from trainable.evaluation.elsewhere import take_in
+from trainable.evaluation.own_attacks import checked_attacks
 from trainable.evaluation.settings import parse_attacks
 from trainable.run.assets import Assets
 from trainable.storage.run_folder import RunFolder
@@ -26,6 +27,7 @@ def evaluate_from_elsewhere(
     chosen = parse_attacks(attacks)
     assets = Assets()
     taken = take_in(model, anchored(parse_overrides(settings), Path.cwd()), assets)
+    checked_attacks(chosen, taken.settings["norm"], assets.code)
     with ExitStack() as stack:
         store = Store.at(out or stack.enter_context(tempfile.TemporaryDirectory("-blacksmith")))
         check_folder_for_run(store, taken.id)

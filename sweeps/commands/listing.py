@@ -28,9 +28,9 @@ def _presets() -> Mapping[str, str]:
 
 
 def _models() -> Mapping[str, str]:
-    from trainable.models.building import OWN_MODELS, summary_of
+    from trainable.models.catalogue import summaries
 
-    return {name: summary_of(name) for name in OWN_MODELS} | {
+    return summaries() | {
         "vit_base_patch16_224.orig_in21k": "The Blacksmith paper's ViT-B. Any timm name works."
     }
 

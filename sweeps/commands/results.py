@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -11,9 +12,7 @@ from sweeps.storage.frames import frames_of
 from sweeps.storage.sweep_folder import SweepFolder
 from sweeps.sweep_file.stored_text import SWEEP_FILE
 from sweeps.tracking.mirror import Mirror
-from sweeps.tracking.store import ANSWER_FILE
-
-REPORT_FILE = "report.html"
+from sweeps.tracking.store import ANSWER_FILE, REPORT_FILE
 
 
 @dataclass(frozen=True)
@@ -46,19 +45,27 @@ def write_results(
         if run.record.outcome == "failed":
             failures[run.entry.name] = (run.record.error or "").strip().rpartition("\n")[2]
     failures |= other_failures
-    answer = "".join(
-        "\n".join([f"\nThe answer in {cell}:", *(f"  {sentence}" for sentence in sentences), ""])
-        for cell, sentences in answers.search_answers(results).items()
-    )
-    searches = search_summary(folder, runs) + answer
+    searches = search_summary(folder, runs) + _answer(results)
     result = SweepResult(str(folder.store), *frames, failures, searches)
     if show is not None:
         show(result)
     if mirror is not None:
-        files = {REPORT_FILE: analysis.report(results, format="html").encode()}
+        files = files_of_sweep(folder, results)
         folder.store.write(REPORT_FILE, files[REPORT_FILE])
-        files[SWEEP_FILE] = folder.text().encode()
-        if answer:
-            files[ANSWER_FILE] = answer.lstrip().encode()
         mirror.finish("FAILED" if failures else "FINISHED", runs, files)
     return result
+
+
+def files_of_sweep(folder: SweepFolder, results: Any) -> dict[str, bytes]:
+    """The artifacts of MLflow's parent run."""
+    files = {REPORT_FILE: analysis.report(results, format="html"), SWEEP_FILE: folder.text()}
+    if answer := _answer(results):
+        files[ANSWER_FILE] = answer.lstrip()
+    return {name: text.encode() for name, text in files.items()}
+
+
+def _answer(results: Any) -> str:
+    return "".join(
+        "\n".join([f"\nThe answer in {cell}:", *(f"  {sentence}" for sentence in sentences), ""])
+        for cell, sentences in answers.search_answers(results).items()
+    )

@@ -26,7 +26,9 @@ def run(
 ) -> SweepResult:
     """Run a sweep file, a preset or a mapping of the same keys. The same call again resumes.
 
-    `parallel` is the most runs at once. By default there are as many as fit.
+    `overrides` are KEY=VALUE strings or a mapping. `parallel` is the most runs at once, and by
+    default there are as many as fit. The result has the data frames `runs` and `epochs`, the
+    `folder`, and `failures`, which gives the cause for each run that failed.
     """
     if parallel is not None and not (isinstance(parallel, int) and parallel >= 1):
         raise InputError(f"parallel = {parallel!r}: expected a whole number from 1")

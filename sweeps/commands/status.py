@@ -1,20 +1,53 @@
 """`blacksmith status`: where a live or finished sweep stands."""
 
 import os
+import time
 from collections import Counter
+from typing import NamedTuple
 
-from sweeps.console import probe_text
+import rich.console
+from rich.live import Live
+from rich.text import Text
+
+from sweeps.commands.time_left import seconds_left
+from sweeps.console import duration, probe_text
 from sweeps.search.summary import search_summary
 from sweeps.storage.locking import has_driver
 from sweeps.storage.search_folder import RunStatus
 from sweeps.storage.sweep_folder import StoredRun, SweepFolder
 
+_WATCH_SECONDS = 3
+
 
 def status(location: str | os.PathLike[str]) -> str:
     """Progress, outcomes and errors, as the command prints them."""
+    return _look(location).text
+
+
+def watch(location: str) -> None:
+    """Show the status until the sweep's launch ends. Only a terminal gets every run meanwhile."""
+    console = rich.console.Console(markup=False, highlight=False, emoji=False)
+    shown = None
+    with Live(console=console, transient=True, auto_refresh=False) as live:
+        while (look := _look(location)).is_live:
+            if console.is_terminal:
+                live.update(Text(look.text, no_wrap=True), refresh=True)
+            elif look.headline != shown:
+                print(shown := look.headline, flush=True)
+            time.sleep(_WATCH_SECONDS)
+    print(look.text, end="")
+
+
+class _Look(NamedTuple):
+    is_live: bool
+    headline: str
+    text: str
+
+
+def _look(location: str | os.PathLike[str]) -> _Look:
     folder = SweepFolder.at(location)
+    is_live = has_driver(folder.store)  # first, so that a look at an ended sweep is complete
     runs = folder.runs()
-    is_live = has_driver(folder.store)
     outcomes = Counter(map(_outcome, runs))
     counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
     state = "done"
@@ -23,6 +56,8 @@ def status(location: str | os.PathLike[str]) -> str:
     elif _has_work(folder, runs):
         state = "stopped; run it again to go on"
     lines = [f"{folder.sweep.name}: {state}. {len(runs)} runs: {counts or 'none yet'}", ""]
+    if is_live and (seconds := seconds_left(folder, runs, time.time())):
+        lines[0] += f". About {duration(seconds)} of training left, if no run is stopped early"
     damage = folder.damage(runs)
     width = max((len(run.entry.name) for run in runs), default=0)
     lines += [f"{run.entry.run_id}  {run.entry.name:{width}}  {_state(run)}" for run in runs]
@@ -33,7 +68,7 @@ def status(location: str | os.PathLike[str]) -> str:
     for run in runs:
         if run.record.outcome == "failed":
             lines += ["", f"{run.entry.name} failed:", (run.record.error or "").rstrip()]
-    return "\n".join(lines) + "\n"
+    return _Look(is_live, lines[0], "\n".join(lines) + "\n")
 
 
 def _has_work(folder: SweepFolder, runs: list[StoredRun]) -> bool:

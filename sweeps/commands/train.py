@@ -12,6 +12,7 @@ from sweeps.storage.ownership import check_folder_for_run
 from sweeps.storage.sweep_folder import SingleRun
 from sweeps.sweep_file.reading import Overrides, anchored, parse_overrides
 from trainable.errors import InputError, StorageError
+from trainable.evaluation.own_attacks import checked_attacks
 from trainable.evaluation.settings import DEFAULT_ATTACKS, parse_attacks
 from trainable.methods.parts.forge_rate import check_keys_take_effect
 from trainable.methods.registry import method_class
@@ -26,7 +27,10 @@ from trainable.user_code.fingerprint import state_changes_ignored
 
 
 def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "auto") -> SweepResult:
-    """Train and test one run. `settings` are a sweep file's `base`, with `seed` and `evaluate`."""
+    """Train and test one run in this process, without Ray. It returns what `run` does.
+
+    `settings` are those of a sweep file's `base`, and may add `seed` and `evaluate`.
+    """
     given = parse_overrides(settings)
     attacks = parse_attacks(given.pop("evaluate", DEFAULT_ATTACKS))
     layers = [{key: value} for key, value in anchored(given, Path.cwd()).items()]
@@ -35,6 +39,7 @@ def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "au
     console = Console()
     spec = assets.identify(assets.parse(merge(*layers)))
     warnings = check_keys_take_effect([layers], [getattr(spec.settings.method, "forge_rate", None)])
+    checked_attacks(attacks, spec.settings.norm, assets.code)
     Hardware.pick(device=device)
     check_folder_for_run(store, spec.id)
     assets.fetch(spec.settings)
@@ -45,7 +50,7 @@ def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "au
     with driver_lock(store) as launch:
         folder = RunFolder(store, launch)
         spec.describe_in(folder)
-        assets.store_code(store)
+        assets.code.store_in(store)
         for warning in folder.mend():
             console.warn(warning)
         try:

@@ -4,16 +4,24 @@ import os
 import socket
 import sys
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlencode
 
 import psutil
 
+from sweeps.commands.results import files_of_sweep
 from sweeps.console import Console
+from sweeps.own_analysis import analysis
+from sweeps.storage.frames import frames_of
 from sweeps.storage.locking import driver_lock, has_driver, local_home
 from sweeps.storage.sweep_folder import SweepFolder
+from sweeps.tracking.appearance import ranking_metric
 from sweeps.tracking.mirror import Mirror
-from sweeps.tracking.store import ENVIRONMENT, configure_mlflow, local_uri
+from sweeps.tracking.store import ENVIRONMENT, configure_mlflow, local_uri, open_client
 from trainable.errors import InputError
 
 HOST = "127.0.0.1"
@@ -33,15 +41,13 @@ def serve(location: str, port: int) -> int:
     os.environ.pop("MLFLOW_TRACKING_URI", None)
     if not has_driver(folder.store):  # the store may be behind, or the sweep logged to a server
         with driver_lock(folder.store):
-            runs = folder.runs()
-            is_done = all(run.record.outcome != "unfinished" for run in runs)
-            Mirror(folder, None, console.warn).finish("FINISHED" if is_done else "KILLED", runs, {})
+            bring_up_to_date(folder, console.warn)
     uri = local_uri(local_home(folder.store))
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]
     environment = os.environ | ENVIRONMENT | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    console.say(f"MLflow will be at http://{HOST}:{port} in a few seconds. Ctrl-C ends it.")
+    address = f"http://{HOST}:{port}/{_page_of(folder, uri)}"
     with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:
         log = Path(scratch) / "server.log"  # it is shown only if the server ends by itself
         with log.open("wb") as output:
@@ -49,6 +55,11 @@ def serve(location: str, port: int) -> int:
                 command, cwd=scratch, env=environment, stdout=output, stderr=output
             )
         try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                console.say("MLflow is ready at this address. Ctrl-C ends it.")
+                print(address, flush=True)
             server.wait()
             console.say(
                 f"error: MLflow's server has ended.\n{log.read_text(errors='replace')[-2000:]}"
@@ -58,3 +69,35 @@ def serve(location: str, port: int) -> int:
             with suppress(psutil.NoSuchProcess):
                 for process in [*server.children(recursive=True), server]:
                     process.kill()
+
+
+def bring_up_to_date(folder: SweepFolder, warn: Callable[[str], None]) -> None:
+    """Mirror all that the folder holds into its own store."""
+    runs = folder.runs()
+    outcomes = {run.record.outcome for run in runs}
+    status = (
+        "KILLED" if "unfinished" in outcomes else "FAILED" if "failed" in outcomes else "FINISHED"
+    )
+    files = files_of_sweep(folder, analysis.Results(*frames_of(folder, runs)))
+    Mirror(folder, None, warn).finish(status, runs, files)
+
+
+def _page_of(folder: SweepFolder, uri: str) -> str:
+    """The list of the sweep's runs. Left to itself, MLflow opens its pages for language models."""
+    experiment = open_client(uri).get_experiment_by_name(folder.sweep.name)
+    query = {"workflowType": "machine_learning"}
+    if experiment is None:
+        return f"#/experiments?{urlencode(query)}"
+    # Under any order but the default one, the runs are not folded away under their parent.
+    query |= {
+        "orderByKey": f"metrics.`{ranking_metric(folder.sweep.attacks)}`",
+        "orderByAsc": "false",
+    }
+    return f"#/experiments/{experiment.experiment_id}/runs?{urlencode(query)}"
+
+
+def _answers(port: int) -> bool:
+    with suppress(OSError), closing(HTTPConnection(HOST, port, timeout=5)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    return False

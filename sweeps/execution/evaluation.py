@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from sweeps.console import Console
 from sweeps.storage.sweep_folder import Entry, StoredRun
 from trainable.evaluation.chunks import Chunk
-from trainable.evaluation.measure import Tester, count_test_images
+from trainable.evaluation.measure import Tester
+from trainable.evaluation.own_attacks import checked_attacks
 from trainable.evaluation.results import Evaluation, rounds_needed
 from trainable.evaluation.settings import Attack
+from trainable.evaluation.stored_data import count_test_images, norm_of
 from trainable.redaction import redacted
 from trainable.run.assets import Assets
 from trainable.storage.launch import Launch
@@ -41,7 +43,8 @@ class PendingEvaluations:
             if run.entry.role == "search" or not run.record.is_final:
                 continue
             folder = RunFolder(run.folder.store, launch)
-            evaluation = Evaluation(folder, attacks, count_test_images(folder, assets))
+            checked = checked_attacks(attacks, norm_of(run.settings), assets.code)
+            evaluation = Evaluation(folder, checked, count_test_images(folder, assets))
             if missing := evaluation.missing():
                 self._evaluations[run.entry.run_id] = evaluation
                 # Those of the same weights in a row, since a tester keeps only one network.
@@ -49,6 +52,7 @@ class PendingEvaluations:
                 self.jobs += [Job(run.entry, folder, chunk) for chunk in missing]
             else:
                 evaluation.collect()
+        assets.code.store_in(launch.store)
         self._left = Counter(job.entry.run_id for job in self.jobs)
 
     def note_ending(self, job: Job, error: Exception | None, console: Console) -> None:

@@ -60,13 +60,13 @@ def opened(sweep: Sweep, out: Location | None, console: Console) -> Iterator[Ope
 def _store_plan(plan: Plan, store: Store) -> SweepFolder:
     sweep = plan.sweep
     earlier = check_folder_for_sweep(store, is_search=False)
-    plan.assets.store_code(store)
+    plan.assets.code.store_in(store)
     if sweep.search is None:
         for cell in plan.cells:
             for seed in sweep.seeds:
                 spec = cell.spec.with_seed(seed)
                 spec.describe_in(RunFolder.of_sweep(store, spec.id))
-    code = {path: bundle.stored_path for path, bundle in plan.assets.methods.bundles.items()}
+    code = {path: bundle.stored_path for path, bundle in plan.assets.code.bundles.items()}
     return SweepFolder.write(store, sweep, stored_cells(plan), code, earlier)
 
 

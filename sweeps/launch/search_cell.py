@@ -226,8 +226,9 @@ class SearchCell:
     def _winner_file(self, values: Layer) -> str:
         sweep = self._plan.sweep
         base = self._space.layer(values)
-        if bundle := self._plan.assets.methods.bundles.get(base["method"].get("file")):
-            base = merge(base, {"method.file": f"../../{bundle.stored_path}"})
+        for block in ("method", "model"):
+            if bundle := self._plan.assets.code.bundles.get(base.get(block, {}).get("file")):
+                base = merge(base, {f"{block}.file": f"../../{bundle.stored_path}"})
         own = {"name": f"{sweep.name}-winner", "base": base, "seeds": sweep.confirm_seeds}
         kept = sweep.model_dump(mode="json", include={"evaluate", "resources"}, exclude_none=True)
         return dump_yaml(own | kept)

@@ -20,7 +20,7 @@ from trainable.settings.blocks import Block, Number, Positive, explained, key_er
 from trainable.settings.merging import Layer, canonical_name, flattened
 
 # Varying these would change the test, not the candidate.
-_FIXED = ("epsilon", "probe", "data", "seed")
+_FIXED = ("epsilon", "norm", "probe", "data", "seed")
 
 
 class Range(Block):
@@ -93,8 +93,8 @@ def dimensions_of(space: Mapping[str, Any], prefix: str = "") -> Iterator[Dimens
         key = f"{prefix}{name}"
         if key.partition(".")[0] in _FIXED:
             raise InputError(
-                f"search.space.{key}: a search may not vary this, since it would only make its own "
-                "exam easier. Put it in the grid"
+                f"search.space.{key}: a search may not vary this, since it would only choose the "
+                "easiest test. Put it in the grid"
             )
         if is_group_of_dimensions(given):
             yield from dimensions_of(given, f"{key}.")

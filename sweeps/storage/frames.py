@@ -105,7 +105,7 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
         "objectives": sweep.search.objectives if sweep.search else [],
         "seeds": len(sweep.seeds),
         **_search_facts(folder),
-        "sweep_file": folder.text(),
+        "sweep_file": "" if any(run.record.elsewhere for run in runs) else folder.text(),
         "environments": list(
             {json.dumps(e): e for run in runs for e in run.record.environments}.values()
         ),
@@ -114,10 +114,15 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
     return Frames(table, _frame(epochs, _EPOCH_LEADING))
 
 
+def attack_columns(folder: SweepFolder, runs: Sequence[StoredRun]) -> dict[Attack, str]:
+    """The column of each attack that the sweep asks for, or that a run has a result for."""
+    stored = [result.attack for run in runs for result in run.results]
+    return column_names([attack.variant for attack in with_clean(folder.sweep.attacks)] + stored)
+
+
 def run_rows(folder: SweepFolder, runs: Sequence[StoredRun]) -> list[Row]:
     """The rows of runs.parquet."""
-    stored = [result.attack for run in runs for result in run.results]
-    columns = column_names([attack.variant for attack in with_clean(folder.sweep.attacks)] + stored)
+    columns = attack_columns(folder, runs)
     results = candidate_results(folder, runs)
     rows = [run_row(run, columns) for run in runs]
     for run, row in zip(runs, rows, strict=True):
@@ -169,6 +174,11 @@ def run_row(run: StoredRun, columns: Mapping[Attack, str]) -> Row:
 def setting_columns(run: StoredRun) -> Row:
     """A run's settings by their columns' names, with the digests of its files."""
     columns = {_column(key): value for key, value in flattened(run.settings).items()}
+    columns.setdefault("norm", "linf")
+    if label := columns.pop("data.label", None):
+        columns |= {"dataset": label, "data.name": columns["dataset"]}
+    if "parent" in run.description:
+        columns["parent"] = run.description["parent"]
     if not run.record.elsewhere:
         columns |= {key: value for key, value in _LATER_DEFAULTS.items() if key not in columns}
     return columns | {f"{key}_digest": value for key, value in run.description["contents"].items()}

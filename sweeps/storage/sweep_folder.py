@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -21,6 +22,7 @@ from trainable.storage.launch import last_heartbeat
 from trainable.storage.record import FORMAT, Record
 from trainable.storage.run_folder import SETTINGS_FILE, RunFolder, check_format
 from trainable.storage.store import Store
+from trainable.user_code.bundle import CodeBundle, stored_bundle
 
 _READERS = 16  # threads; a bucket answers each request slowly, but many at once
 
@@ -113,7 +115,7 @@ class SweepFolder:
         code: Mapping[str, str],
         earlier: "SweepFolder | None",
     ) -> "SweepFolder":
-        """`code` says where the folder keeps the copy of each method file."""
+        """`code` says where the folder keeps the copy of each of the user's files."""
         folder = cls(store)
         folder._content = {
             "format": FORMAT,
@@ -147,6 +149,14 @@ class SweepFolder:
     def text(self) -> str:
         """A sweep file that repeats this sweep."""
         return dump_yaml({k: v for k, v in self._content.items() if k in Sweep.model_fields})
+
+    def code_that_is_gone(self) -> dict[str, CodeBundle]:
+        """The stored copies of those of the user's files that are no longer at their paths."""
+        copies = {}
+        for path, stored_path in self._content.get("code", {}).items():
+            if not Path(path).exists():
+                copies[path] = stored_bundle(Path(self.store.path), stored_path, path)
+        return {path: copy for path, copy in copies.items() if copy}
 
     def run_folder(self, run_id: str) -> RunFolder:
         return RunFolder.of_sweep(self.store, run_id)

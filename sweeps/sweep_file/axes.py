@@ -7,6 +7,7 @@ from typing import Any
 from trainable.errors import InputError, suggest
 from trainable.settings.merging import NAMED_BLOCKS, Layer, flattened, merge, nested
 
+INNER_GRID = "grid"  # in a named variant: the axes that apply to it alone
 _INNER_BLOCKS = frozenset({"args", "forge_rate", "forge_schedule", "normalize", "splits"})
 _TYPO_LIKENESS = 0.85
 
@@ -76,7 +77,24 @@ def without_fixed(varied: Mapping[str, Any], layer: Mapping[str, Any], is_space:
     if {"method.forge_rate.schedule", "method.forge_rate.start"} <= fixed:
         fixed.add("method.forge_rate")
     varied = _opened(varied, fixed) if is_space else varied
-    return {name: part for name, part in varied.items() if _setting(name) not in fixed}
+    kept = {name: part for name, part in varied.items() if _setting(name) not in fixed}
+    if is_space:
+        return kept
+    return {
+        name: with_inner_grids(name, axis, lambda grid: without_fixed(grid, layer, is_space))
+        for name, axis in kept.items()
+    }
+
+
+def with_inner_grids(name: str, axis: Any, changed: Callable[[Layer], Layer]) -> Any:
+    """The axis, with a change made to the grid of each of its variants that has one."""
+    if not is_variants(name, axis):
+        return axis
+    variants = dict(axis)
+    for label, variant in axis.items():
+        if isinstance(variant, Mapping) and isinstance(variant.get(INNER_GRID), Mapping):
+            variants[label] = {**variant, INNER_GRID: changed(flat_grid(variant[INNER_GRID]))}
+    return variants
 
 
 def _is_group_of_axes(part: Any) -> bool:
@@ -121,6 +139,10 @@ def _chosen_variants(axis: Mapping[str, Any], labels: Any) -> Layer:
 
 
 def _with_variant(axis: Mapping[str, Any], label: str, setting: str, value: Any) -> Layer:
+    if setting.startswith(f"{INNER_GRID}."):
+        variant = axis[label] or {}
+        inner = grid_with(variant.get(INNER_GRID) or {}, setting.partition(".")[2], value)
+        return {**axis, label: {**variant, INNER_GRID: inner}}
     if setting:
         return {**axis, label: merge(axis[label] or {}, {setting: value})}
     if value is None:

@@ -1,41 +1,23 @@
 """A sweep's cells, each with validated settings."""
 
-import itertools
-import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from sweeps.sweep_file.axes import flat_grid, is_variants
+from sweeps.sweep_file.grid import Choice, combinations, count_cells
 from sweeps.sweep_file.schema import MOST_RUNS, Sweep
 from sweeps.sweep_file.words import value_text
 from trainable.errors import InputError
+from trainable.evaluation.own_attacks import checked_attacks
 from trainable.evaluation.settings import is_result_column
 from trainable.methods.parts.forge_rate import check_keys_take_effect
 from trainable.run.assets import Assets, RunSpec
 from trainable.run.settings import RunSettings
 from trainable.settings.merging import Layer, flattened, joined, merge
+from trainable.storage.columns import RESERVED_COLUMNS
 from trainable.user_code.bundle import CodeBundle
-
-# Columns of runs.parquet that no axis may replace, beside those of the tests.
-RESERVED_COLUMNS = frozenset(
-    "run_id name cell epsilon epochs seed role candidate candidate_state candidate_score tuning "
-    "outcome epochs_done collapse_epoch rescues rescue_passes train_seconds probe_seconds "
-    "forward_passes backward_passes peak_memory_gb device shared_gpu precision_used classes "
-    "selected_epoch selected_averaged selected_by aims_for_robustness beats_majority val_majority "
-    "val_clean val_pgd val_cascade candidate_scored_by masking error metric train_passes "
-    "guard_share collapse_batch".split()
-)
-
-
-class Choice(NamedTuple):
-    """One value of one axis."""
-
-    axis: str
-    layer: Layer
-    label: str | None  # of a named variant
 
 
 @dataclass(frozen=True)
@@ -76,18 +58,22 @@ class Plan:
 def make_plan(sweep: Sweep) -> Plan:
     """Expand the grid, and validate each cell's settings."""
     plan = Plan(sweep)
-    axes = list(_axes(sweep.grid or {}))
     _use_stored_code(plan)
-    _check_size(sweep, math.prod(map(len, axes)))
-    _check_labels([axis[0].axis for axis in axes if axis[0].label is not None])
+    _check_size(sweep, count_cells(sweep.grid or {}))
+    cells = list(combinations(sweep.grid or {}))
+    _check_labels(
+        {choice.axis for cell in cells for choice in cell if choice.label is not None}, sweep
+    )
     by_id: dict[str, Cell] = {}
-    for choices in itertools.product(*axes):
+    for choices in cells:
         cell = _cell(plan, choices)
         if (twin := by_id.setdefault(cell.spec.id, cell)) is not cell:
             plan.warnings.append(
                 f"'{cell.name}' has the settings of '{twin.name}', so it runs once"
             )
     plan.cells = _distinctly_named(list(by_id.values()))
+    for norm in dict.fromkeys(cell.spec.settings.norm for cell in plan.cells):
+        checked_attacks(sweep.attacks, norm, plan.assets.code)
     if sweep.asha_settings and not sweep.search:
         plan.warnings.append("ASHA stops a grid's weaker seeds, so its means will be too high")
     return plan
@@ -95,33 +81,13 @@ def make_plan(sweep: Sweep) -> Plan:
 
 def _use_stored_code(plan: Plan) -> None:
     for path, copy in plan.sweep.provenance.code.items():
-        plan.assets.methods.bundles[path] = copy
+        plan.assets.code.bundles[path] = copy
         with suppress(InputError):  # the original may be gone, as on another machine
             if CodeBundle.read(path).digest != copy.digest:
                 plan.warnings.append(
                     f"{path} has changed, but a stored sweep runs from its copy, "
                     f"{copy.stored_path}. Run your own sweep file to train the new code"
                 )
-
-
-def _axes(grid: Mapping[str, Any]) -> Iterator[list[Choice]]:
-    for name, axis in flat_grid(grid).items():
-        if axis is None or axis in ([], {}):
-            raise InputError(f"grid.{name}: is empty, so the grid has no cells")
-        if is_variants(name, axis):
-            yield [_variant(name, label, layer) for label, layer in axis.items()]
-        else:
-            values = axis if isinstance(axis, list) else [axis]
-            yield [Choice(name, {name: value}, None) for value in values]
-
-
-def _variant(axis: str, label: str, layer: Any) -> Choice:
-    if not isinstance(layer, Mapping | None):
-        raise InputError(
-            f"grid.{axis}.{label} = {layer!r}: expected a variant's settings, such as "
-            "{method: fgsm_at}, or a list of values"
-        )
-    return Choice(axis, dict(layer or {}), label)
 
 
 def _cell(plan: Plan, choices: tuple[Choice, ...]) -> Cell:
@@ -166,9 +132,10 @@ def _check_size(sweep: Sweep, cells: int) -> None:
         raise InputError(f"grid: this sweep has {runs:,} runs, over the limit of {MOST_RUNS:,}")
 
 
-def _check_labels(axes: list[str]) -> None:
-    for axis in axes:
-        if axis in RESERVED_COLUMNS or is_result_column(axis):
+def _check_labels(axes: set[str], sweep: Sweep) -> None:
+    taken = RESERVED_COLUMNS | {attack.name for attack in sweep.attacks}
+    for axis in sorted(axes):
+        if axis in taken or is_result_column(axis):
             raise InputError(
                 f"grid.{axis}: an axis of named variants becomes a column, and '{axis}' is taken. "
                 "Give the axis another name"

@@ -2,10 +2,18 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sweeps.sweep_file.axes import flat_grid, grid_with, is_variants, space_with, without_fixed
+from sweeps.sweep_file.axes import (
+    flat_grid,
+    grid_with,
+    is_variants,
+    space_with,
+    with_inner_grids,
+    without_fixed,
+)
 from sweeps.sweep_file.schema import Provenance, Sweep
 from sweeps.sweep_file.stored_text import STORED_KEYS, SWEEP_FILE, is_stored, parse_stored
 from sweeps.sweep_file.yaml_text import load_yaml
@@ -55,7 +63,9 @@ def parse_overrides(overrides: Overrides) -> Layer:
         key, equals, value = text.partition("=")
         if not (equals and key):
             raise InputError(f"'{text}': expected KEY=VALUE")
-        is_text = key == "name" or key.endswith(("data.path", "method.file"))
+        is_text = key in ("name", "init", "base.init") or key.endswith(
+            ("data.path", "data.label", ".file")
+        )
         if key.startswith(("grid.", "search.")) and value.startswith("["):
             is_text = False
         parsed[key.strip()] = value if is_text and value != "null" else load_yaml(value, text)
@@ -69,6 +79,8 @@ def anchored(value: Any, folder: Path, path: str = "") -> Any:
         return {str(key): anchored(part, folder, f"{prefix}{key}") for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [anchored(part, folder, path) for part in value]
+    if path == "init" and "://" in str(value):
+        return value
     if path.removesuffix(".choices") in PATH_KEYS and isinstance(value, str | Path):
         file = folder / Path(value).expanduser()
         may_be_on_hub = path.startswith("model.pretrained") and isinstance(value, str)
@@ -148,13 +160,14 @@ class _Draft:
         """Lay one top-level key of a stronger layer over the content."""
         old = _mapping_at(self.content, key)
         if key == "grid" and isinstance(value, Mapping):
-            axes = flat_grid({str(name): axis for name, axis in value.items()})
-            value = {name: _anchored_axis(name, axis, folder) for name, axis in axes.items()}
+            value = _anchored_grid(value, folder)
         elif key in ("base", "overrides") and isinstance(value, Mapping):
             layer = anchored(value, folder)
             self.provenance.layers[key].append(layer)
             value = merge(old, layer)
-        elif isinstance(value, Mapping) and key != "evaluate":
+        elif key == "evaluate":
+            value = anchored(value, folder, key)
+        elif isinstance(value, Mapping):
             value = {**old, **{name: anchored(part, folder) for name, part in value.items()}}
         self.content[key] = value
 
@@ -185,10 +198,15 @@ def _locate(name: str, folder: Path, readers: tuple[Path, ...]) -> Path:
     raise InputError(f"there is no sweep file or preset '{name}'. {hint}".strip())
 
 
-def _anchored_axis(name: str, axis: Any, folder: Path) -> Any:
-    if is_variants(name, axis):
-        return {str(label): anchored(layer, folder) for label, layer in axis.items()}
-    return anchored(axis, folder, name)
+def _anchored_grid(grid: Mapping[str, Any], folder: Path) -> Layer:
+    axes = flat_grid({str(name): axis for name, axis in grid.items()})
+    for name, axis in axes.items():
+        if is_variants(name, axis):
+            variants = {str(label): anchored(layer, folder) for label, layer in axis.items()}
+            axes[name] = with_inner_grids(name, variants, partial(_anchored_grid, folder=folder))
+        else:
+            axes[name] = anchored(axis, folder, name)
+    return axes
 
 
 def _mapping_at(content: Mapping[str, Any], key: str) -> Mapping[str, Any]:

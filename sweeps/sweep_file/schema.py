@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     PrivateAttr,
@@ -13,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from trainable.evaluation.settings import DEFAULT_ATTACKS, Attack, parse_attacks
+from trainable.evaluation.settings import DEFAULT_ATTACKS, Attack, marked_if_own, parse_attacks
 from trainable.settings.blocks import Block, Count, NonNegative, Number, Positive, Seed, key_error
 from trainable.settings.merging import Layer
 from trainable.user_code.bundle import CodeBundle
@@ -38,6 +39,10 @@ def _distinct_seeds(given: Any) -> Any:
 
 
 Seeds = Annotated[list[Seed], BeforeValidator(_distinct_seeds), Field(min_length=1)]
+Attacks = Annotated[
+    list[Annotated[Any, AfterValidator(marked_if_own)]],
+    BeforeValidator(lambda given: _listed(given or [])),
+]
 
 
 class Asha(Block):
@@ -92,7 +97,7 @@ class Provenance:
 
     # Each layer of `base` and of `overrides` as it was written, the weakest first.
     layers: dict[str, list[Layer]] = field(default_factory=lambda: {"base": [], "overrides": []})
-    # Of a stored sweep: the copies of its method files, by `method.file`.
+    # Of a stored sweep: the copies of the user's code, by the paths that its `file` keys give.
     code: dict[str, CodeBundle] = field(default_factory=dict)
 
 
@@ -105,9 +110,7 @@ class Sweep(Block):
     seeds: Seeds = [0]  # noqa: RUF012
     search: Search | None = None
     asha: Asha | bool | None = None  # by default on in a search, and off in a grid
-    evaluate: Annotated[list[Any], BeforeValidator(lambda x: _listed(x or []))] = list(  # noqa: RUF012
-        DEFAULT_ATTACKS
-    )
+    evaluate: Attacks = list(DEFAULT_ATTACKS)  # noqa: RUF012
     resources: Resources = Resources()
     overrides: dict[str, Any] = {}  # noqa: RUF012 - settings that outrank the grid and the search
     _provenance: Provenance = PrivateAttr(default_factory=Provenance)

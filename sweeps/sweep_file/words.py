@@ -9,6 +9,8 @@ from trainable.settings.merging import flattened
 
 def value_text(key: str, value: Any) -> str:
     """A setting's value in few characters."""
+    if isinstance(value, Mapping) and key == "data" and value.get("label"):
+        return str(value["label"])
     if isinstance(value, Mapping):
         return ",".join(
             str(part) if name == "name" else f"{name}={value_text(name, part)}"

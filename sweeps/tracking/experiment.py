@@ -7,7 +7,6 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,9 @@ from mlflow.exceptions import MlflowException
 
 from sweeps.storage.frames import setting_columns
 from sweeps.storage.sweep_folder import StoredRun, SweepFolder
-from sweeps.tracking.store import ANSWER_FILE, SWEEP_TAG
+from sweeps.tracking.appearance import METRICS_NOTE, Appearance, summary_metrics
+from sweeps.tracking.store import ANSWER_FILE, CURVES_FILE, ERROR_FILE, SWEEP_TAG, WEIGHTS_FILE
 from trainable.errors import Damaged
-from trainable.evaluation.summary import is_test_accuracy
 from trainable.settings.identity import PATH_KEYS, digest
 from trainable.storage.record import Row
 from trainable.storage.run_folder import SETTINGS_FILE
@@ -30,25 +29,14 @@ PARENT_TAG = "mlflow.parentRunId"
 _LOGGED_TAG = "blacksmith.logged"
 # In bytes. Larger weights would outlast the time limits on a slow link, and hold up all metrics.
 _LARGEST_UPLOAD = 10_000_000
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _STATUSES = {"failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
-_TAG_COLUMNS = (
-    "outcome",
-    "role",
-    "candidate",
-    "candidate_state",
-    "tuning",
-    "device",
-    "masking",
-    "error",
-)
-_SUMMARY_COLUMNS = ("candidate_score", "val_cascade", "collapse_epoch", "selected_epoch", "rescues")
 
 
 @dataclass
 class _Copy:
     id: str
     status: str
+    began: float  # in seconds, like `timestamp`
     epochs: int = 0
     timestamp: float = 0.0
     fingerprint: str = ""
@@ -57,12 +45,15 @@ class _Copy:
 class Experiment:
     """One sweep in MLflow: a parent run, and a child for each of its runs."""
 
-    def __init__(self, client: Any, folder: SweepFolder, artifacts: str | None) -> None:
+    def __init__(
+        self, client: Any, folder: SweepFolder, artifacts: Path | None, began: float
+    ) -> None:
+        """`artifacts` is the folder of a local store, and `began` when the sweep did."""
         self._client = client
         self._folder = folder
-        self._is_remote = artifacts is None
-        self._id = self._experiment_id(folder.sweep.name, artifacts)
-        self._colours = dict(zip((cell.name for cell in folder.cells), cycle(_COLOURS)))
+        self._artifacts = artifacts
+        self.id = self._experiment_id(folder.sweep.name, artifacts.as_uri() if artifacts else None)
+        self._appearance = Appearance(folder)
         self._copies: dict[str, _Copy] = {}  # by our run id; the parent's is ""
         for run in self._stored_runs():
             key = run.data.tags.get(RUN_TAG, "")
@@ -70,12 +61,14 @@ class Experiment:
             if key in self._copies:  # a request that timed out had gone through after all
                 client.delete_run(run.info.run_id)
             else:
-                self._copies[key] = _Copy(run.info.run_id, run.info.status, *logged)
+                self._copies[key] = _Copy(
+                    run.info.run_id, run.info.status, run.info.start_time / 1000, *logged
+                )
         for copy in self._copies.values():
             if copy.status == "RUNNING":
                 self._set_status(copy, "KILLED")  # until this launch takes it up
         if "" not in self._copies:
-            self._create("", folder.sweep.name, {}, None)
+            self._create("", folder.sweep.name, {}, began)
         self._set_status(self._copies[""], "RUNNING")
 
     def update(self, run: StoredRun, row: Row, is_training: bool) -> None:
@@ -84,10 +77,8 @@ class Experiment:
         if not (record.history or record.error):
             return
         copy = self._copy_of(run)
-        tags = {column: row.get(column) for column in _TAG_COLUMNS} | run.entry.cell.labels
-        tags |= {PARENT_TAG: self._copies[""].id, "mlflow.runName": run.entry.name}
-        tags["mlflow.runColor"] = self._colours[run.entry.cell.name]  # a cell's seeds look alike
-        summary = _summary(row)
+        tags = self._appearance.tags(run.entry, row) | {PARENT_TAG: self._copies[""].id}
+        summary = summary_metrics(row)
         fingerprint = digest([tags, summary, len(record.history)])
         if fingerprint != copy.fingerprint:
             self._log(copy, run, summary)
@@ -102,7 +93,9 @@ class Experiment:
             self._client.log_batch(copy.id, tags=texts)
             if copy.fingerprint and record.outcome != "failed":
                 self._forget_error(copy)
-            self._copies[key] = copy = _Copy(copy.id, copy.status, *logged)
+            self._copies[key] = copy = _Copy(copy.id, copy.status, copy.began, *logged)
+        if record.outcome != "unfinished" and self._has_lost_files(copy, run):
+            self._attach_files(copy, run, is_lost=True)
         is_training = is_training and record.outcome == "unfinished"
         self._set_status(
             copy, "RUNNING" if is_training else _STATUSES.get(record.outcome, "FINISHED")
@@ -111,10 +104,14 @@ class Experiment:
     def close(self, status: str, files: Mapping[str, bytes]) -> None:
         parent = self._copies[""]
         self._attach(parent, files)
-        if ANSWER_FILE in files:
-            # A description is Markdown, where indented lines stay text.
-            text = textwrap.indent(files[ANSWER_FILE].decode(), "    ")
-            self._client.set_tag(parent.id, "mlflow.note.content", text[:5000])
+        # A description is Markdown, where indented lines stay text.
+        answer = textwrap.indent(files.get(ANSWER_FILE, b"").decode(), "    ")
+        if files:
+            self._client.set_tag(
+                parent.id, "mlflow.note.content", f"{METRICS_NOTE}\n\n{answer}"[:5000]
+            )
+        # The sweep ends with its last epoch, however often it is mirrored afterwards.
+        parent.timestamp = max(parent.began, *(copy.timestamp for copy in self._copies.values()))
         for key, copy in self._copies.items():
             if copy.status == "RUNNING":
                 self._set_status(copy, "KILLED" if key else status)
@@ -136,7 +133,7 @@ class Experiment:
         query = f"tags.`{SWEEP_TAG}` = '{self._folder.id}'"
         token = None
         while True:
-            page = self._client.search_runs([self._id], query, max_results=200, page_token=token)
+            page = self._client.search_runs([self.id], query, max_results=200, page_token=token)
             yield from page
             if not (token := page.token):
                 return
@@ -150,14 +147,13 @@ class Experiment:
             if timestamps != [copy.timestamp]:  # epochs were trained again, after damage
                 self._client.delete_run(copy.id)
                 copy = None
-        began = history[0]["timestamp"] - history[0]["train_seconds"] if history else None
         tags = {RUN_TAG: key, PARENT_TAG: self._copies[""].id}
-        return copy or self._create(key, run.entry.name, tags, began)
+        return copy or self._create(key, run.entry.name, tags, start_of(run))
 
     def _create(self, key: str, name: str, tags: dict[str, str], began: float | None) -> _Copy:
         tags = {SWEEP_TAG: self._folder.id, **tags}
-        run = self._client.create_run(self._id, began and int(1000 * began), tags, name)
-        self._copies[key] = _Copy(run.info.run_id, "RUNNING")
+        run = self._client.create_run(self.id, began and int(1000 * began), tags, name)
+        self._copies[key] = _Copy(run.info.run_id, "RUNNING", run.info.start_time / 1000)
         return self._copies[key]
 
     def _log(self, copy: _Copy, run: StoredRun, summary: Mapping[str, float]) -> None:
@@ -183,22 +179,28 @@ class Experiment:
         if "error" in self._client.get_run(copy.id).data.tags:
             self._client.delete_tag(copy.id, "error")
 
-    def _attach_files(self, copy: _Copy, run: StoredRun) -> None:
+    def _has_lost_files(self, copy: _Copy, run: StoredRun) -> bool:
+        if self._artifacts is None:
+            return False
+        names = [SETTINGS_FILE, CURVES_FILE, *([WEIGHTS_FILE] if run.record.is_final else [])]
+        return not all((self._artifacts / copy.id / "artifacts" / name).exists() for name in names)
+
+    def _attach_files(self, copy: _Copy, run: StoredRun, is_lost: bool = False) -> None:
         record = run.record
         files = {
             SETTINGS_FILE: json.dumps(run.description, indent=1).encode(),
-            "curves.csv": pd.DataFrame(record.history).to_csv(index=False).encode(),
+            CURVES_FILE: pd.DataFrame(record.history).to_csv(index=False).encode(),
         }
         if record.error:
-            files["error.txt"] = record.error.encode()
-        is_new = copy.epochs < len(record.history) or copy.status != "FINISHED"
+            files[ERROR_FILE] = record.error.encode()
+        is_new = is_lost or copy.epochs < len(record.history) or copy.status != "FINISHED"
         if record.is_final and record.selected_weights and is_new:
             weights = record.selected_weights.file
-            if self._is_remote and weights.size > _LARGEST_UPLOAD:
+            if self._artifacts is None and weights.size > _LARGEST_UPLOAD:
                 files["weights-location.txt"] = f"{run.folder.store}/{weights.name}\n".encode()
             else:
                 with suppress(Damaged):  # a launch trains that run again, and this logs it anew
-                    files["weights.safetensors"] = run.folder.load(weights)
+                    files[WEIGHTS_FILE] = run.folder.load(weights)
         self._attach(copy, files)
 
     def _attach(self, copy: _Copy, files: Mapping[str, bytes]) -> None:
@@ -213,8 +215,16 @@ class Experiment:
         if status == "RUNNING":
             self._client.update_run(copy.id, status=status)
         else:
-            self._client.set_terminated(copy.id, status, int(1000 * copy.timestamp) or None)
+            self._client.set_terminated(
+                copy.id, status, round(1000 * (copy.timestamp or copy.began))
+            )
         copy.status = status
+
+
+def start_of(run: StoredRun) -> float | None:
+    """When its first epoch began, in seconds. None for a run without any."""
+    history = run.record.history
+    return history[0]["timestamp"] - history[0]["train_seconds"] if history else None
 
 
 def _alignment_within(row: Row, parts: list[float | None]) -> list[Metric]:
@@ -225,12 +235,6 @@ def _alignment_within(row: Row, parts: list[float | None]) -> list[Metric]:
             step = 100 * row["epoch"] + 100 * number // len(parts)
             metrics.append(Metric("alignment_fine", alignment, int(1000 * row["timestamp"]), step))
     return metrics
-
-
-def _summary(row: Row) -> dict[str, float]:
-    tests = {f"test_{column}": row[column] for column in row if is_test_accuracy(column, row)}
-    others = {column: row.get(column) for column in _SUMMARY_COLUMNS}
-    return {key: float(value) for key, value in (tests | others).items() if value is not None}
 
 
 def _name(text: str) -> str:

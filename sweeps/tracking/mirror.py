@@ -28,6 +28,7 @@ class Mirror:
         self._warn = warn
         self._uri = uri or os.environ.get("MLFLOW_TRACKING_URI")
         self._experiment: Any = None
+        self._began = time.time()
         self._changed: dict[str, Entry] = {}
         self._closing = threading.Event()
         self._ending = _ABANDONED
@@ -82,13 +83,15 @@ class Mirror:
         return True
 
     def _open(self) -> Any:
-        from sweeps.tracking.experiment import Experiment
+        from sweeps.tracking.experiment import Experiment, start_of
 
+        began = min([self._began, *filter(None, map(start_of, self._ending[1]))])
         if self._uri:
-            return Experiment(open_client(self._uri), self._folder, None)
+            return Experiment(open_client(self._uri), self._folder, None, began)
         home = local_home(self._folder.store)
-        artifacts = (home / ARTIFACTS_FOLDER).as_uri()
-        return Experiment(open_client(local_uri(home)), self._folder, artifacts)
+        return Experiment(
+            open_client(local_uri(home)), self._folder, home / ARTIFACTS_FOLDER, began
+        )
 
     def _log_changes(self) -> None:
         for run_id in list(self._changed):

@@ -11,11 +11,17 @@ from typing import Any
 from filelock import FileLock
 
 from sweeps.storage.sqlite import sqlite_uri
+from sweeps.sweep_file.stored_text import SWEEP_FILE
 from trainable.storage.cache import cache_folder
+from trainable.storage.run_folder import SETTINGS_FILE
 from trainable.storage.store import Store
 
 DATABASE_FILE = "mlflow.db"
 ANSWER_FILE = "answer.txt"  # of a search; it is also the parent run's description
+REPORT_FILE = "report.html"
+CURVES_FILE = "curves.csv"
+ERROR_FILE = "error.txt"
+WEIGHTS_FILE = "weights.safetensors"
 ARTIFACTS_FOLDER = "mlartifacts"
 SWEEP_TAG = "blacksmith.sweep"  # on every run that a sweep logs
 # No telemetry and no price list. With the default retries, one call to a dead server takes 4 min.
@@ -56,6 +62,21 @@ def local_uri(home: Path) -> str:
     _create_if_absent(database)
     _follow_move(database, (home / ARTIFACTS_FOLDER).as_uri())
     return sqlite_uri(database)
+
+
+def copied_artifacts(home: Path) -> list[Path]:
+    """The folders of artifacts that hold nothing but what a sweep's mirror has put there."""
+    folders = []
+    for folder in sorted((home / ARTIFACTS_FOLDER).glob("*/artifacts")):
+        names = {file.name for file in folder.iterdir()}
+        is_of_a_run = (
+            {SETTINGS_FILE, CURVES_FILE}
+            <= names
+            <= {SETTINGS_FILE, CURVES_FILE, ERROR_FILE, WEIGHTS_FILE}
+        )
+        if is_of_a_run or {REPORT_FILE} <= names <= {REPORT_FILE, SWEEP_FILE, ANSWER_FILE}:
+            folders.append(folder)
+    return folders
 
 
 def _create_if_absent(database: Path) -> None:

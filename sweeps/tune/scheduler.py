@@ -19,9 +19,10 @@ Grouping = Callable[[Mapping[str, Any]], Hashable | None]
 
 
 def by_data_and_epsilon(config: Mapping[str, Any]) -> Hashable:
-    """Runs are rivals if they are probed on the same images at the same radius."""
+    """Runs are rivals if they are probed on the same images in the same ball."""
     settings = merge(config)
-    return json.dumps([settings.get("data"), settings.get("epsilon")], sort_keys=True, default=str)
+    problem = [settings.get("data"), settings.get("epsilon"), settings.get("norm", "linf")]
+    return json.dumps(problem, sort_keys=True, default=str)
 
 
 class AshaScheduler(FIFOScheduler):

@@ -126,6 +126,6 @@ class LaunchSearcher(SweepSearcher):
 
 def make_shippable(assets: Assets) -> None:
     """Have Ray send the user's own modules by value, since workers may be unable to import them."""
-    for module in assets.program_modules:
+    for module in assets.code.program_modules:
         if module != "__main__" and module in sys.modules:
             cloudpickle.register_pickle_by_value(sys.modules[module])

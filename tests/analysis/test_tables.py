@@ -2,7 +2,6 @@ import html
 import io
 import re
 import shutil
-import subprocess
 
 import pandas as pd
 import pytest
@@ -10,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import analysis
+from tests.manual import compile_latex
 
 AWKWARD = [
     "<script>alert(1)</script>",
@@ -214,10 +214,4 @@ def test_the_latex_compiles(tmp_path, packages):
         analysis.report(awkward(), format="latex"),
         analysis.report(GRID, format="latex", ci=True, baseline="a", compare="fastat"),
     ]
-    start = rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}"
-    (tmp_path / "paper.tex").write_text("\n".join([start, *tables, r"\end{document}"]))
-    done = subprocess.run(
-        ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"],
-        cwd=tmp_path, capture_output=True, text=True, errors="replace",
-    )  # fmt: skip
-    assert done.returncode == 0, done.stdout[-2000:]
+    compile_latex(tmp_path, *tables, packages=packages)

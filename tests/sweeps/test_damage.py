@@ -95,6 +95,7 @@ def kind_of(file, folder):
     return (*folders[:1], *folders[2:], stem)
 
 
+@pytest.mark.slow
 def test_damage_to_any_one_file_loses_at_most_one_run(finished, tmp_path):
     chance = random.Random(0)
     files = [file for file in files_of(finished / "grid") if ".copies" not in file.parts]

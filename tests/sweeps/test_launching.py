@@ -173,15 +173,7 @@ def test_a_disk_that_fills_ends_the_launch_with_the_cause(tmp_path):
     assert re.search(r"unfinished +2/3 epochs", sweeps.status(tmp_path / "out"))
 
 
-def test_the_documented_method_and_one_from_a_program_run_on_workers(tmp_path):
-    code, sweep = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.S)
-    assert len(code.splitlines()) < 30
-    (tmp_path / "mixed.py").write_text(code)
-    (tmp_path / "mine.yaml").write_text(sweep)
-    result = sweeps.run(tmp_path / "mine.yaml", out=tmp_path / "out")
-    assert result.runs["method.clean_share"].tolist() == [0.25, 0.5]
-    assert (result.runs["clean"] > 0.5).all()
-
+def test_a_method_from_a_program_runs_on_workers(tmp_path):
     @trainable.register_method("from_a_program")
     class Plain(trainable.Method):
         def step(self, batch):

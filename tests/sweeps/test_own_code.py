@@ -141,6 +141,7 @@ def test_a_missing_module_says_what_to_do(tmp_path):
     assert f"No module named 'elsewhere'. Install that module, or put it in {tmp_path}" in done.err
 
 
+@pytest.mark.slow
 def test_a_search_runs_from_its_copy_while_the_file_is_edited(tmp_path, local_ray):
     file = tmp_path / "own/method.py"
     spoil = f"open({str(file)!r}, 'w').write('half an edit (')"

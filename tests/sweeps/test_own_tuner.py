@@ -23,6 +23,7 @@ def here(tmp_path, monkeypatch, local_ray):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_collapsing_run_stops_in_that_epoch_and_weak_ones_are_pruned(here):
     names = {}
     assert len(EXAMPLES[0].splitlines()) <= 20
@@ -43,6 +44,7 @@ def test_a_collapsing_run_stops_in_that_epoch_and_weak_ones_are_pruned(here):
     assert by_rate[0.2].path.startswith(str(here))
 
 
+@pytest.mark.slow
 def test_a_search_in_a_stock_tuner_is_stored_as_ours_are(here):
     search = {"candidates": 6, "space": SPACE}
     keys = {"base": tiny(epochs=4), "seeds": [0, 1], "search": search, "asha": {"quorum": 1}}
@@ -94,3 +96,11 @@ def test_only_trials_of_one_group_are_rivals():
     assert decisions(scheduler, [0.2], epsilon=0.3)[0] == ["CONTINUE"]
     exempting = blacksmith.AshaScheduler(quorum=1, group=lambda config: None)
     assert decisions(exempting, [0.9, 0.3])[0] == ["CONTINUE", "CONTINUE"]
+
+
+def test_the_example_of_testing_a_module(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(EXAMPLES[2], names)
+    held = names["model"](names["attacked"]).argmax(1) == names["labels"]
+    assert held.equal(names["found"].robust["pgd10"])

@@ -5,7 +5,9 @@ import safetensors.torch
 import timm
 
 import sweeps
+from sweeps.sweep_file.plan import make_plan
 from sweeps.sweep_file.reading import presets, read_sweep
+from trainable.training.schedules import Clock
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("local_ray")]
 SHRUNK = {
@@ -22,6 +24,8 @@ SHRUNK = {
 )
 def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
     overrides = SHRUNK | {"base.model": "small_cnn" if preset.startswith("fastat") else "small_vit"}
+    if preset.startswith("baselines"):
+        overrides["base.model"] = {"name": "small_cnn", "normalize": True}
     if preset.startswith("forge-rate"):
         overrides |= {"search.candidates": 3, "search.confirm_seeds": [1]}
     if preset == "blacksmith-vit-small":
@@ -35,3 +39,22 @@ def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
     attacks = [attack.name for attack in read_sweep(preset, ()).attacks]
     assert len(tabled)
     assert tabled[attacks].notna().all(axis=None)
+
+
+def test_the_baselines_have_their_papers_rates():
+    cells = make_plan(read_sweep("baselines-cifar10", ())).cells
+    runs = {cell.spec.settings.method.name: cell.spec.settings for cell in cells}
+
+    def rates(name, *epochs):
+        run = runs[name]
+        clocks = (Clock(epoch, run.epochs, 0, 1) for epoch in epochs)
+        return [run.optimizer.in_force(run.schedule.at(clock))["lr"] for clock in clocks]
+
+    assert rates("trades", 73, 74) == pytest.approx([0.1, 0.01])
+    assert rates("mart", 73, 74, 89, 99) == pytest.approx([1e-2, 1e-3, 1e-4, 1e-5])
+    assert rates("at_awp", 99, 100, 150) == rates("trades_awp", 98, 99, 149)
+    assert rates("atas", 23, 24, 28) == pytest.approx([0.1, 0.01, 0.001])
+    assert rates("sora", 0, 15) == pytest.approx([0.01, 0.2])
+    assert rates("multi_grad", 0, 15) == rates("n_lap", 0, 15) == [0, 0.2]
+    assert runs["trades"].training.threat.epsilon == pytest.approx(0.031)
+    assert runs["trades_awp"].method._method.first_epoch(runs["trades_awp"].training) == 9

@@ -66,6 +66,7 @@ def study(out):
     return optuna.load_study(study_name=optuna.get_all_study_names(storage)[0], storage=storage)
 
 
+@pytest.mark.slow
 def test_a_search_stopped_at_any_time_ends_as_an_unbroken_one(tmp_path):
     keys = {"search": {"candidates": 12, "space": RATES}, "asha": {"quorum": 2}}
     whole, pieces = drive(tmp_path / "whole", **keys), []

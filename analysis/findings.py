@@ -1,0 +1,121 @@
+"""What a sweep found, in sentences: its best recipe, its collapses, and what was flagged."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from .ranking import ranked_means
+from .statistics import student_margin, welch_margin
+from .summary import Summary
+from .tables.figures import as_pairs
+
+_CONFIDENCE = 0.95
+_MOST_CONTESTS = 12
+_MOST_NAMED = 12  # runs in a sentence
+
+
+def findings(summary: Summary) -> list[str]:
+    """The sentences with which the report opens."""
+    return [*_contests(summary), *_collapses(summary), *_flags(summary)] if len(summary) else []
+
+
+def _contests(summary: Summary) -> Iterator[str]:
+    metric = summary.robust_metric
+    if metric is None:
+        return
+    contests = list(pd.Series(np.arange(len(summary))).groupby(summary.rivals).indices.values())
+    if len(set(summary.rivals)) > len(set(summary.problem)):
+        yield "The recipes use different models, so each model is judged by itself."
+    places = summary.rival_names()
+    for groups in contests[:_MOST_CONTESTS]:
+        where = f"On {places[groups[0]]}: " if places[groups[0]] else ""
+        yield where + _contest(summary, metric, groups)
+    if len(contests) > _MOST_CONTESTS:
+        yield f"The table has {len(contests) - _MOST_CONTESTS} more such comparisons."
+
+
+def _contest(summary: Summary, metric: str, groups: np.ndarray) -> str:
+    names = summary.names(without=summary.rival_keys)
+    sample = summary.sample(metric)
+    scores = ranked_means(summary, metric)
+    ranked = sorted((g for g in groups if np.isfinite(scores[g])), key=lambda g: -scores[g])
+    if not ranked:
+        return "No recipe has a tested run that beats always naming the majority class."
+    best = ranked[0]
+    figure = f"{sample.mean[best]:.2f}% under {summary.naming.title(metric)}"
+    if len(ranked) == 1:
+        return f"{names[best]} reaches {figure}. No other recipe can be ranked against it."
+    second = ranked[1]
+    found = f"{names[best]} is the best of {len(ranked)} recipes, with {figure}."
+    if summary.count(summary.is_at_majority)[[best, second]].any():
+        return f"{found} Runs that did not learn count as 0 here, so its lead is not tested."
+    lead = sample.mean[best] - sample.mean[second]
+    if round(lead, 2) == 0:
+        return f"{names[best]} and {names[second]} are level at the top, with {figure}."
+    found += f" It leads {names[second]} by {lead:.2f} points"
+    if min(sample.n[[best, second]]) < 2:
+        return f"{found}, but one seed cannot tell a lead from seed noise."
+    paired = as_pairs(summary, metric, best, second)
+    if paired is None:
+        margin = welch_margin(
+            sample.take(np.array([best])), sample.take(np.array([second])), _CONFIDENCE
+        )[0]
+    else:
+        margin = student_margin(paired, _CONFIDENCE)[0]
+    if margin < 1e-9:
+        return f"{found}, but the test is too coarse to show any seed noise."
+    verdict = "exceeds" if lead > margin else "does not exceed"
+    interval = f"95% interval from {lead - margin:+.2f} to {lead + margin:+.2f}"
+    return f"{found}, which {verdict} seed noise ({interval})."
+
+
+def _collapses(summary: Summary) -> Iterator[str]:
+    recorded = int((summary.is_counted & summary.records_collapses | summary.has_collapsed).sum())
+    collapsed = summary.has_collapsed
+    if collapsed.any():
+        epochs = summary.fact("collapse_epoch")[collapsed]
+        when = ["" if pd.isna(epoch) else f" in epoch {epoch:.0f}" for epoch in epochs]
+        runs = [
+            name + text for name, text in zip(_run_names(summary, collapsed), when, strict=True)
+        ]
+        yield f"{len(runs)} of {recorded} runs collapsed: {_some(runs)}. Epochs count from 0."
+    elif recorded:
+        yield "No run collapsed."
+
+
+def _flags(summary: Summary) -> Iterator[str]:
+    outcome = summary.fact("outcome")
+    signs = summary.masking
+    flagged = {
+        "Rescued from a collapse": summary.fact("rescues").astype(float) > 0,
+        "Diverged": outcome == "diverged",
+        "Failed, and not counted": outcome == "failed",
+        "Pruned or unfinished, and not counted": outcome.isin(["pruned", "unfinished"]),
+        "No better than always naming the majority class": summary.is_at_majority,
+    }
+    for sign in dict.fromkeys("; ".join(signs[signs != ""]).split("; ")):
+        if sign:
+            has_sign = signs.str.contains(sign, regex=False)
+            flagged[f"Flagged for masked gradients ({sign})"] = has_sign
+    for what, mask in flagged.items():
+        if mask.any():
+            yield f"{what}: {_some(_run_names(summary, mask))}."
+    if "masking" in summary.runs and not (signs != "").any():
+        is_thorough = any(summary.stem(m) in ("cascade", "autoattack") for m in summary.metrics)
+        advice = "" if is_thorough else " Most of those checks need a test with the cascade attack."
+        yield f"No run was flagged for masked gradients.{advice}"
+
+
+def _run_names(summary: Summary, mask: pd.Series) -> list[str]:
+    names = summary.names()
+    seeds = ["" if pd.isna(seed) else f" seed={seed}" for seed in summary.fact("seed")[mask]]
+    return [
+        names[group] + seed
+        for group, seed in zip(summary.group[mask.to_numpy(bool)], seeds, strict=True)
+    ]
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

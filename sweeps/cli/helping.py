@@ -1,0 +1,61 @@
+"""The commands that help to write a sweep file."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def list_(
+    kind: Annotated[
+        str,
+        typer.Argument(
+            help="methods, presets, models or attacks.",
+            autocompletion=lambda: ["methods", "presets", "models", "attacks"],
+        ),
+    ],
+) -> None:
+    """List methods, presets, models or attacks."""
+    from sweeps.commands.listing import catalogue
+
+    print(catalogue(kind), end="")
+
+
+def init(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="A new file.")] = Path(
+        "my-sweep.yaml"
+    ),
+) -> None:
+    """Write a commented sweep file to start from."""
+    from sweeps.commands.init import write_template
+
+    write_template(file)
+    print(f"Wrote {file}. Edit it, then run: blacksmith run {shlex.quote(str(file))}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of sweep files, for an editor."""
+    from sweeps.commands.schema import sweep_schema
+
+    print(json.dumps(sweep_schema(), ensure_ascii=False))
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        print(f"blacksmith-sweeps {metadata.version('blacksmith-sweeps')}")
+        raise typer.Exit
+
+
+def version(
+    is_asked: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Show the version and exit.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Sweeps of fast adversarial training on Ray Tune."""

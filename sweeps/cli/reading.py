@@ -1,0 +1,103 @@
+"""The commands that read what has been stored."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sweeps.cli.options import Folder, Recipe, Seed, Unit, Weights
+
+
+def status(
+    folder: Folder,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Keep showing it until the launch ends.")
+    ] = False,
+) -> None:
+    """Show the progress, time left, outcomes and errors of a sweep."""
+    from sweeps.commands import status
+
+    if watch:
+        status.watch(folder)
+    else:
+        print(status.status(folder), end="")
+
+
+def replay(
+    curves: Annotated[
+        str, typer.Argument(metavar="CURVES", help="A CSV or Parquet file, or a sweep.")
+    ],
+    format: Annotated[str, typer.Option(help="terminal or csv.")] = "terminal",
+    asha: Annotated[bool, typer.Option("--asha", help="Replay ASHA too.")] = False,
+    grace: Annotated[float | None, typer.Option(help="ASHA's, as a share of the epochs.")] = None,
+    reduction: Annotated[float | None, typer.Option(help="ASHA's.")] = None,
+    quorum: Annotated[int | None, typer.Option(help="ASHA's.")] = None,
+    orders: Annotated[int, typer.Option(help="Random arrival orders to average ASHA over.")] = 100,
+    probe_size: Annotated[
+        int | None, typer.Option(help="Where the file has no such column.")
+    ] = None,
+    classes: Annotated[int | None, typer.Option(help="Where the file has no such column.")] = None,
+    unit: Unit = None,
+) -> None:
+    """Show what the stopping rules would have done on recorded curves."""
+    from sweeps.commands.replay import replay
+
+    given = {"grace": grace, "reduction": reduction, "quorum": quorum}
+    asha_settings = {key: value for key, value in given.items() if value is not None} or asha
+    outcome = replay(
+        curves, asha=asha_settings, orders=orders, probe_size=probe_size, classes=classes, unit=unit
+    )
+    print(outcome.text(format), end="")
+    for note in outcome.notes if format == "csv" else ():
+        print(f"note: {note}", file=sys.stderr)
+
+
+def export(
+    folder: Folder,
+    out: Annotated[Path, typer.Argument(metavar="[OUT]", help="A new or empty folder.")] = Path(
+        "exported"
+    ),
+    best: Annotated[
+        bool, typer.Option("--best", help="The run with the best validation PGD accuracy.")
+    ] = False,
+    recipe: Recipe = None,
+    seed: Seed = None,
+    weights: Weights = "selected",
+) -> None:
+    """Write a model that loads without this package."""
+    from sweeps.storage.choosing import best_run, only_run, runs_in
+    from sweeps.storage.sweep_folder import SweepFolder
+    from trainable.exporting import export_from
+
+    stored = SweepFolder.at(folder)
+    if stored.is_sweep or recipe is not None or seed is not None:
+        runs = runs_in(folder, recipe, seed)
+        run = best_run(runs) if best else only_run(runs, "--best, or with --recipe and --seed")
+        print(
+            f"Exporting {run.entry.name} ({run.entry.run_id}, {run.record.outcome})",
+            file=sys.stderr,
+        )
+    else:
+        (run,) = stored.runs()  # it may be unfinished
+    print(*export_from(run.folder, out, weights), sep="\n")
+
+
+def clean(
+    folder: Folder,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+) -> None:
+    """Say what a sweep's folder no longer needs, and ask whether to delete it."""
+    from sweeps.commands.clean import clean
+
+    clean(folder, print, lambda: yes or typer.confirm("Delete these?"))
+
+
+def ui(
+    folder: Folder,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
+) -> None:
+    """Show a sweep in MLflow, on this machine only."""
+    from sweeps.commands.ui import serve
+
+    raise typer.Exit(serve(folder, port))

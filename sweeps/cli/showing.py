@@ -1,0 +1,54 @@
+"""How a command prints its table, and ends."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from typing import Any, TextIO
+
+import typer
+
+
+def show_and_exit(work: Callable[[Callable[[Any], None]], Any], format: str = "terminal") -> None:
+    """Standard output gets the table alone, though Ray and users' methods print there too."""
+    show = partial(show_table, sys.stdout, format=format)
+    with redirect_stdout(sys.stderr):
+        result = work(show)
+    exit_by(result)
+
+
+def show_table(out: TextIO, result: Any, format: str = "terminal") -> None:
+    """Print what `run`, `train` or `evaluate` has found."""
+    from sweeps.own_analysis import analysis
+
+    results = analysis.Results(result.runs, result.epochs)
+    table = analysis.report(results, format=format, bold=out.isatty())
+    if result.searches:
+        print(result.searches, file=out if format == "terminal" else sys.stderr)
+    print(table, end="", file=out, flush=True)
+    if format == "csv":
+        print_what_csv_lacks(results)
+
+
+def print_what_csv_lacks(results: Any) -> None:
+    """The notes and the signs of masking, on standard error."""
+    for note in results.listed("notes"):
+        print(f"note: {note}", file=sys.stderr)
+    runs = results.runs
+    if "masking" in runs:
+        flagged = runs["masking"].dropna().astype(str).str.split("; ").explode()
+        for sign, count in flagged[flagged != ""].value_counts().items():
+            print(f"note: masking check, {sign}: {count} of {len(runs)} runs", file=sys.stderr)
+
+
+def exit_by(result: Any) -> None:
+    """Name each run that failed, and exit with 1 if any did."""
+    for name, cause in result.failures.items():
+        print(f"error: {name} failed: {cause}", file=sys.stderr)
+    if result.failures:
+        print(
+            f"`blacksmith status` on {result.folder} gives the tracebacks. The same command "
+            "tries again.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(1)

@@ -1,0 +1,110 @@
+"""Picks runs of a folder by their recipe and seed, so that nobody has to copy an id."""
+
+import os
+from collections.abc import Sequence
+
+from sweeps.own_analysis import columns
+from sweeps.storage.frames import setting_columns
+from sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
+from trainable.errors import InputError
+from trainable.evaluation.settings import column_names
+from trainable.evaluation.summary import result_columns
+from trainable.run.review import weights_have_learnt
+
+MOST_COMPARED = 32  # runs; all of their models may be in memory at once
+_MOST_LISTED = 12
+
+
+def recipe_of(entry: Entry) -> str:
+    """A run's name without its seed."""
+    return " ".join(filter(None, [entry.cell.name, entry.tuning]))
+
+
+def runs_in(
+    location: str | os.PathLike[str], recipe: str | None = None, seed: int | None = None
+) -> list[StoredRun]:
+    """The final runs that a table would show. `recipe` is a whole name, or some of its words."""
+    folder = SweepFolder.at(location)
+    runs = [run for run in folder.runs() if run.entry.role != "search"]
+    if recipe is not None:
+        runs = _of_recipe(runs, recipe)
+    if seed is not None:
+        seeds = sorted({run.entry.seed for run in runs})
+        if seed not in seeds:
+            raise InputError(f"--seed {seed}: the runs have the seeds {', '.join(map(str, seeds))}")
+        runs = [run for run in runs if run.entry.seed == seed]
+    final = [run for run in runs if run.record.is_final]
+    if not final:
+        raise InputError(f"{folder.store} has no such run that has ended. See `blacksmith status`")
+    return final
+
+
+def first_of_each_recipe(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """One seed of each."""
+    first: dict[str, StoredRun] = {}
+    for run in runs:
+        first.setdefault(recipe_of(run.entry), run)
+    return list(first.values())
+
+
+def runs_to_compare(
+    locations: Sequence[str], recipe: str | None, seed: int | None
+) -> dict[str, StoredRun]:
+    """By their names: every seed of `recipe`, or else the first seed of each recipe."""
+    found = []
+    for location in dict.fromkeys(locations):
+        runs = runs_in(location, recipe, seed)
+        found += [(location, run) for run in (runs if recipe else first_of_each_recipe(runs))]
+    if len(found) > MOST_COMPARED:
+        raise InputError(
+            f"these are {len(found)} runs, over the limit of {MOST_COMPARED}. Choose with --recipe"
+        )
+    by_name = {run.entry.name: run for _, run in found}
+    if len(by_name) == len(found):
+        return by_name
+    return {f"{location}: {run.entry.name}": run for location, run in found}
+
+
+def only_run(runs: Sequence[StoredRun], advice: str) -> StoredRun:
+    """The one run that is left. Several are refused, with `advice` on how to choose."""
+    if len(runs) > 1:
+        names = _listed([run.entry.name for run in runs])
+        raise InputError(f"{len(runs)} runs fit: {names}. Choose one with {advice}")
+    return runs[0]
+
+
+def best_run(runs: Sequence[StoredRun]) -> StoredRun:
+    """By validation PGD accuracy, since a choice by test results would flatter those results.
+
+    Runs that do not beat the majority class come last, and before them those that mask gradients.
+    """
+    if any(run.record.elsewhere for run in runs):
+        raise InputError("--best: a model from elsewhere has no validation results")
+    settings = [setting_columns(run) for run in runs]
+    for column in columns.PROBLEM_COLUMNS:
+        if len({str(row.get(column)) for row in settings}) > 1:
+            raise InputError(f"--best: the runs differ in {column}. Narrow them with --recipe")
+
+    def merit(run: StoredRun) -> tuple[bool, bool, float, float]:
+        weights = run.record.selected_weights
+        assert weights is not None
+        tested = result_columns(run.results, column_names(result.attack for result in run.results))
+        has_learnt = weights_have_learnt(run.record, weights)
+        return has_learnt, not tested.get("masking"), weights.val_pgd, weights.val_clean
+
+    return max(runs, key=merit)
+
+
+def _of_recipe(runs: list[StoredRun], wanted: str) -> list[StoredRun]:
+    names = list(dict.fromkeys(recipe_of(run.entry) for run in runs))
+    words = wanted.casefold().split()
+    chosen = [name for name in names if name.casefold().split() == words]
+    chosen = chosen or [name for name in names if set(words) <= set(name.casefold().split())]
+    if not chosen:
+        raise InputError(f"--recipe {wanted}: there is none. Choose from: {_listed(names)}")
+    return [run for run in runs if recipe_of(run.entry) in chosen]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
