@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow test-hub check bench
+.PHONY: setup demo test test-slow test-hub test-install check bench reference
 
 # The only step of `make demo` and `make test` that needs a network.
 setup: .venv/installed
@@ -21,11 +21,18 @@ test: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow and not hub" -n 2 --dist loadfile
 
 test-slow: setup
-	$(BIN)/pytest -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadfile
 
 # Needs a network, and starts neither Ray nor MLflow.
 test-hub: setup
 	$(BIN)/pytest -m hub
+
+# Needs a network. Each new environment takes about 6 GB, and is deleted afterwards.
+test-install: setup
+	.ci/install-check
+
+reference: setup
+	$(BIN)/python docs/make_reference.py
 
 check: setup
 	$(BIN)/ruff check .

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from docs.make_reference import PAGES as GENERATED
 from sweeps.sweep_file.plan import make_plan
 from sweeps.sweep_file.reading import presets, read_sweep
 from tests.support import ROOT
@@ -31,13 +32,27 @@ def test_each_setting_and_preset_is_named():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_the_reference_is_that_of_the_code(name):
+    assert (ROOT / "docs" / name).read_text() == GENERATED[name](), "run `make reference`"
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme] == []
 
 
 def test_the_example_sweep_file_is_valid(tmp_path):
     example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/sweep-files.md").read_text(), re.S)
     (tmp_path / "example.yaml").write_text(example[1])
     assert (
-        len(make_plan(read_sweep(tmp_path / "example.yaml", ["base.model=small_vit"])).cells) == 4
+        len(make_plan(read_sweep(tmp_path / "example.yaml", ["base.model=small_vit"])).cells) == 6
     )
