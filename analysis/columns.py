@@ -18,6 +18,7 @@ RESULTS = (*RATES, "cost")
 
 OUTCOMES = ("finished", "collapsed", "diverged", "pruned", "failed", "unfinished")
 COUNTED_OUTCOMES = OUTCOMES[:3]
+STRONGEST_FIRST = ("autoattack", "cascade", "apgd", "cr")
 # Results are of the same problem only where these agree.
 PROBLEM_COLUMNS = (
     "dataset",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from .naming import first_few
 from .ranking import ranked_means
 from .statistics import student_margin, welch_margin
 from .summary import Summary
@@ -12,7 +13,6 @@ from .tables.figures import as_pairs
 
 _CONFIDENCE = 0.95
 _MOST_CONTESTS = 12
-_MOST_NAMED = 12  # runs in a sentence
 
 
 def findings(summary: Summary) -> list[str]:
@@ -71,7 +71,7 @@ def _contest(summary: Summary, metric: str, groups: np.ndarray) -> str:
 
 
 def _collapses(summary: Summary) -> Iterator[str]:
-    recorded = int((summary.is_counted & summary.records_collapses | summary.has_collapsed).sum())
+    recorded = int(summary.is_known_if_collapsed.sum())
     collapsed = summary.has_collapsed
     if collapsed.any():
         epochs = summary.fact("collapse_epoch")[collapsed]
@@ -79,7 +79,7 @@ def _collapses(summary: Summary) -> Iterator[str]:
         runs = [
             name + text for name, text in zip(_run_names(summary, collapsed), when, strict=True)
         ]
-        yield f"{len(runs)} of {recorded} runs collapsed: {_some(runs)}. Epochs count from 0."
+        yield f"{len(runs)} of {recorded} runs collapsed: {first_few(runs)}. Epochs count from 0."
     elif recorded:
         yield "No run collapsed."
 
@@ -100,7 +100,7 @@ def _flags(summary: Summary) -> Iterator[str]:
             flagged[f"Flagged for masked gradients ({sign})"] = has_sign
     for what, mask in flagged.items():
         if mask.any():
-            yield f"{what}: {_some(_run_names(summary, mask))}."
+            yield f"{what}: {first_few(_run_names(summary, mask))}."
     if "masking" in summary.runs and not (signs != "").any():
         is_thorough = any(summary.stem(m) in ("cascade", "autoattack") for m in summary.metrics)
         advice = "" if is_thorough else " Most of those checks need a test with the cascade attack."
@@ -114,8 +114,3 @@ def _run_names(summary: Summary, mask: pd.Series) -> list[str]:
         names[group] + seed
         for group, seed in zip(summary.group[mask.to_numpy(bool)], seeds, strict=True)
     ]
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

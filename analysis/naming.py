@@ -1,7 +1,7 @@
 """What columns and values are called in print: by their keys, by the papers, or by the user."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from .columns import title
@@ -75,6 +75,12 @@ _TITLES = {
         "alignment collapsed epoch epochs marks method model norm parent recipe schedule tuning"
     ).split()
 }
+
+
+def first_few(names: Sequence[str], most: int = 12, between: str = ", ") -> str:
+    """A list for a sentence, which only counts the names past `most`."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return between.join(names[:most]) + more
 
 
 @dataclass(frozen=True)

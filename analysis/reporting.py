@@ -68,11 +68,10 @@ def plot(*sources: Source, out: str | os.PathLike[str], **options: Any) -> str:
 
     It shows `y` against `x`, which is "epoch" or a setting. `options` are those of `report`.
     """
-    from .plots import paper
+    from .plots import canvas, paper
 
     file = Path(out).expanduser()
-    if file.suffix.lower() not in (".pdf", ".png"):
-        raise InputError(f"--out {file}: expected a file name that ends in .pdf or .png")
+    canvas.picture_kind(file)
     chosen = Options.of(**options)
     is_by_epoch = chosen.x == "epoch"
     keys, metrics = ([], []) if is_by_epoch else ([chosen.x], chosen.y)
@@ -80,8 +79,7 @@ def plot(*sources: Source, out: str | os.PathLike[str], **options: Any) -> str:
     if not len(summary):
         raise InputError("no run is ready for a figure yet")
     made = (paper.curves if is_by_epoch else paper.against_setting)(summary, chosen)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(made.rendered(file.suffix.lower().lstrip("."), dpi=300))
+    made.write(file, dpi=300)
     return made.caption
 
 

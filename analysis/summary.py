@@ -12,6 +12,7 @@ from .columns import (
     PROBLEM_COLUMNS,
     RATES,
     RESULTS,
+    STRONGEST_FIRST,
     Role,
     columns_of,
     is_attack,
@@ -27,7 +28,6 @@ from .selection import column_named
 from .statistics import Sample
 
 IDENTITY = ("dataset", "model", "method", "epsilon")
-_STRONGEST_FIRST = ("autoattack", "cascade", "apgd", "cr")
 # The classes of published data sets, for results from elsewhere that do not state them.
 _CLASSES = {
     "cifar10": 10,
@@ -190,6 +190,11 @@ class Summary:
         return has_outcome | self.has_collapsed
 
     @cached_property
+    def is_known_if_collapsed(self) -> pd.Series:
+        """The runs out of which collapses are counted."""
+        return (self.is_counted & self.records_collapses) | self.has_collapsed
+
+    @cached_property
     def is_at_majority(self) -> pd.Series:
         """Whether a counted run does no better than always naming the commonest class."""
         stated = self.fact("beats_majority")
@@ -251,7 +256,7 @@ class Summary:
 
         def weakness(metric: str) -> tuple[int, int, float]:
             stem = self.stem(metric)
-            rank = [*_STRONGEST_FIRST, stem, "worst_case"].index(stem)
+            rank = [*STRONGEST_FIRST, stem, "worst_case"].index(stem)
             sample = samples[metric]
             if stem == "worst_case":
                 rank += 1

@@ -13,17 +13,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import analysis
-    from analysis import answers, columns, options, palette, spreadsheets
-    from analysis.plots import closer_looks
+    from analysis import answers, columns, naming, options, palette, spreadsheets
+    from analysis.plots import canvas, closer_looks
     from analysis.tables import formats, layout
 
 __all__ = [
     "analysis",
     "answers",
+    "canvas",
     "closer_looks",
     "columns",
     "formats",
     "layout",
+    "naming",
     "options",
     "palette",
     "spreadsheets",
@@ -32,11 +34,13 @@ __all__ = [
 _MODULES = {
     "answers": "answers",
     "columns": "columns",
+    "naming": "naming",
     "options": "options",
     "palette": "palette",
     "spreadsheets": "spreadsheets",
     "formats": "tables.formats",
     "layout": "tables.layout",
+    "canvas": "plots.canvas",
     "closer_looks": "plots.closer_looks",
 }
 _OWN_FILE = Path(__file__).resolve().parent.with_name("analysis") / "__init__.py"

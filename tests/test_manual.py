@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 
 import analysis
-from tests.manual import compile_latex, files_in, follow
+from tests.manual import compile_latex, files_in, follow, needs_latex
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
-needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 
 
 @needs_latex

@@ -6,6 +6,7 @@ import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib import rc_context
@@ -13,10 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ..errors import InputError
 from ..palette import DISTINCT
 
 MOST_PANELS = 48
 MOST_LINES = len(DISTINCT)  # in one chart, each with a style of its own
+_SCREEN_DPI = 130
 _MARKERS = "os^Dv<P"
 _DASHES = ("-", "--", "-.", ":", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (2, 3)))
 STYLE: dict[Any, Any] = {
@@ -43,15 +46,26 @@ class Plot:
     caption: str
     figure: Figure
 
-    def rendered(self, kind: str, dpi: int = 130) -> bytes:
+    def rendered(self, kind: str, dpi: int = _SCREEN_DPI) -> bytes:
         content = io.BytesIO()
-        undated = (
-            {"CreationDate": None} if kind == "pdf" else {}
-        )  # so that a rerun gives the same file
+        # So that a rerun gives the same file.
+        undated = {"CreationDate": None} if kind == "pdf" else {}
         # The warnings are of missing glyphs.
         with rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
             self.figure.savefig(content, format=kind, dpi=dpi, metadata=undated)
         return content.getvalue()
+
+    def write(self, file: Path, dpi: int = _SCREEN_DPI) -> None:
+        content = self.rendered(picture_kind(file), dpi)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+
+
+def picture_kind(file: Path) -> str:
+    """png or pdf. Commands ask first, so that a bad name is refused before any work is done."""
+    if file.suffix.lower() not in (".png", ".pdf"):
+        raise InputError(f"--out {file}: expected a file name that ends in .png or .pdf")
+    return file.suffix.lower().lstrip(".")
 
 
 class Series(NamedTuple):

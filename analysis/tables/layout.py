@@ -164,7 +164,7 @@ def _difference(row: Any, digits: int) -> str:
 def _count_lines(
     summary: Summary, counted: np.ndarray, marks: list[str], is_stacked: bool, hidden: list[str]
 ) -> list[Line]:
-    ended = summary.count((summary.is_counted & summary.records_collapses) | summary.has_collapsed)
+    ended = summary.count(summary.is_known_if_collapsed)
     ns = [f"{n}/{asked}" for n, asked in zip(counted, np.bincount(summary.group), strict=True)]
     falls = [
         f"{k}/{n}" if n else MISSING

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..columns import RATES, is_attack, label
+from ..naming import first_few
 from ..options import Options
 from ..ranking import pareto_sets
 from ..summary import IDENTITY, Summary, how_tested
@@ -303,6 +304,4 @@ def _pareto(summary: Summary) -> Iterator[str]:
 
 
 def _some(names: list[str], between: str = ", ", most: int = _MOST_NAMED) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
-    return between.join(distinct[:most]) + more
+    return first_few(list(dict.fromkeys(names)), most, between)

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.own_analysis import closer_looks
+from sweeps.own_analysis import canvas, closer_looks
 from sweeps.storage.sweep_folder import StoredRun
-from trainable.errors import InputError
 from trainable.evaluation.settings import parse_attacks
 from trainable.evaluation.subject import Subject
 from trainable.run.assets import Assets
@@ -18,7 +17,7 @@ _ALONG_RANDOM = np.linspace(0, 1, 6)
 
 def write_image_sheet(run: StoredRun, attack: Any, images: int, weights: str, out: Path) -> None:
     """The first test images before and after an attack, with what the model takes them for."""
-    kind = _kind_of(out)
+    canvas.picture_kind(out)
     attack_name = ", ".join(entry.name for entry in parse_attacks([attack]))
     subject = Subject(run.folder, weights, images, Assets())
 
@@ -33,12 +32,12 @@ def write_image_sheet(run: StoredRun, attack: Any, images: int, weights: str, ou
         subject.labels.numpy(),
         subject.class_names,
     )
-    _write(plot.rendered(kind), out)
+    plot.write(out)
 
 
 def write_loss_surfaces(runs: dict[str, StoredRun], images: int, weights: str, out: Path) -> None:
     """Each run's loss along the FGSM direction, along a random one, and along PGD's."""
-    kind = _kind_of(out)
+    canvas.picture_kind(out)
     assets = Assets()
     surfaces = {}
     for name, run in runs.items():
@@ -47,19 +46,8 @@ def write_loss_surfaces(runs: dict[str, StoredRun], images: int, weights: str, o
             subject.loss_surface(_ALONG_FGSM, _ALONG_RANDOM),
             subject.loss_towards(subject.attacked_images("pgd10"), _ALONG_FGSM),
         )
-    _write(closer_looks.loss_surfaces(surfaces, _ALONG_FGSM, _ALONG_RANDOM).rendered(kind), out)
+    closer_looks.loss_surfaces(surfaces, _ALONG_FGSM, _ALONG_RANDOM).write(out)
 
 
 def _title(name: str, subject: Subject) -> str:
     return name if subject.epoch < 0 else f"{name}, epoch {subject.epoch}"
-
-
-def _kind_of(out: Path) -> str:
-    if out.suffix.lower() not in (".png", ".pdf"):
-        raise InputError(f"--out {out}: expected a file name that ends in .png or .pdf")
-    return out.suffix.lower().lstrip(".")
-
-
-def _write(content: bytes, out: Path) -> None:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(content)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from sweeps.own_analysis import columns
+from sweeps.own_analysis import columns, naming
 from sweeps.storage.frames import setting_columns
 from sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
 from trainable.errors import InputError
@@ -12,7 +12,6 @@ from trainable.evaluation.summary import result_columns
 from trainable.run.review import weights_have_learnt
 
 MOST_COMPARED = 32  # runs; all of their models may be in memory at once
-_MOST_LISTED = 12
 
 
 def recipe_of(entry: Entry) -> str:
@@ -68,7 +67,7 @@ def runs_to_compare(
 def only_run(runs: Sequence[StoredRun], advice: str) -> StoredRun:
     """The one run that is left. Several are refused, with `advice` on how to choose."""
     if len(runs) > 1:
-        names = _listed([run.entry.name for run in runs])
+        names = naming.first_few([run.entry.name for run in runs])
         raise InputError(f"{len(runs)} runs fit: {names}. Choose one with {advice}")
     return runs[0]
 
@@ -101,10 +100,7 @@ def _of_recipe(runs: list[StoredRun], wanted: str) -> list[StoredRun]:
     chosen = [name for name in names if name.casefold().split() == words]
     chosen = chosen or [name for name in names if set(words) <= set(name.casefold().split())]
     if not chosen:
-        raise InputError(f"--recipe {wanted}: there is none. Choose from: {_listed(names)}")
+        raise InputError(
+            f"--recipe {wanted}: there is none. Choose from: {naming.first_few(names)}"
+        )
     return [run for run in runs if recipe_of(run.entry) in chosen]
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sweeps.own_analysis import palette
+from sweeps.own_analysis import columns, palette
 from sweeps.storage.sweep_folder import Entry, SweepFolder
 from trainable.evaluation.settings import Attack
 from trainable.evaluation.summary import is_test_accuracy
@@ -67,5 +67,5 @@ def ranking_metric(attacks: Sequence[Attack]) -> str:
     names = [
         attack.name for attack in attacks if attack.epsilon is None and attack.weights == "selected"
     ]
-    strong = [name for name in ("autoattack", "cascade", "apgd", "cr") if name in names]
+    strong = [name for name in columns.STRONGEST_FIRST if name in names]
     return f"test_{[*strong, *reversed(names), 'clean'][0]}"

@@ -52,7 +52,8 @@ class Experiment:
         self._client = client
         self._folder = folder
         self._artifacts = artifacts
-        self.id = self._experiment_id(folder.sweep.name, artifacts.as_uri() if artifacts else None)
+        location = artifacts.as_uri() if artifacts else None
+        self._id = self._experiment_id(folder.sweep.name, location)
         self._appearance = Appearance(folder)
         self._copies: dict[str, _Copy] = {}  # by our run id; the parent's is ""
         for run in self._stored_runs():
@@ -133,7 +134,7 @@ class Experiment:
         query = f"tags.`{SWEEP_TAG}` = '{self._folder.id}'"
         token = None
         while True:
-            page = self._client.search_runs([self.id], query, max_results=200, page_token=token)
+            page = self._client.search_runs([self._id], query, max_results=200, page_token=token)
             yield from page
             if not (token := page.token):
                 return
@@ -152,7 +153,7 @@ class Experiment:
 
     def _create(self, key: str, name: str, tags: dict[str, str], began: float | None) -> _Copy:
         tags = {SWEEP_TAG: self._folder.id, **tags}
-        run = self._client.create_run(self.id, began and int(1000 * began), tags, name)
+        run = self._client.create_run(self._id, began and int(1000 * began), tags, name)
         self._copies[key] = _Copy(run.info.run_id, "RUNNING", run.info.start_time / 1000)
         return self._copies[key]
 

@@ -15,11 +15,10 @@ from analysis.naming import Naming
 from analysis.options import Options
 from analysis.plots import paper
 from analysis.summary import Summary
-from tests.manual import compile_latex
+from tests.manual import compile_latex, needs_latex
 from tests.support import ROOT, command
 from trainable.methods.registry import METHODS, is_built_in
 
-needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 SPEC = """
 format: latex
 caption: 50% & more, at ε = 8/255

@@ -1,7 +1,6 @@
 import html
 import io
 import re
-import shutil
 
 import pandas as pd
 import pytest
@@ -9,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import analysis
-from tests.manual import compile_latex
+from tests.manual import compile_latex, needs_latex
 
 AWKWARD = [
     "<script>alert(1)</script>",
@@ -207,7 +206,7 @@ def test_names_stay_text():
     assert "\n'=1+1," in analysis.report(awkward(), format="csv")
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+@needs_latex
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
 def test_the_latex_compiles(tmp_path, packages):
     tables = [

@@ -91,7 +91,7 @@ def test_fastat_traces(shared, name, restoring):
         [Batch(*(p[s["start"] : s["stop"]] for p in parts), s["epoch"], s["batch"]) for s in steps],
         int(facts["num_samples"]),
     )
-    draws, checked = RecordedDraws(under("draw/", trace).values()), []
+    draws = RecordedDraws(under("draw/", trace).values())
 
     def fresh():
         body = TraceNetwork().double()
@@ -101,20 +101,7 @@ def test_fastat_traces(shared, name, restoring):
             made.method.router.load_state_dict(router)
         return made
 
-    def compare(step):
-        expected = {key: value[step] for key, value in under("after/", trace).items()}
-        assert_matches(trainer.network.body.state_dict(), expected, f"step {step}")
-        assert float(trainer.engine.loss) == pytest.approx(float(trace["loss"][step]), abs=1e-9)
-        checked.append(step)
-
-    trainer, batches.after_each = fresh(), compare
-    for epoch in range(steps[-1]["epoch"] + 1):
-        if restoring and epoch:
-            saved = {part: _through_a_file(tensors) for part, tensors in trainer.state().items()}
-            trainer = fresh()
-            trainer.restore(saved)
-        trainer.train_epoch(epoch)
-    assert len(checked) == len(steps)
+    trainer = _replay(trace, steps, batches, fresh, restoring)
     assert not draws.left
     if name != "pgd_at":
         averaged = trainer.engine.average.network.body.state_dict()
@@ -152,7 +139,7 @@ def test_baseline_traces(shared, name, restoring):
 
     batches = RecordedBatches(list(map(batch_at, steps)), int(facts["num_samples"]))
     batches.padding = stated.get("padding", 0)
-    draws, checked = RecordedDraws(under("draw/", trace).values()), []
+    draws = RecordedDraws(under("draw/", trace).values())
 
     def fresh():
         body = TraceNetwork().double()
@@ -160,11 +147,23 @@ def test_baseline_traces(shared, name, restoring):
         network = Network(body, stated.get("mean", [0.0]), stated.get("std", [1.0]))
         return Trainer(settings, network, batches, 10, EXACT, draws)
 
+    # With normalisation, the authors' cosine is that of scaled gradients.
+    trainer = _replay(trace, steps, batches, fresh, restoring, with_alignment=name == "sora")
+    assert not draws.left
+    if final := under("final/", trace):
+        starts, norms = trainer.method.starts.permute(0, 3, 1, 2), trainer.method.squared_norms
+        assert_matches({"start_memory": starts, "gradient_norms": norms}, final, "memory")
+
+
+def _replay(trace, steps, batches, fresh, restoring, with_alignment=False):
+    """Compare every step with the trace, and return the trainer."""
+    checked = []
+
     def compare(step):
         expected = {key: value[step] for key, value in under("after/", trace).items()}
         assert_matches(trainer.network.body.state_dict(), expected, f"step {step}")
         assert float(trainer.engine.loss) == pytest.approx(float(trace["loss"][step]), abs=1e-9)
-        if name == "sora":  # with normalisation, the authors' cosine is that of scaled gradients
+        if with_alignment:
             reading = float(trainer.engine.alignment.reading)
             assert reading == pytest.approx(float(trace["alignment"][step]), abs=1e-9)
         checked.append(step)
@@ -177,10 +176,7 @@ def test_baseline_traces(shared, name, restoring):
             trainer.restore(saved)
         trainer.train_epoch(epoch)
     assert len(checked) == len(steps)
-    assert not draws.left
-    if final := under("final/", trace):
-        starts, norms = trainer.method.starts.permute(0, 3, 1, 2), trainer.method.squared_norms
-        assert_matches({"start_memory": starts, "gradient_norms": norms}, final, "memory")
+    return trainer
 
 
 def _through_a_file(tensors):

@@ -138,28 +138,24 @@ class _Tests:
     code: OwnCode
 
     def result_of(self, attack: Attack) -> Result:
-        epsilon = self.options.epsilon
-        batch = self.options.batch_size
-        if attack.epsilon == epsilon:
+        if attack.epsilon == self.options.epsilon:
             attack = attack.model_copy(update={"epsilon": None})
-        count = min(attack.images or len(self.images), len(self.images))
-        chunks = chunks_of(attack, _IN_MEMORY, count, epsilon=epsilon, training_batch=batch)
+        chunks = self._chunks(attack)
         result = joined(attack.variant, chunks, [self._measure(chunk) for chunk in chunks])
         if attack.audit is None:
             return result
-        chunks = audit_chunks(result, attack.audit, batch)
+        chunks = audit_chunks(result, attack.audit, self.options.batch_size)
         return with_audit(result, chunks, [self._measure(chunk) for chunk in chunks])
 
     def images_after(self, attack: Attack) -> Tensor:
-        options = self.options
-        chunks = chunks_of(
-            attack,
-            _IN_MEMORY,
-            len(self.images),
-            epsilon=options.epsilon,
-            training_batch=options.batch_size,
-        )
+        chunks = self._chunks(attack)
         return torch.cat([self._attacked_images(chunk).to(self.images.device) for chunk in chunks])
+
+    def _chunks(self, attack: Attack) -> list[Chunk]:
+        count = min(attack.images or len(self.images), len(self.images))
+        epsilon = self.options.epsilon
+        batch = self.options.batch_size
+        return chunks_of(attack, _IN_MEMORY, count, epsilon=epsilon, training_batch=batch)
 
     def _measure(self, chunk: Chunk) -> Measured:
         batch = 2 * self.options.batch_size

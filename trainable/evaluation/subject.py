@@ -1,5 +1,6 @@
 """A stored run's model beside its first test images, for a closer look at it."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -56,10 +57,7 @@ class Subject:
 
     def accuracy_on(self, attacked_images: Tensor) -> float:
         """As in every test, an image counts only if it is also right before the attack."""
-        before, after = (
-            self.logits(x).argmax(1) == self.labels for x in (self.images, attacked_images)
-        )
-        return float((before & after).float().mean())
+        return float((self._is_right_before & self._classifies(attacked_images)).float().mean())
 
     def loss_surface(self, along_fgsm: np.ndarray, along_random: np.ndarray) -> np.ndarray:
         """The mean loss at these multiples of ε. It has a row for each of `along_random`."""
@@ -80,6 +78,13 @@ class Subject:
     def loss_towards(self, points: Tensor, shares: np.ndarray) -> np.ndarray:
         """The mean loss at these shares of the way from its images to `points`."""
         return np.array([self._loss(self.images.lerp(points, float(share))) for share in shares])
+
+    @cached_property
+    def _is_right_before(self) -> Tensor:
+        return self._classifies(self.images)
+
+    def _classifies(self, images: Tensor) -> Tensor:
+        return self.logits(images).argmax(1) == self.labels
 
     def _loss(self, points: Tensor) -> float:
         return float(functional.cross_entropy(self.logits(points), self.labels))
