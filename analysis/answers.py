@@ -1,6 +1,7 @@
 """What a search found, in sentences: its winner, and whether that beats the defaults."""
 
 import math
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,14 @@ from typing import Any
 import pandas as pd
 
 from .loading import Results
-from .statistics import chance_of_such_spread, paired_sample, seeds_to_settle, student_margin
+from .ranking import collapse_chance
+from .statistics import (
+    chance_of_such_spread,
+    image_margin,
+    paired_sample,
+    seeds_to_settle,
+    student_margin,
+)
 from .summary import Summary
 
 _CONFIDENCE = 0.95
@@ -62,43 +70,64 @@ def _gain(tuned: pd.DataFrame, default: pd.DataFrame, results: Results) -> Itera
     both.attrs = results.runs.attrs
     summary = Summary(Results(both))
     objective = _objective(results)
-    metric = {"clean": "clean", "seconds": "train_seconds"}.get(objective, summary.robust_metric)
+    metric = {"clean": "clean", "seconds": "train_seconds"}.get(objective, _scoring_attack(summary))
     if metric not in summary.runs:
         yield "It has no test on the fresh seeds, so its gain is not known."
         return
-    valued = summary.runs.assign(value=summary.values(str(metric)))
+    valued = summary.runs.assign(value=summary.values(str(metric)).mask(summary.has_collapsed))
     pairs = valued.pivot(index="seed", columns="tuning", values="value")
     pairs = pairs.reindex(columns=["tuned", "default"]).astype(float).dropna()
+    collapses = {
+        side: (
+            int(summary.has_collapsed[rows].sum()),
+            int(summary.is_known_if_collapsed[rows].sum()),
+        )
+        for side, rows in summary.runs.groupby("tuning").groups.items()
+    }
+    won, lost = (collapses.get(side, (0, 0)) for side in ("tuned", "default"))
+    if won[1] and lost[1]:
+        yield (
+            f"Collapses: the winner in {collapse_chance(*won, _CONFIDENCE)}, and the defaults in "
+            f"{collapse_chance(*lost, _CONFIDENCE)}."
+        )
     if pairs.empty:
-        yield "No fresh seed has a result for both it and the defaults, so its gain is not known."
-        return
-    yield from _verdict(pairs, str(metric), objective, results)
+        yield "On no fresh seed did both it and the defaults end in health, so no gain is known."
+    else:
+        images = summary.images_of(str(metric)).min()
+        yield from _verdict(pairs, images, str(metric), objective, results)
     if str(metric).startswith(("pgd", "fgsm")):
-        yield f"Warning: {metric} can flatter a model. Add cascade to `evaluate`, and run again."
-    if len(pairs) < len(tuned):
-        yield f"Left out: {len(tuned) - len(pairs)} of {len(tuned)} seeds, which lack a result."
-    for name, lost in (
-        ("collapsed", summary.has_collapsed),
-        ("do not beat the majority class", summary.is_at_majority),
-    ):
-        if lost.any():
-            labels = summary.runs["tuning"][lost].tolist()
-            yield (
-                f"Warning: {labels.count('tuned')} of the winner's fresh runs and "
-                f"{labels.count('default')} of the defaults' {name}."
-            )
+        yield f"Warning: {metric} can flatter a model. Score the search by the cascade."
+    if 0 < len(pairs) < len(tuned):
+        yield f"Left out: {len(tuned) - len(pairs)} of {len(tuned)} seeds, without a healthy pair."
+    if won[0] > lost[0]:
+        yield "The winner collapsed more often. Whatever it gains otherwise, keep the defaults."
+    if summary.is_at_majority.any():
+        labels = summary.runs["tuning"][summary.is_at_majority].tolist()
+        yield (
+            f"Warning: {labels.count('tuned')} of the winner's fresh runs and "
+            f"{labels.count('default')} of the defaults' do not beat the majority class."
+        )
 
 
-def _verdict(pairs: pd.DataFrame, metric: str, objective: str, results: Results) -> Iterator[str]:
+def _scoring_attack(summary: Summary) -> str | None:
+    """A search is confirmed by the attack that scored it, where its fresh runs have that test."""
+    score = summary.results.runs.attrs.get("score")
+    own = (m for m in summary.metrics if re.fullmatch(rf"{score}[\dx]*", m))
+    return next(own, summary.robust_metric)
+
+
+def _verdict(
+    pairs: pd.DataFrame, images: float, metric: str, objective: str, results: Results
+) -> Iterator[str]:
     count = len(pairs)
     if objective == "seconds":
         level, unit, sign = " s", "seconds", -1
     else:
         level, unit, sign = "%", "points", 1
-    sample = paired_sample(sign * pairs["tuned"], sign * pairs["default"])
+    sample = paired_sample(sign * pairs["tuned"], sign * pairs["default"], images)
     gain = float(sample.mean[0])
     found = (
-        f"On {count} fresh seed{'s' if count > 1 else ''}, its {metric} is "
+        f"On {count} fresh seed{'s' if count > 1 else ''} without a collapse, its {metric} is "
         f"{pairs['tuned'].mean():.2f}{level} against the defaults' "
         f"{pairs['default'].mean():.2f}{level}. That is a gain of {gain:+.2f} {unit}"
     )
@@ -107,14 +136,24 @@ def _verdict(pairs: pd.DataFrame, metric: str, objective: str, results: Results)
         yield f"One seed cannot tell a gain from seed noise. For five: {_command(5, results)}"
         return
     margin = float(student_margin(sample, _CONFIDENCE)[0])
-    yield f"{found}, with a paired 95% interval from {gain - margin:+.2f} to {gain + margin:+.2f}."
-    if margin < 1e-9:
+    if math.isnan(margin):
+        yield f"{found}."
         yield "Every seed gave the same difference, so the test is too coarse to show seed noise."
-    elif gain > margin:
+        return
+    yield f"{found}, with a paired 95% interval from {gain - margin:+.2f} to {gain + margin:+.2f}."
+    of_images = float(image_margin(sample.image_variance, _CONFIDENCE))
+    if gain > margin:
         yield "The gain exceeds seed noise."
     elif -gain > margin:
         yield "The winner is worse than the defaults, by more than seed noise. Keep the defaults."
-    elif needed := seeds_to_settle(gain, math.sqrt(sample.variance[0]), _MOST_SEEDS):
+    elif abs(gain) <= of_images:
+        yield (
+            f"The difference does not exceed the noise of {images:.0f} test images, so more seeds "
+            "alone would not settle it."
+        )
+    elif needed := seeds_to_settle(
+        math.sqrt(gain**2 - of_images**2), math.sqrt(sample.variance[0]), _MOST_SEEDS
+    ):
         needed = max(needed, count + 1)
         yield (
             "The difference does not exceed seed noise. If it is real, about "

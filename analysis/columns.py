@@ -28,6 +28,8 @@ PROBLEM_COLUMNS = (
     "data.image_size",
     "test_class",
 )
+# What a run met when it started. Runs that differ in one share no mean.
+CONDITIONS = ("precision_used", "pretrained_digest")
 
 _ATTACK = re.compile(
     r"(clean|fgsm|pgd\d*(x\d+)?|cascade|apgd|autoattack|cr|worst_case)(@[\d./e-]+)?( \(.*\))?"
@@ -39,18 +41,30 @@ _OTHER_ACCURACY = re.compile(
     r"(^|_)(acc\d?|accuracy|robust|robustness|clean|pgd\d*|fgsm|cw\d*|square|top_?\d|apgd"
     r"|autoattack|aa|fab|cascade)(_|@|$)|^(natural|nat|standard|benign|adv|adversarial|bim|mim)$"
 )
-_ERROR_RATE = re.compile(r"(^|_)(err|errors?|asr|success_rate|attack_success)(_|$)")
+_ERROR_RATE = re.compile(r"(^|_)(err|errors?|asr|success_rate|attack_success|fooling_rate)(_|$)")
+# Beside a word for an accuracy, these name a loss of it.
+_LOSS_WORDS = re.compile(r"(^|_)(drop|gap|loss_of|lost|decrease|decline|degradation|fall)(_|$)")
+# What may stand beside an attack's name in a column that holds its result.
+_RESULT_WORDS = re.compile(
+    r"(acc\d?|accuracy|top|val|valid|validation|test|eval|train|best|last|final|mean|avg|ema|robust"
+    r"|robustness|clean|adv|pgd|fgsm|cw|square|apgd|autoattack|aa|fab|cascade|ce|dlr|t|l|linf)?[\d.x]*"
+)
+_CLEAN = re.compile(
+    r"((val|valid|validation|test|eval|train|best|last|final|selected)_)*"
+    r"(clean|nat|natural|standard|benign|acc\d?|accuracy|top_?\d)(_acc|_accuracy|_clean)?( \(.*\))?"
+)
 _COST = re.compile(r"(^|_)(seconds|minutes|hours|time|memory|passes|loss)(_|$)")
 _SPREAD = re.compile(r"(^|_)(std|stdev|stddev|sd|sem|stderr|std_err(or)?|standard_error)$")
 _SETTING_WORDS = re.compile(
-    r"\.|(^|_)(steps?|size|lr|weight|alpha|beta|lambda|ratio|restarts|iters|eps|epsilon)(_|$)"
+    r"\.|(^|_)(steps?|stepsize|size|lr|weight|alpha|beta|gamma|lambda|ratio|restarts?|n?iters?"
+    r"|iterations?|eps|epsilon|radius|budget|queries)(_|$)"
 )
 _FACTS = frozenset(
     "run_id id run run_name name cell seed role candidate candidate_state candidate_score outcome "
     "candidate_scored_by epochs_done collapse_epoch rescues device shared_gpu precision_used "
     "classes selected_epoch selected_averaged aims_for_robustness beats_majority val_majority "
     "best_epoch error masking note notes comment comments date timestamp start_time end_time host "
-    "checkpoint collapse_batch".split()
+    "checkpoint collapse_batch pretrained_digest".split()
 )
 _SYNONYMS = {
     "data": "dataset",
@@ -75,6 +89,8 @@ TITLES = {
     "epsilon": "ε",
     "test_class": "class",
     "train_passes": "passes",
+    "precision_used": "precision",
+    "pretrained_digest": "pretrained weights",
     "guard_share": "guard's share",
 }
 
@@ -118,7 +134,21 @@ def role_by_name(column: str) -> Role:
         return "cost"
     if _ERROR_RATE.search(column):
         return "error"
-    return "accuracy" if _OTHER_ACCURACY.search(column) else "setting"
+    if not _OTHER_ACCURACY.search(column):
+        return "setting"
+    return "error" if _LOSS_WORDS.search(column) else "accuracy"
+
+
+def names_only_a_result(column: str) -> bool:
+    """True of `best_pgd20` and `pgd_k_acc`, but not of `pgd_k`, which may be PGD's setting."""
+    words = column.split("_")
+    says_accuracy = any(word.startswith(("acc", "top")) for word in words)
+    return is_attack(column) or says_accuracy or all(map(_RESULT_WORDS.fullmatch, words))
+
+
+def is_clean_accuracy(column: str) -> bool:
+    """Whether a column of accuracies is of images that no attack has touched."""
+    return _CLEAN.fullmatch(column) is not None
 
 
 def roles_of(runs: pd.DataFrame) -> dict[str, Role]:

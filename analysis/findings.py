@@ -6,10 +6,8 @@ import numpy as np
 import pandas as pd
 
 from .naming import first_few
-from .ranking import ranked_means
-from .statistics import student_margin, welch_margin
+from .ranking import collapse_chance, lead_margins, ranked_means, rival_sets
 from .summary import Summary
-from .tables.figures import as_pairs
 
 _CONFIDENCE = 0.95
 _MOST_CONTESTS = 12
@@ -24,7 +22,7 @@ def _contests(summary: Summary) -> Iterator[str]:
     metric = summary.robust_metric
     if metric is None:
         return
-    contests = list(pd.Series(np.arange(len(summary))).groupby(summary.rivals).indices.values())
+    contests = rival_sets(summary)
     if len(set(summary.rivals)) > len(set(summary.problem)):
         yield "The recipes use different models, so each model is judged by itself."
     places = summary.rival_names()
@@ -43,7 +41,8 @@ def _contest(summary: Summary, metric: str, groups: np.ndarray) -> str:
     if not ranked:
         return "No recipe has a tested run that beats always naming the majority class."
     best = ranked[0]
-    figure = f"{sample.mean[best]:.2f}% under {summary.naming.title(metric)}"
+    attack = "its strongest attack" if metric == "lowest" else summary.naming.title(metric)
+    figure = f"{sample.mean[best]:.2f}% under {attack}"
     if len(ranked) == 1:
         return f"{names[best]} reaches {figure}. No other recipe can be ranked against it."
     second = ranked[1]
@@ -53,21 +52,48 @@ def _contest(summary: Summary, metric: str, groups: np.ndarray) -> str:
     lead = sample.mean[best] - sample.mean[second]
     if round(lead, 2) == 0:
         return f"{names[best]} and {names[second]} are level at the top, with {figure}."
-    found += f" It leads {names[second]} by {lead:.2f} points"
     if min(sample.n[[best, second]]) < 2:
-        return f"{found}, but one seed cannot tell a lead from seed noise."
-    paired = as_pairs(summary, metric, best, second)
-    if paired is None:
-        margin = welch_margin(
-            sample.take(np.array([best])), sample.take(np.array([second])), _CONFIDENCE
-        )[0]
-    else:
-        margin = student_margin(paired, _CONFIDENCE)[0]
-    if margin < 1e-9:
+        return (
+            f"{found} It leads {names[second]} by {lead:.2f} points, but one seed cannot tell a "
+            "lead from seed noise."
+        )
+    verdict = _verdict(summary, metric, np.array(ranked), names[second])
+    return f"{found} {verdict} {_chances(summary, {names[g]: g for g in (best, second)})}"
+
+
+def _verdict(summary: Summary, metric: str, ranked: np.ndarray, rival: str) -> str:
+    """Student's t fails where some seeds collapse, so those are left to `_chances`."""
+    values = summary.runs[metric].astype(float).mask(summary.has_collapsed)
+    sample = summary.sample(metric, values)
+    best, second = ranked[:2]
+    if min(sample.n[[best, second]]) < 2:
+        return f"Too few runs did not collapse to test its lead over {rival}."
+    healthy = ranked[sample.n[ranked] > 0]
+    margin = lead_margins(summary, metric, values, sample, healthy, best, _CONFIDENCE)[1]
+    lead = sample.mean[best] - sample.mean[second]
+    verb = "leads" if lead >= 0 else "trails"
+    found = f"Among runs that did not collapse, it {verb} {rival} by {abs(lead):.2f} points"
+    if np.isnan(margin):
         return f"{found}, but the test is too coarse to show any seed noise."
-    verdict = "exceeds" if lead > margin else "does not exceed"
+    verdict = "exceeds" if abs(lead) > margin else "does not exceed"
     interval = f"95% interval from {lead - margin:+.2f} to {lead + margin:+.2f}"
     return f"{found}, which {verdict} seed noise ({interval})."
+
+
+def _chances(summary: Summary, groups: dict[str, int]) -> str:
+    known = summary.count(summary.is_known_if_collapsed)
+    if not known[list(groups.values())].all():
+        runs = int(summary.count(summary.is_counted)[list(groups.values())].min())
+        return (
+            "The source does not say which runs collapsed. Even if none did, that is "
+            f"{collapse_chance(0, runs, _CONFIDENCE)}."
+        )
+    collapses = summary.count(summary.has_collapsed)
+    parts = [
+        f"{name} in {collapse_chance(collapses[group], known[group], _CONFIDENCE)}"
+        for name, group in groups.items()
+    ]
+    return f"Collapses: {', and '.join(parts)}."
 
 
 def _collapses(summary: Summary) -> Iterator[str]:

@@ -1,18 +1,21 @@
 """Checks a table of runs from elsewhere, which may have been typed by hand or exported."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
-from .columns import OUTCOMES, RESULTS, columns_of, roles_of, settings_among
+from .columns import COUNTED_OUTCOMES, OUTCOMES, RESULTS, columns_of, roles_of, settings_among
 from .errors import InputError, unknown
-from .headers import RUN_STATES, Header, state_column
+from .headers import PROGRESS, RUN_STATES, Header, state_column
 
 _STATISTIC = "mean|average|avg|median|std|stdev|sd|std dev|min|max|sum|(grand |sub)?totals?|overall"
 _SUMMARY_ROW = re.compile(rf"\W*({_STATISTIC})(\W+({_STATISTIC}))?\W*", re.IGNORECASE)
 _MOST_LINES = 10
 _LABELS = ("method", "model", "dataset", "name", "run")
+_RUN_NAMES = ("name", "run_name", "run", "checkpoint")  # of one run, or of all seeds of a recipe
+_RUN_IDS = ("seed", "run_id", "id", "run_uuid", "trial_id", "trial_name", "number", *_RUN_NAMES)
 
 
 def checked_runs(runs: pd.DataFrame, file: Path) -> pd.DataFrame:
@@ -46,6 +49,8 @@ def checked_runs(runs: pd.DataFrame, file: Path) -> pd.DataFrame:
         raise InputError(f"{file}: has no runs")
     if "seed" in runs and pd.to_numeric(runs["seed"], errors="coerce").notna().all():
         runs["seed"] = pd.to_numeric(runs["seed"]).astype(float)
+    roles |= dict.fromkeys(_names_of_recipes(runs, settings_among(roles)), "setting")
+    _refuse_logged_steps(runs, settings_among(roles), file)
     for column in settings_among(roles):
         if pd.api.types.is_string_dtype(runs[column]):  # FGSM and fgsm are one method
             plain = runs[column].str.normalize("NFKC").str.casefold()
@@ -56,6 +61,37 @@ def checked_runs(runs: pd.DataFrame, file: Path) -> pd.DataFrame:
     return runs
 
 
+def _names_of_recipes(runs: pd.DataFrame, settings: list[str]) -> Iterator[str]:
+    """Rows share a mean only as seeds. A name that says more than which seed is a setting."""
+    for column in (name for name in _RUN_NAMES if name in runs and name not in settings):
+        names = runs[column].dropna()
+        rest = [runs[setting].astype("str").fillna("") for setting in settings] or [runs.index * 0]
+        if not len(names) or runs.groupby(rest)[column].nunique().max() < 2:
+            continue
+        is_only_numbered = names.astype("str").str.replace(r"\d+", "", regex=True).nunique() == 1
+        if "seed" not in runs:
+            says_more = "method" not in runs or (column == "checkpoint" and not is_only_numbered)
+        elif column == "checkpoint" or ("method" not in runs and "outcome" not in runs):
+            says_more = runs.duplicated([*settings, "seed"]).any() or names.duplicated().any()
+        else:  # a tracker's run may have been tried again, under the same name or another
+            says_more = bool(runs.groupby(column)["seed"].nunique().max() > 1)
+        if says_more:
+            settings = [*settings, column]
+            yield column
+
+
+def _refuse_logged_steps(runs: pd.DataFrame, settings: list[str], file: Path) -> None:
+    keys = list(dict.fromkeys([*settings, *(name for name in _RUN_IDS if name in runs)]))
+    counted = runs[runs["outcome"].isin(COUNTED_OUTCOMES)] if "outcome" in runs else runs
+    same_run = [counted[key].astype("str").fillna("") for key in keys] or [counted.index * 0]
+    for column in (name for name in PROGRESS if name in runs and name not in keys):
+        if (counted.groupby(same_run)[column].nunique() > 1).any():
+            raise InputError(
+                f"{file}: has a row for each {column} of a run, and a table needs one row per run. "
+                "Keep each run's last row, or add a column such as seed that tells the runs apart"
+            )
+
+
 def _with_outcomes(runs: pd.DataFrame, file: Path) -> pd.DataFrame:
     for column in {"outcome", "role"}.intersection(runs.columns):
         runs[column] = runs[column].astype("str").str.strip().str.lower()
@@ -63,6 +99,10 @@ def _with_outcomes(runs: pd.DataFrame, file: Path) -> pd.DataFrame:
         if outcome not in OUTCOMES:
             raise InputError(f"{file}: {unknown('outcome', outcome, OUTCOMES)}")
     name = state_column([Header(*header) for header in roles_of(runs).items()])
+    if name is None and "done" in runs and "outcome" not in runs:  # as Ray Tune has it
+        is_done = runs["done"].astype("str").str.lower().isin(["true", "1", "1.0"])
+        states = is_done.map({True: "finished", False: "unfinished"})
+        return runs.assign(outcome=states, outcome_is_state=True)
     if name is None:
         return runs
     states = runs[name].astype("str").str.strip().str.lower()

@@ -1,26 +1,45 @@
-"""The names and roles of a foreign table's columns, in the exports of MLflow and W&B too."""
+"""The names and roles of a foreign table's columns, in the exports of trackers and tuners too."""
 
 import re
 from typing import NamedTuple
 
 import pandas as pd
 
-from .columns import RESULTS, Role, is_attack, role_by_name, tidy_name
+from .columns import RESULTS, Role, is_attack, names_only_a_result, role_by_name, tidy_name
 
-_SECTION = re.compile(r"(params|parameters|config|metrics|summary|tags)[./](.+)", re.IGNORECASE)
+_SECTION = re.compile(
+    r"(params(?=_)|(?:params|parameters|config|metrics|summary|tags)(?=[./])).(.+)", re.IGNORECASE
+)
 _STATE_COLUMNS = ("state", "status")
 RUN_STATES = {
-    **dict.fromkeys("finished completed complete done success succeeded ok".split(), "finished"),
-    **dict.fromkeys("failed crashed killed error errored oom timeout".split(), "failed"),
+    **dict.fromkeys(
+        "finished completed complete done success succeeded ok terminated".split(), "finished"
+    ),
+    **dict.fromkeys("failed fail crashed killed error errored oom timeout".split(), "failed"),
     **dict.fromkeys("running scheduled pending queued preempted preempting".split(), "unfinished"),
+    **dict.fromkeys("waiting paused".split(), "unfinished"),
+    "pruned": "pruned",
 }
 # What trackers add to each run.
 _TRACKER_FACTS = frozenset(
     "created created_at updated duration runtime user username tags sweep sweep_id experiment_id "
     "experiment_name artifact_uri source_type source_name source lifecycle_stage hostname commit "
-    "job_type description url run_uuid".split()
+    "job_type description url run_uuid trial_id trial_name trial logdir pid node_ip loc done "
+    "experiment_tag checkpoint_dir_name should_checkpoint training_iteration time_this_iter_s "
+    "time_since_restore iterations_since_restore number value datetime_start "
+    "datetime_complete".split()
 )
-_PROGRESS_FACTS = frozenset({"epoch", "step", "global_step", "trainer_global_step"})
+_TRACKER_PREFIXES = ("_", "mlflow.", "blacksmith.", "values_", "user_attrs_", "system_attrs_")
+# How far a run had come.
+PROGRESS = (
+    "_step",
+    "epoch",
+    "step",
+    "global_step",
+    "trainer_global_step",
+    "iter",
+    "training_iteration",
+)
 
 
 class Header(NamedTuple):
@@ -41,7 +60,7 @@ def header_of(typed: object) -> Header:
     if section in ("params", "parameters", "config"):
         return Header(name, "fact" if name in ("seed", "device", "name") else "setting")
     is_logged = section in ("metrics", "summary") or ("/" in str(typed) and role == "setting")
-    is_trackers = name in _TRACKER_FACTS or name.startswith(("_", "mlflow.", "blacksmith."))
+    is_trackers = name in _TRACKER_FACTS or name.startswith(_TRACKER_PREFIXES)
     if is_trackers or (is_logged and role == "setting" and not re.search(r"/\s*255", str(typed))):
         return Header(name, "fact")
     return Header(name, role)
@@ -57,7 +76,7 @@ def headers_of(table: pd.DataFrame) -> list[Header]:
             header = header._replace(name=str(typed).lower())
         headers.append(header._replace(role=_role_by_cells(header, table.iloc[:, position])))
     if state_column(headers):
-        return [h._replace(role="fact") if h.name in _PROGRESS_FACTS else h for h in headers]
+        return [h._replace(role="fact") if h.name in PROGRESS else h for h in headers]
     return headers
 
 
@@ -76,6 +95,11 @@ def _role_by_cells(header: Header, column: pd.Series) -> Role:
     are_numbers = [re.match(r"[-+−]?[.,]?\d", cell) is not None for cell in cells]
     if header.name == "error":
         return "error" if cells and all(are_numbers) else header.role
+    if header.role == "accuracy" and cells and not names_only_a_result(header.name):
+        # A setting such as `pgd_k` takes a few whole values, where results differ from run to run.
+        is_whole = all(re.fullmatch(r"\d+(\.0|/255)?", cell) for cell in cells)
+        if is_whole and 2 * len(cells) <= column.count():
+            return "setting"
     # Such as `loss` with the values ce and trades.
     return (
         "setting" if cells and not any(are_numbers) and not is_attack(header.name) else header.role

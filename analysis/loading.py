@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 from pyarrow import fs
 
 from .columns import (
+    CONDITIONS,
     COUNTED_OUTCOMES,
     RESULTS,
     Role,
@@ -79,7 +81,10 @@ def _read(source: str, unit: str | None) -> Results:
 
 
 def _read_folder(location: str) -> Results:
-    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
+    # The run folders are the record. Only `sweeps` can read them, and it stands on this package.
+    frames = import_module("sweeps.storage.frames").current_frames(location)
+    if frames is not None:
+        return Results(*frames)
     shown = re.sub(r"(?<=://)\S*@|\?.*", "", location)  # without credentials
     try:
         system, path = fs.FileSystem.from_uri(location) if "://" in location else (None, location)
@@ -87,8 +92,8 @@ def _read_folder(location: str) -> Results:
         return Results(*(_read_parquet(file, system) for file in files))
     except (OSError, ValueError):
         raise InputError(
-            f"{shown} has no readable runs.parquet and epochs.parquet. In a sweep's folder, "
-            "`blacksmith report` writes them"
+            f"{shown} is not the folder of a sweep or a run, and has no readable runs.parquet and "
+            "epochs.parquet"
         ) from None
 
 
@@ -134,7 +139,7 @@ def _once_each(runs: pd.DataFrame, roles: Roles) -> pd.DataFrame:
     is_ours = (
         ordered.get("cell", pd.Series(None, ordered.index)).notna() & ids[ordered.index].notna()
     )
-    ours = ordered[is_ours].drop_duplicates("run_id") if is_ours.any() else ordered[:0]
+    ours = _without_copies(ordered[is_ours], settings) if is_ours.any() else ordered[:0]
     others = ordered[~is_ours].drop_duplicates([*settings, "seed", *results])
     counted = others
     if "outcome" in others:  # a seed may well have failed once and finished later
@@ -147,6 +152,15 @@ def _once_each(runs: pd.DataFrame, roles: Roles) -> pd.DataFrame:
             "Remove one, or add a column that says how they differ"
         )
     return runs.loc[ours.index.union(others.index).sort_values()]
+
+
+def _without_copies(runs: pd.DataFrame, settings: list[str]) -> pd.DataFrame:
+    """Of our own runs. Two releases give one run two ids, and an id does not cover CONDITIONS."""
+    conditions = [column for column in CONDITIONS if column in runs]
+    runs = runs.drop_duplicates(["run_id", *conditions])
+    is_trained = runs.get("epochs_done", pd.Series(None, runs.index)).notna() & ~_is_search(runs)
+    is_copy = runs[is_trained].duplicated([*settings, "seed", *conditions])
+    return runs.drop(is_copy.index[is_copy])
 
 
 def _is_search(runs: pd.DataFrame) -> pd.Series:

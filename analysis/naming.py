@@ -59,6 +59,8 @@ _TITLES = {
     "val_clean": "Validation clean",
     "val_fgsm": "Validation FGSM",
     "val_pgd": "Validation PGD",
+    "val_short_cascade": "Validation short cascade",
+    "lowest": "Lowest",
     "train_loss": "Training loss",
     "train_seconds": "Time (s)",
     "peak_memory_gb": "Memory (GiB)",
@@ -67,6 +69,7 @@ _TITLES = {
     "dataset": "Data set",
     "test_class": "Class",
     "optimizer.lr": "Learning rate",
+    "method.forge_rate": "Forge rate λ",
     "method.forge_rate.start": "Forge rate λ",
     "method.step_ratio": "α/ε",
 } | {

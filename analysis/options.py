@@ -44,6 +44,7 @@ class Options(BaseModel):
     metrics: Names = []
     layout: str | None = None
     pool: Names = []  # settings to average over, as if they were seeds
+    unit: str | None = None  # percent or fraction, for a file whose accuracies could be either
     ddof: int = 1
     ci: bool = False
     confidence: float = 0.95

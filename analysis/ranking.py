@@ -3,32 +3,69 @@
 import numpy as np
 import pandas as pd
 
-from .statistics import pareto_front
+from .statistics import Sample, chance_interval, margins_from, pareto_front, student_margin
 from .summary import Summary
 
 
-def ranked_means(summary: Summary, metric: str) -> np.ndarray:
-    """Each group's mean, with no credit for runs that do not beat the majority class.
-
-    Such a run counts at the worst rate, and a group of nothing else is not ranked: NaN.
-    """
+def ranked_values(summary: Summary, metric: str) -> pd.Series:
+    """Each run's result. One that does not beat the majority class counts at the worst rate."""
     worst = {"accuracy": 0.0, "error": 1.0}.get(summary.role(metric))
     values = summary.runs[metric].astype(float)
-    if worst is not None:
-        values = values.mask(summary.is_at_majority & values.notna(), worst)
+    return values if worst is None else values.mask(summary.is_at_majority & values.notna(), worst)
+
+
+def ranked_means(summary: Summary, metric: str) -> np.ndarray:
+    """Each group's mean of `ranked_values`. A group in which no run has learnt has NaN."""
     has_learnt = summary.count(summary.is_counted & ~summary.is_at_majority) > 0
-    return np.where(has_learnt, summary.sample(metric, values).mean, np.nan)
+    return np.where(has_learnt, summary.sample(metric, ranked_values(summary, metric)).mean, np.nan)
 
 
-def best_groups(summary: Summary, metric: str, digits: int) -> list[bool]:
-    """Whether each group is the best of several rivals, at the digits shown."""
-    role = summary.role(metric)
-    if role not in ("accuracy", "error", "cost") or metric == "guard_share":
-        return [False] * len(summary)
-    means = pd.Series(ranked_means(summary, metric)).round(digits)
-    best = means.groupby(summary.rivals).transform("max" if role == "accuracy" else "min")
-    measured = pd.Series(summary.sample(metric).mean).groupby(summary.rivals).transform("count")
-    return ((means == best) & (measured > 1)).tolist()
+def rival_sets(summary: Summary) -> list[np.ndarray]:
+    """The groups that share their data, ε and model."""
+    return list(pd.Series(np.arange(len(summary))).groupby(summary.rivals).indices.values())
+
+
+def best_groups(summary: Summary, metric: str, confidence: float) -> list[bool]:
+    """Whether each group is the best of its rivals, or cannot be told from the best."""
+    is_best = np.zeros(len(summary), bool)
+    if not _is_ranked(summary, metric):
+        return is_best.tolist()
+    values = ranked_values(summary, metric)
+    sample = summary.sample(metric, values)
+    gains = ranked_means(summary, metric) * (1 if summary.role(metric) == "accuracy" else -1)
+    for rivals in rival_sets(summary):
+        tested = rivals[sample.n[rivals] > 0]
+        if len(tested) < 2 or np.isnan(gains[tested]).all():
+            continue
+        best = int(tested[np.nanargmax(gains[tested])])
+        margins = lead_margins(summary, metric, values, sample, tested, best, confidence)
+        is_behind = gains[best] - gains[tested] > margins
+        # Without two seeds each and some noise between them, a tie says nothing at all.
+        if is_behind.any() or (sample.n[tested].min() > 1 and not np.isnan(margins).all()):
+            is_best[tested] = np.isfinite(gains[tested]) & ~is_behind
+    return is_best.tolist()
+
+
+def lead_margins(
+    summary: Summary,
+    metric: str,
+    values: pd.Series,
+    sample: Sample,
+    rivals: np.ndarray,
+    best: int,
+    confidence: float,
+) -> np.ndarray:
+    """The lead that `best` needs over each rival to be beyond noise. `sample` is of `values`."""
+    paired = summary.paired(metric, rivals[0], rivals[1], values) if len(rivals) == 2 else None
+    if paired is not None:
+        return student_margin(paired, confidence).repeat(2)
+    return margins_from(sample.take(rivals), rivals.tolist().index(best), confidence)
+
+
+def collapse_chance(collapses: int, runs: int, confidence: float) -> str:
+    """A count of collapses in words, with the chances that it leaves open."""
+    low, high = chance_interval(collapses, runs, confidence)
+    return f"{collapses} of {runs} runs (a chance of {low:.0%} to {high:.0%})"
 
 
 def pareto_sets(summary: Summary) -> list[np.ndarray]:
@@ -38,9 +75,20 @@ def pareto_sets(summary: Summary) -> list[np.ndarray]:
     seconds = summary.sample("train_seconds").mean
     robust = ranked_means(summary, summary.robust_metric)
     is_tested = summary.sample(summary.robust_metric).n > 0
+    devices = summary.fact("device").where(summary.is_counted)
+    device_counts = devices.groupby(summary.rivals[summary.group]).nunique()
     fronts = []
-    for rows in pd.Series(np.arange(len(summary))).groupby(summary.rivals).indices.values():
+    for rows in rival_sets(summary):
         front = rows[pareto_front(seconds[rows], robust[rows])]
-        if is_tested[rows].sum() > 1 and len(front):
+        is_on_one_device = device_counts[summary.rivals[rows[0]]] < 2
+        if is_tested[rows].sum() > 1 and len(front) and is_on_one_device:
             fronts.append(front)
     return fronts
+
+
+def _is_ranked(summary: Summary, metric: str) -> bool:
+    """On a CPU, memory is that of the whole process, most of which is the libraries."""
+    if summary.stem(metric) == "peak_memory_gb":
+        devices = summary.fact("device")[summary.runs[metric].notna()]
+        return not devices.astype("str").str.startswith("cpu").any()
+    return summary.role(metric) in ("accuracy", "error", "cost") and metric != "guard_share"

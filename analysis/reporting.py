@@ -28,7 +28,7 @@ def report(*sources: Source, format: str | None = None, bold: bool = False, **op
     """
     chosen = Options.of(format=format, **options)
     kind = formats.checked_format(chosen.format)
-    summary = _for_a_table(load(*sources), chosen, is_for_print=kind == "latex")
+    summary = _for_a_table(load(*sources, unit=chosen.unit), chosen, is_for_print=kind == "latex")
     figures = figures_of(summary, chosen) if len(summary) else {}
     if kind == "csv":
         return formats.as_csv(long_form(summary, figures))
@@ -45,7 +45,7 @@ def report(*sources: Source, format: str | None = None, bold: bool = False, **op
 def summarize(*sources: Source, **options: Any) -> pd.DataFrame:
     """The table's numbers, with a row per group and metric as in the CSV format."""
     chosen = Options.of(**options)
-    summary = _for_a_table(load(*sources), chosen)
+    summary = _for_a_table(load(*sources, unit=chosen.unit), chosen)
     return long_form(summary, figures_of(summary, chosen) if len(summary) else {})
 
 
@@ -56,10 +56,11 @@ def save_plots(*sources: Source, out: str | os.PathLike[str], **options: Any) ->
     folder = Path(out).expanduser()
     files = []
     folder.mkdir(parents=True, exist_ok=True)
-    for plot in all_plots(_for_a_table(load(*sources), Options.of(**options))):
+    chosen = Options.of(**options)
+    for plot in all_plots(_for_a_table(load(*sources, unit=chosen.unit), chosen)):
         for kind in ("png", "pdf"):
             files.append(folder / f"{plot.name}.{kind}")
-            files[-1].write_bytes(plot.rendered(kind))
+            plot.write(files[-1])
     return files
 
 
@@ -75,7 +76,7 @@ def plot(*sources: Source, out: str | os.PathLike[str], **options: Any) -> str:
     chosen = Options.of(**options)
     is_by_epoch = chosen.x == "epoch"
     keys, metrics = ([], []) if is_by_epoch else ([chosen.x], chosen.y)
-    summary = _summary(load(*sources), chosen, keys, metrics, is_for_print=True)
+    summary = _summary(load(*sources, unit=chosen.unit), chosen, keys, metrics, is_for_print=True)
     if not len(summary):
         raise InputError("no run is ready for a figure yet")
     made = (paper.curves if is_by_epoch else paper.against_setting)(summary, chosen)
@@ -101,7 +102,7 @@ def _for_a_table(results: Results, options: Options, is_for_print: bool = False)
     if options.layout == "blacksmith" and "epsilon" in results.runs:
         keys.append("epsilon")
     summary = _summary(results, options, keys, options.metrics, is_for_print)
-    if len(summary) and not summary.metrics and "outcome" not in summary.runs:
+    if len(summary) and not summary.metrics and "epochs_done" not in summary.runs:
         raise InputError(
             "found no column of results, such as clean or pgd10. Name yours with --metrics"
         )

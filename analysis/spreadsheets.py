@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from .columns import RATES, RESULTS, Roles, columns_of
+from .columns import RATES, RESULTS, Roles, columns_of, is_clean_accuracy
 from .errors import InputError
 from .headers import header_of, headers_of
 
@@ -85,7 +85,7 @@ def _find_header(text: str, file: Path) -> tuple[str, list[str]]:
         delimiter = max(splits, key=lambda d: len(splits[d]))
         cells = [cell.strip() for cell in splits[delimiter]]
         headers = [header_of(cell) for cell in cells if cell]
-        is_known = any(h.role in RESULTS or h.name in ("method", "seed") for h in headers)
+        is_known = any(h.role in RESULTS or h.name in ("method", "seed", "value") for h in headers)
         if len(headers) > 1 and is_known:
             return delimiter, cells
     raise InputError(
@@ -186,6 +186,15 @@ def _with_fractions(
         raise InputError(
             f"{file}: {above[0]} is in percent, but {within[0]} never exceeds 1, so it could be "
             "fractions. Give --unit percent, or put % in the headers of the percentages"
+        )
+    if (
+        unit is None
+        and unmarked
+        and not (above or in_percent or any(map(is_clean_accuracy, unmarked)))
+    ):
+        raise InputError(
+            f"{file}: {next(iter(unmarked))} never exceeds 1, and no clean accuracy shows whether "
+            "that is in percent. Give --unit percent or --unit fraction"
         )
     for name in highest:
         is_percent = name in in_percent or (unit == "percent" if unit else name in above)

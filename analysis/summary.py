@@ -7,7 +7,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from . import forge_schedules
 from .columns import (
+    CONDITIONS,
     COUNTED_OUTCOMES,
     PROBLEM_COLUMNS,
     RATES,
@@ -25,7 +27,7 @@ from .errors import InputError, unknown
 from .loading import Results
 from .naming import Naming
 from .selection import column_named
-from .statistics import Sample
+from .statistics import Sample, image_variance, paired_sample
 
 IDENTITY = ("dataset", "model", "method", "epsilon")
 # The classes of published data sets, for results from elsewhere that do not state them.
@@ -38,6 +40,7 @@ _CLASSES = {
     "svhn": 10,
 }
 _NEAR_CHANCE = 1.1  # times chance
+_AS_LOW = 0.5  # points above the lowest figures, within which an attack stands for them
 
 
 class Summary:
@@ -67,6 +70,8 @@ class Summary:
         left_out = [*self.pooled, *chosen, *(["init_digest"] if "parent" in self.pooled else [])]
         self.settings = [c for c in settings_among(self.roles) if c not in left_out]
         self.keys = self._grouping([self.column_named(key) for key in keys])
+        self._name_schedules_whole()
+        self._keep_conditions_apart()
         self.group = self.codes(self.keys)
         self.first_runs = runs.iloc[np.unique(self.group, return_index=True)[1]]
         self.metrics = [part for m in chosen or self._default_metrics() for part in self._split(m)]
@@ -75,7 +80,9 @@ class Summary:
         return len(self.first_runs)
 
     def column_named(self, typed: str) -> str:
-        return column_named(self.runs, typed)
+        column = column_named(self.runs, typed)
+        is_named_whole = column in forge_schedules.PARTS and forge_schedules.WHOLE in self.runs
+        return forge_schedules.WHOLE if is_named_whole else column
 
     def codes(self, columns: Sequence[str]) -> np.ndarray:
         """Numbers the runs by their values in `columns`, in order of appearance."""
@@ -232,38 +239,118 @@ class Summary:
         is_rate = self.role(metric) in RATES
         if not is_rate and not re.search("memory|passes", metric):
             usable = usable & ~self.is_cut_short
+        if metric == self.stem(metric) and self._depends_on_device(metric):
+            usable = usable & (
+                self.fact("device").where(usable).groupby(self.group).transform("nunique") < 2
+            )
         given = self.runs[metric].astype(float) if given is None else given
         return (100 if is_rate else 1) * given.where(usable)
 
     def sample(self, metric: str, values: pd.Series | None = None) -> Sample:
         """The `values` of each group."""
-        groups = self.values(metric, values).groupby(self.group)
-        return Sample(groups.mean().to_numpy(), groups.var().to_numpy(), groups.count().to_numpy())
+        values = self.values(metric, values)
+        groups = values.groupby(self.group)
+        mean = groups.mean().to_numpy()
+        images = self.images_of(metric).where(values.notna()).groupby(self.group).min()
+        variance = groups.var().to_numpy()
+        return Sample(mean, variance, groups.count().to_numpy(), image_variance(mean, images))
+
+    def paired(
+        self, metric: str, group: int, other: int, values: pd.Series | None = None
+    ) -> Sample | None:
+        """A search's winner and its defaults are run on the same seeds, to be compared as pairs."""
+        if "tuning" not in self.runs:
+            return None
+        values = self.values(metric, values).where(self.fact("role") == "confirm")
+        images = self.images_of(metric)[values.notna()].min()
+        values.index = self.runs["seed"]
+        first, second = (values[self.group == one].dropna().sort_index() for one in (group, other))
+        is_paired = len(first) > 1 and first.index.is_unique and first.index.equals(second.index)
+        return paired_sample(first, second, images) if is_paired else None
+
+    def images_of(self, metric: str) -> pd.Series:
+        """How many each run was tested on. NaN where that is not known, as for any cost."""
+        return pd.to_numeric(self.fact(f"{self.stem(metric)}_images"), errors="coerce").astype(
+            float
+        )
 
     def stem(self, metric: str) -> str:
         """The column that a metric such as `pgd10 [20 images]` is a part of."""
-        return metric if metric in self.roles else metric.rpartition(" [")[0]
+        return metric if metric in self.roles else metric.partition(" [")[0]
 
     @cached_property
     def robust_metric(self) -> str | None:
-        """The strongest attack at the run's own ε that every group has a result for."""
+        """What recipes are ranked by: the lowest figure of each run at its own ε.
+
+        That is one of the attacks where it can be, and else a column of its own.
+        """
+        attacks = self._attacks_to_rank_by()
+        if len(attacks) < 2:
+            return next(iter(attacks), None)
+        lowest = self.runs[attacks].astype(float).min(axis=1, skipna=False)
+        floor = self.sample(attacks[0], lowest).mean
+        for metric in attacks:
+            means = self.sample(metric).mean
+            is_same_order = (_order(means) == _order(floor)).all()
+            if is_same_order and not (means > floor + _AS_LOW).any():
+                return metric
+        self.runs["lowest"] = lowest
+        self.runs["lowest_images"] = pd.concat(map(self.images_of, attacks), axis=1).min(axis=1)
+        self.roles["lowest"] = "accuracy"
+        return "lowest"
+
+    def _attacks_to_rank_by(self) -> list[str]:
+        """Those that the most groups have, the strongest by repute first."""
         attacks = [m for m in self.metrics if self.role(m) == "accuracy" and "@" not in m]
         # A variant such as `pgd50 (last weights)` yields to the plain attack.
         variants = [m for m in attacks if " (" in m and m.partition(" (")[0] in attacks]
         attacks = [m for m in attacks if "clean" not in m and m not in variants]
         attacks = [m for m in attacks if "_lower_bound" not in m]
+        if attacks and self.roles.get("worst_case") == "accuracy":
+            is_shown = any(self.stem(metric) == "worst_case" for metric in attacks)
+            attacks += [] if is_shown else ["worst_case"]
         samples = {metric: self.sample(metric) for metric in attacks}
 
-        def weakness(metric: str) -> tuple[int, int, float]:
+        def weakness(metric: str) -> tuple[int, int, bool, float]:
             stem = self.stem(metric)
-            rank = [*STRONGEST_FIRST, stem, "worst_case"].index(stem)
-            sample = samples[metric]
-            if stem == "worst_case":
-                rank += 1
-            groups_without = int((sample.n == 0).sum())
-            return groups_without, rank, np.nansum(sample.mean)
+            rank = [*STRONGEST_FIRST, stem].index(stem)
+            return (
+                int((samples[metric].n == 0).sum()),
+                rank,
+                stem == "worst_case",
+                np.nansum(samples[metric].mean),
+            )
 
-        return min(attacks, key=weakness, default=None)
+        attacks.sort(key=weakness)
+        is_tested = {metric: (sample.n > 0).tolist() for metric, sample in samples.items()}
+        return [metric for metric in attacks if is_tested[metric] == is_tested[attacks[0]]]
+
+    def _name_schedules_whole(self) -> None:
+        """Where a part of the forge rate is a key, the whole schedule takes its place."""
+        parts = forge_schedules.PARTS
+        if not set(parts) & set(self.keys) or set(parts) & set(self.pooled):
+            return
+        if (names := forge_schedules.schedule_names(self.runs)) is not None:
+            whole = forge_schedules.WHOLE
+            keys = list(dict.fromkeys(whole if key in parts else key for key in self.keys))
+            self.runs[whole] = names
+            self.roles[whole] = "setting"
+            self.settings.append(whole)
+            # `:g` rounds, so a part stays where the names alone would join two groups.
+            is_enough = self.codes(keys).max() >= self.codes(self.keys).max()
+            self.keys = keys if is_enough else [*keys, *(k for k in self.keys if k in parts)]
+
+    def _keep_conditions_apart(self) -> None:
+        """A run that does not state one, since it never began or is older, joins its first peer."""
+        for column in CONDITIONS:
+            if column in self.runs and column not in (*self.keys, *self.pooled) and len(self.runs):
+                by_group = self.runs[column].groupby(self.codes(self.keys))
+                if by_group.nunique().max() > 1:
+                    self.runs[column] = self.runs[column].fillna(by_group.transform("first"))
+                    self.keys.append(column)
+
+    def _depends_on_device(self, metric: str) -> bool:
+        return self.role(metric) == "cost" and bool(re.search("seconds|time|memory", metric))
 
     @cached_property
     def _model_keys(self) -> list[str]:
@@ -330,7 +417,8 @@ class Summary:
         if "worst_case" in tests:
             tests.remove("worst_case")
             attacks = [t for t in tests if "@" not in t and not t.startswith("clean")]
-            if len(attacks) > 1 or (self.masking != "").any():
+            gap = self.runs[attacks].astype(float).min(axis=1) - self.runs["worst_case"]
+            if len(attacks) > 1 or (self.masking != "").any() or (100 * gap > _AS_LOW).any():
                 tests.append("worst_case")
         costs = [
             c
@@ -343,6 +431,8 @@ class Summary:
 
     def _split(self, metric: str) -> list[str]:
         """Results of one problem that were tested differently go into columns of their own."""
+        if self._depends_on_device(metric):
+            return self._split_by_device(metric)
         images = self.fact(f"{metric}_images")
         options = self.fact(f"{metric}_attack")
         if images.nunique() <= 1 and options.nunique() <= 1:
@@ -353,6 +443,16 @@ class Summary:
         is_mixed = ways.groupby(self.group).nunique().max() > 1
         if not is_mixed and stated.groupby(self.problem[self.group]).nunique().max() <= 1:
             return [metric]
+        return self._columns_for(metric, ways)
+
+    def _split_by_device(self, metric: str) -> list[str]:
+        devices = self.fact("device").where(self.is_counted & self.runs[metric].notna())
+        if devices.groupby(self.rivals[self.group]).nunique().max() <= 1:
+            return [metric]
+        is_stated = self.runs[metric].notna() & self.is_counted
+        return self._columns_for(metric, devices.fillna("device not stated").where(is_stated))
+
+    def _columns_for(self, metric: str, ways: pd.Series) -> list[str]:
         for way in ways.dropna().unique():
             self.runs[f"{metric} [{way}]"] = self.runs[metric].where(ways == way)
         return [f"{metric} [{way}]" for way in ways.dropna().unique()]
@@ -362,6 +462,10 @@ def how_tested(images: float, options: object) -> str:
     """A test's image count and options, in words."""
     count = "" if pd.isna(images) else f"{images:.0f} images"
     return ", ".join(filter(None, [count, options if isinstance(options, str) else ""]))
+
+
+def _order(means: np.ndarray) -> np.ndarray:
+    return np.argsort(means.round(6), kind="stable")
 
 
 def _combined(codes: np.ndarray, column: pd.Series) -> np.ndarray:

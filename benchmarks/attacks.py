@@ -17,11 +17,12 @@ from benchmarks.apart import Apart, Work
 from benchmarks.timing import Scale, interleaved, ratio, show, spread
 from benchmarks.training import OURS
 from trainable.attacks.attacked_model import AttackedModel, under_attack
+from trainable.collapse.probe import SHORT_CASCADE_IMAGES
 from trainable.data.batches import TrainingBatches, on_device, to_pixels
+from trainable.data.labelled import Labelled
 from trainable.data.loading import load_source
 from trainable.data.published import read_digits
 from trainable.data.settings import Parquet
-from trainable.data.source import Labelled
 from trainable.evaluation.measure import attack_flags
 from trainable.evaluation.settings import Attack
 from trainable.models.building import build_network
@@ -157,16 +158,22 @@ def _probe_cost(epsilon: float, hardware: Hardware, scale: Scale) -> None:
         work = {
             "epoch": partial(trainer.train_epoch, 0),
             "probe": lambda: seen.append(probing.measure(network)),
+            "in full": partial(probing.measure_in_full, network),
             "checkpoint": partial(_checkpoint, trainer, RunFolder(Store.at(scratch))),
         }
         seconds = interleaved(work, scale, warm_up=scale.on_gpu)
     count = len(unseen.labels)
-    shares = [
-        100 * (probed * PROBE_IMAGES / count + saved) / (epoch * EPOCH_IMAGES / count)
-        for epoch, probed, saved in zip(*seconds.values(), strict=True)
-    ]
+    attacked = min(SHORT_CASCADE_IMAGES, seen[0].pgd * count) or 1
+    at_full_size = min(SHORT_CASCADE_IMAGES, seen[0].pgd * PROBE_IMAGES) / attacked
+    shares = []
+    checks = []
+    for epoch, probed, in_full, saved in zip(*seconds.values(), strict=True):
+        whole_epoch = epoch * EPOCH_IMAGES / count
+        shares.append(100 * (probed * PROBE_IMAGES / count + saved) / whole_epoch)
+        checks.append(100 * (in_full - probed) * at_full_size / whole_epoch)
     what = f"{seen[0].clean:.0%} clean, {seen[0].pgd:.1%} robust, {OURS[hardware.precision]}"
     show(what, f"{spread(shares, '%', 1)}; averaged weights take as much again")
+    show("  and the short cascade, in every epoch", spread(checks, "%", 1))
 
 
 def _checkpoint(trainer: Trainer, folder: RunFolder) -> None:

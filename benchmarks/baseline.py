@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from trainable.data.source import Labelled
+from trainable.data.labelled import Labelled
 from trainable.run.settings import RunSettings
 
 

@@ -16,7 +16,7 @@ from benchmarks.apart import Apart, Work
 from benchmarks.baseline import PlainLoop
 from benchmarks.timing import Scale, interleaved, ratio, show
 from trainable.data.batches import TrainingBatches
-from trainable.data.source import Labelled
+from trainable.data.labelled import Labelled
 from trainable.models.building import build_network
 from trainable.run.settings import RunSettings, parse_settings
 from trainable.run.trainer import Trainer

@@ -55,8 +55,7 @@ def screen(given: dict[str, Any], assets: Assets) -> str:
     _, validation, _ = source.split(settings.data, settings.seed)
     hardware = Hardware.pick("fp32", "cpu")
     probe = probe_of(settings, validation, hardware)
-    probe.short_size = probe.size
-    accuracy = probe.under_short_cascade(hardware.place(network))
+    _, accuracy = probe.measure_in_full(hardware.place(network))
     seen = [Accuracies(r["val_clean"], r["val_fgsm"], r["val_pgd"]) for r in run.record.history]
     is_flagged = first_collapse(seen, probe.size, source.shape.classes) is not None
     return f"{100 * accuracy:.0f}{'†' if is_flagged else ''}"

@@ -27,10 +27,12 @@ _SWEEPS = (
     "SweepSearcher",
     "evaluate",
     "open_sweep",
+    "ray_session",
     "replay",
     "run",
     "status",
     "train",
+    "trust",
 )
 _ANALYSIS = ("Results", "load", "plot", "report", "save_plots", "summarize")
 __all__ = sorted([*_TRAINABLE, *_SWEEPS, *_ANALYSIS])

@@ -8,10 +8,12 @@ _HOMES = {
     "SweepSearcher": "tune.searcher",
     "evaluate": "commands.evaluate",
     "open_sweep": "launch.opening",
+    "ray_session": "execution.ray_session",
     "replay": "commands.replay",
     "run": "commands.run",
     "status": "commands.status",
     "train": "commands.train",
+    "trust": "commands.trusting",
 }
 __all__ = list(_HOMES)
 

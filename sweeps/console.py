@@ -23,7 +23,10 @@ def probe_text(row: Row) -> str:
     """What the probe saw after an epoch, in a few words."""
     if "val_pgd" not in row:
         return "the loss or the weights are not finite"
-    return f"clean {row['val_clean']:.1%}, FGSM {row['val_fgsm']:.1%}, PGD {row['val_pgd']:.1%}"
+    names = {"clean": "clean", "fgsm": "FGSM", "pgd": "PGD", "short_cascade": "short cascade"}
+    return ", ".join(
+        f"{name} {row[f'val_{key}']:.1%}" for key, name in names.items() if f"val_{key}" in row
+    )
 
 
 class Console:

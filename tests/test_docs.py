@@ -56,3 +56,11 @@ def test_the_example_sweep_file_is_valid(tmp_path):
     assert (
         len(make_plan(read_sweep(tmp_path / "example.yaml", ["base.model=small_vit"])).cells) == 6
     )
+
+
+@pytest.mark.parametrize(
+    ("page", "fact"),
+    [("cluster.md", "AWSServiceRoleForEC2Spot"), ("gpus.md", "NuAT"), ("python.md", "ray_session")],
+)
+def test_the_manual_states_what_only_a_gpu_or_a_cloud_would_show(page, fact):
+    assert fact in (ROOT / "docs" / page).read_text()

@@ -80,3 +80,20 @@ def test_a_clash_that_cannot_be_survived_names_the_file(tmp_path, file):
     (tmp_path / file).touch()
     done = script(tmp_path, "import blacksmith\nblacksmith.run")
     assert f"ImportError: {tmp_path / file} hides the package" in done.stderr
+
+
+def test_a_run_s_id_covers_the_user_s_own_analysis_module(tmp_path):
+    text = (
+        "import analysis, blacksmith\n"
+        "@blacksmith.register_method('mine')\n"
+        "class Mine(blacksmith.Method):\n"
+        "    def step(self, batch):\n"
+        "        self.update(analysis.scaled(self.forward(batch.images).sum()))\n"
+        "from trainable.run.assets import Assets\n"
+        f"print(Assets().identify(Assets().parse({tiny(method='mine')})).id)"
+    )
+    ids = set()
+    for factor in ("1", "0.5"):
+        (tmp_path / "analysis.py").write_text(f"def scaled(loss):\n    return {factor} * loss\n")
+        ids.add(script(tmp_path, text).stdout)
+    assert len(ids - {""}) == 2

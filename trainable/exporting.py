@@ -3,13 +3,16 @@
 import json
 import os
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from trainable.errors import InputError, suggest
 from trainable.models.saved import load_network, packed
 from trainable.run.parent import EXPORTED_PROGRAM, EXPORTED_WEIGHTS
+from trainable.runtime.exact import exact_fp32
 from trainable.storage.run_folder import SETTINGS_FILE, RunFolder
 from trainable.storage.store import Store
 
@@ -54,24 +57,46 @@ def export_from(folder: RunFolder, out: str | os.PathLike[str], weights: str) ->
             f"{folder.store}: this model cannot be traced for every batch size, so it cannot be "
             "exported. `load_model` gives it in Python. In your own, write x.size(0) for len(x)"
         ) from None
-    target.mkdir(parents=True, exist_ok=True)
-    files[0].write_bytes(traced)
-    files[1].write_bytes(packed(network.state_dict()))
+    if _names_a_device(traced):
+        raise InputError(
+            f"{folder.store}: a trace of this model would work on the CPU alone, so it cannot be "
+            "exported. `load_model` gives it in Python. In your own, keep tensors as buffers"
+        )
     facts: dict[str, object] = {
         "outcome": record.outcome,
         "input_shape": shape,
         "class_names": record.shape.class_names,
     }
     facts["weights"] = chosen.model_dump(exclude={"file"})
-    files[2].write_text(json.dumps(description | facts, indent=1))
+    contents = {
+        EXPORTED_PROGRAM: traced.save_to_buffer(),
+        EXPORTED_WEIGHTS: packed(network.state_dict()),
+        SETTINGS_FILE: json.dumps(description | facts, indent=1).encode(),
+    }
+    _write_all_or_none(Store.at(target), contents)
     return files
 
 
-def _traced(network: torch.nn.Module, shape: list[int]) -> bytes:
+def _write_all_or_none(store: Store, contents: dict[str, bytes]) -> None:
+    with ExitStack() as undo:
+        for name, content in contents.items():
+            store.write(name, content)
+            undo.callback(store.delete, name)
+        undo.pop_all()
+
+
+def _names_a_device(traced: Any) -> bool:
+    """A tensor that `forward` makes is traced with its device as a constant."""
+    graph = traced.inlined_graph  # its nodes live only as long as it does
+    constants = graph.findAllNodes("prim::Constant")
+    return any(str(node.output().type()) == "Device" and node.hasUses() for node in constants)
+
+
+def _traced(network: torch.nn.Module, shape: list[int]) -> Any:
     """A trace, because torch.export's modules refuse .eval(), which attack libraries call."""
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with warnings.catch_warnings(action="ignore"), torch.no_grad(), exact_fp32():
         traced = torch.jit.trace(network, torch.full([2, *shape], 0.5), check_trace=False)
         for count in (1, 3):
             batch = torch.linspace(0, 1, count * torch.Size(shape).numel()).view(count, *shape)
             torch.testing.assert_close(traced(batch), network(batch), atol=1e-4, rtol=1e-5)
-        return traced.save_to_buffer()
+        return traced

@@ -1,6 +1,7 @@
 """A run as a Ray Tune Trainable: one epoch a step."""
 
 import gc
+import math
 import tempfile
 import traceback
 from contextlib import suppress
@@ -22,7 +23,7 @@ from trainable.evaluation.stored_data import count_test_images, norm_of
 from trainable.redaction import redacted
 from trainable.run.assets import Assets
 from trainable.run.run import Run
-from trainable.runtime.gpu import available_gpu, fault_of
+from trainable.runtime.gpu import available_gpu, fault_of, hide_gpus
 from trainable.runtime.watchdog import SPOILT_ENDING, ended_if_stalled
 from trainable.storage.launch import Launch
 from trainable.storage.record import Record, Row, latest_with_totals
@@ -30,7 +31,7 @@ from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
 
 # Tune's schedulers need their metric in every result, also where nothing could be probed.
-_UNMEASURED = {"val_clean": 0.0, "val_fgsm": 0.0, "val_pgd": 0.0}
+_UNMEASURED = dict.fromkeys(("val_clean", "val_fgsm", "val_pgd", "val_short_cascade"), math.nan)
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class AdversarialTrainable(tune.Trainable):
         self._assets = sweep.assets if sweep else Assets()
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._run: Run | None = None
+        if self._device == "cpu" and self.trial_resources:  # only a worker's process is its own
+            hide_gpus()
         self._take_up(config)
 
     def step(self) -> Row:
@@ -134,10 +137,12 @@ class AdversarialTrainable(tune.Trainable):
     @property
     def _device(self) -> str:
         asked = self._sweep.device if self._sweep else "auto"
-        return "gpu" if asked == "auto" and self._gpu_share else asked
+        if asked != "auto" or not self.trial_resources:
+            return asked
+        return "gpu" if self._gpu_share else "cpu"
 
     def _has_spoilt_gpu(self) -> bool:
-        gpu = None if self._device == "cpu" else available_gpu()
+        gpu = available_gpu()
         return gpu is not None and fault_of(gpu) is not None
 
     def _may_be_stopped_after_next_epoch(self, record: Record) -> bool:
@@ -160,13 +165,13 @@ class AdversarialTrainable(tune.Trainable):
         settings = self._run.settings
         result |= latest_with_totals(record.history, settings.epochs)
         if result["train_loss"] is None:
-            result["train_loss"] = float("nan")
+            result["train_loss"] = math.nan
         is_to_score = record.outcome == "finished" and self._score == "cascade"
         is_to_test = record.is_final and self._attacks is not None
         if is_to_score or is_to_test:
             self._release_run()
         if is_to_score:
-            score = score_by_cascade(self._folder, settings, self._assets, self._device)
+            score = score_by_cascade(self._folder, self._assets, self._device)
             result["val_cascade"] = score
         if is_to_test:
             result |= self._test()

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..errors import InputError
+from ..files import write_whole
 from ..palette import DISTINCT
 
 MOST_PANELS = 48
@@ -56,9 +57,7 @@ class Plot:
         return content.getvalue()
 
     def write(self, file: Path, dpi: int = _SCREEN_DPI) -> None:
-        content = self.rendered(picture_kind(file), dpi)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content)
+        write_whole(file, self.rendered(picture_kind(file), dpi))
 
 
 def picture_kind(file: Path) -> str:

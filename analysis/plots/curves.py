@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ..palette import BLUE, GREY, VERMILION
+from ..palette import BLUE, GREEN, GREY, VERMILION
 from ..summary import Summary
 from .canvas import MOST_PANELS, Plot, Series, cut_note, named_lines, panels, whole_numbers
 
@@ -17,6 +17,7 @@ PROBES: dict[str, dict[str, Any]] = {
     "val_clean": {"label": "clean", "color": GREY, "linestyle": ":", "linewidth": 1.1},
     "val_fgsm": {"label": "FGSM", "color": VERMILION, "linestyle": "--", "linewidth": 1.0},
     "val_pgd": {"label": "PGD", "color": BLUE, "linestyle": "-", "linewidth": 1.4},
+    "val_short_cascade": {"label": "cascade", "color": GREEN, "linestyle": "-.", "linewidth": 1.0},
 }
 _HOLLOW = {"markerfacecolor": "none", "markersize": 9}
 EVENTS: dict[str, dict[str, Any]] = {
@@ -44,14 +45,15 @@ def probe_curves(summary: Summary) -> Iterator[Plot]:
     if (epochs := _epochs(summary, "val_pgd")) is None:
         return
     figure, axes = panels(summary.names()[:MOST_PANELS])
+    probes = [column for column in PROBES if column in epochs]
     runs = summary.runs.assign(cut=summary.is_cut_short).set_index("run_id")
     for group, curves in epochs[epochs["group"] < MOST_PANELS].groupby("group"):
         for run_id, curve in list(curves.groupby("run_id"))[:_MOST_SEEDS]:
-            for column, style in PROBES.items():
-                axes[group].plot(curve["epoch"], 100 * curve[column], **style)
+            for column in probes:
+                axes[group].plot(curve["epoch"], 100 * curve[column], **PROBES[column])
             run = runs.loc[run_id]
             mark_events(axes[group], curve, run, run["cut"] or run["outcome"] == "pruned")
-    finish_curves(figure, axes, list(PROBES))
+    finish_curves(figure, axes, probes)
     caption = "The probe after each epoch, a line for each seed." + cut_note(len(summary))
     yield Plot("probe-curves", caption, figure)
 

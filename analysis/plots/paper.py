@@ -14,7 +14,7 @@ from matplotlib.transforms import offset_copy
 from ..columns import RATES
 from ..errors import InputError, unknown
 from ..options import Options
-from ..statistics import Sample, deviation, student_margin
+from ..statistics import Sample, deviation, image_variance, student_margin
 from ..summary import Summary
 from .canvas import MOST_LINES, STYLE, Plot, line_style, whole_numbers, wrapped
 
@@ -64,9 +64,9 @@ def curves(summary: Summary, options: Options) -> Plot:
             index="epoch", columns="run_id", values=line.metric
         )
         scale = 100 if line.metric.startswith("val_") else 1
-        _draw_seeds(
-            axes, scale * by_seed.astype(float), own["stopped"], line_style(number), options
-        )
+        images = epochs["probe_size"].min() if scale == 100 and "probe_size" in epochs else np.nan
+        by_seed = scale * by_seed.astype(float)
+        _draw_seeds(axes, by_seed, own["stopped"], images, line_style(number), options)
     whole_numbers(axes)
     axes.set_ylabel(_axis_title(summary, columns, all(c.startswith("val_") for c in columns)))
     caption = f"Lines are means over seeds, and bands give {_spread_text(options)}."
@@ -90,12 +90,22 @@ def overlaid_curves(summary: Summary) -> Iterator[Plot]:
 
 
 def _draw_seeds(
-    axes: Axes, by_seed: pd.DataFrame, stopped: pd.Series, style: dict[str, Any], options: Options
+    axes: Axes,
+    by_seed: pd.DataFrame,
+    stopped: pd.Series,
+    images: float,
+    style: dict[str, Any],
+    options: Options,
 ) -> None:
     """A mean over the seeds that are left would rise whenever a weak one is stopped."""
     together = by_seed.dropna()
     mean = together.mean(axis=1).to_numpy()
-    sample = Sample(mean, together.var(axis=1).to_numpy(), together.count(axis=1).to_numpy())
+    sample = Sample(
+        mean,
+        together.var(axis=1).to_numpy(),
+        together.count(axis=1).to_numpy(),
+        image_variance(mean, images),
+    )
     spread = _spread(sample, options)
     axes.plot(together.index, mean, markevery=max(1, len(by_seed) // 7), **style)
     axes.fill_between(

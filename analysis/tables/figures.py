@@ -7,7 +7,7 @@ from ..columns import PROBLEM_COLUMNS
 from ..errors import InputError, unknown
 from ..options import Options
 from ..published import published_figures
-from ..statistics import Sample, deviation, paired_sample, student_margin, welch_margin
+from ..statistics import deviation, jointly, student_margin, welch_margin
 from ..summary import IDENTITY, Summary
 
 
@@ -32,10 +32,11 @@ def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
             base = sample.take(baselines)
             is_other = (baselines >= 0) & (baselines != np.arange(len(summary)))
             gap = np.where(is_other, sample.mean - base.mean, np.nan)
-            margin = welch_margin(sample, base, options.confidence)
+            each = jointly(options.confidence, int(np.isfinite(gap).sum()))
+            margin = welch_margin(sample, base, each)
             for group in np.flatnonzero(is_other).tolist():
-                if (paired := as_pairs(summary, metric, group, baselines[group])) is not None:
-                    margin[group] = student_margin(paired, options.confidence)[0]
+                if (paired := summary.paired(metric, group, baselines[group])) is not None:
+                    margin[group] = student_margin(paired, each)[0]
             columns |= {
                 "difference": gap,
                 "difference_low": gap - margin,
@@ -61,19 +62,6 @@ def long_form(summary: Summary, figures: dict[str, pd.DataFrame]) -> pd.DataFram
         pd.concat([groups.assign(metric=name), part], axis=1) for name, part in figures.items()
     ]
     return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
-
-
-def as_pairs(summary: Summary, metric: str, group: int, baseline: int) -> Sample | None:
-    """A search's winner and its defaults are run on the same seeds, to be compared as pairs."""
-    if "tuning" not in summary.runs:
-        return None
-    values = summary.values(metric).where(summary.fact("role") == "confirm")
-    values.index = summary.runs["seed"]
-    first, second = (
-        values[summary.group == one].dropna().sort_index() for one in (group, baseline)
-    )
-    is_paired = len(first) > 1 and first.index.is_unique and first.index.equals(second.index)
-    return paired_sample(first, second) if is_paired else None
 
 
 def _baselines(summary: Summary, wanted: str) -> np.ndarray:

@@ -60,7 +60,7 @@ def as_text(table: Table, bold: bool = False) -> str:
         lines.append(line(row))
     lines.append(rule)
     if starred:
-        lines.append("*: the best.")
+        lines.append("*: the best, and all that cannot be told from it.")
     return "\n".join([*lines, *map(_wrapped, table.notes)]) + "\n"
 
 

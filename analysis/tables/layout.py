@@ -124,7 +124,7 @@ def _lines(
 ) -> Iterator[Line]:
     digits = _digits(summary, metric, part["mean"], options)
     title = summary.naming.title(metric)
-    is_best = best_groups(summary, metric, digits)
+    is_best = best_groups(summary, metric, options.confidence)
     rows: list[Any] = list(part.itertuples(index=False))
     cells = []
     for row, n, best in zip(rows, counted, is_best, strict=True):
@@ -145,7 +145,7 @@ def _plus_minus(mean: float, std: float, digits: int) -> str:
 
 def _measured(row: Any, digits: int, counted: int) -> str:
     text = _plus_minus(row.mean, row.std, digits)
-    if row.n > 1 and hasattr(row, "ci_low"):
+    if not math.isnan(getattr(row, "ci_low", math.nan)):
         text += f" [{row.ci_low:.{digits}f}, {row.ci_high:.{digits}f}]"
     return text + (f" (n={row.n})" if 0 < row.n != counted else "")
 

@@ -83,14 +83,16 @@ def caption(summary: Summary, options: Options, said: Mapping[str, str]) -> str:
     if errors:
         sentences.append(f"Lower is better for {', '.join(map(summary.naming.title, errors))}")
     level = f"{100 * options.confidence:g}%"
+    counts_images = any(summary.images_of(metric).notna().any() for metric in summary.metrics)
+    images = ", widened for the sample of test images" if counts_images else ""
     if options.ci:
-        sentences.append(f"Brackets give the mean's {level} interval (Student's t)")
+        sentences.append(f"Brackets give the mean's {level} interval (Student's t{images})")
     if options.baseline:
         baseline = summary.naming.value("method", options.baseline)
         kind = "Welch, or paired by seed within a search" if "tuning" in summary.runs else "Welch"
         sentences.append(
-            f"Δ is the difference from {baseline} with its {level} interval ({kind}); "
-            "† marks one that excludes 0"
+            f"Δ is the difference from {baseline} with its interval ({kind}{images}). A column's "
+            f"intervals hold together with {level} confidence, and † marks one that excludes 0"
         )
     return ". ".join(filter(None, sentences)) + "."
 
@@ -196,7 +198,7 @@ def _tests(summary: Summary) -> Iterator[str]:
             by_ways[" or ".join(how_tested(*way) for way in ways)].append(
                 summary.naming.title(metric)
             )
-    if any(summary.stem(metric) != metric for metric in summary.metrics):
+    if any(summary.stem(m) != m and summary.role(m) in RATES for m in summary.metrics):
         yield "Tests on other images or with other options have columns of their own."
     if "worst_case" in summary.metrics and any("weights)" in name for name in summary.metrics):
         yield "worst_case is of the weights under clean. Tests of other weights do not enter it."
@@ -282,11 +284,11 @@ def _by_value(by_method: dict[str, set[str]]) -> str:
 def _hardware(summary: Summary) -> Iterator[str]:
     counted = summary.is_counted
     if len(precisions := summary.fact("precision_used")[counted].dropna().unique()) > 1:
-        yield f"These columns mix precisions: {', '.join(precisions)}."
-    if "train_seconds" in summary.metrics:
+        yield f"The rows differ in their precision: {', '.join(precisions)}."
+    if "train_seconds" in map(summary.stem, summary.metrics):
         devices = summary.fact("device")[counted].dropna().unique()
         if len(devices) > 1 or any(" + " in str(device) for device in devices):
-            yield f"The times mix devices: {_some(list(map(str, devices)))}."
+            yield f"The times are from several devices: {_some(list(map(str, devices)))}."
         if summary.fact("shared_gpu")[counted].isin([True, "True", "true", "TRUE"]).any():
             yield "Some times come from a GPU that runs shared, so they are too long."
 

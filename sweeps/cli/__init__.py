@@ -24,6 +24,7 @@ for command in (
     reporting.plot,
     reading.ui,
     reading.export,
+    reading.trust,
     reading.clean,
     reading.replay,
     running.doctor,

@@ -1,6 +1,7 @@
 """The commands that read what has been stored."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -59,38 +60,49 @@ def export(
         "exported"
     ),
     best: Annotated[
-        bool, typer.Option("--best", help="The run with the best validation PGD accuracy.")
+        bool, typer.Option("--best", help="The most robust run on the validation images.")
     ] = False,
     recipe: Recipe = None,
     seed: Seed = None,
     weights: Weights = "selected",
 ) -> None:
     """Write a model that loads without this package."""
-    from sweeps.storage.choosing import best_run, only_run, runs_in
+    from sweeps.commands.best import best_run
+    from sweeps.storage.choosing import only_run, runs_in
     from sweeps.storage.sweep_folder import SweepFolder
     from trainable.exporting import export_from
 
     stored = SweepFolder.at(folder)
     if stored.is_sweep or recipe is not None or seed is not None:
         runs = runs_in(folder, recipe, seed)
-        run = best_run(runs) if best else only_run(runs, "--best, or with --recipe and --seed")
-        print(
-            f"Exporting {run.entry.name} ({run.entry.run_id}, {run.record.outcome})",
-            file=sys.stderr,
-        )
+        say = partial(print, file=sys.stderr)
+        run = best_run(runs, say) if best else only_run(runs, "--best, or with --recipe and --seed")
+        say(f"Exporting {run.entry.name} ({run.entry.run_id}, {run.record.outcome})")
     else:
         (run,) = stored.runs()  # it may be unfinished
     print(*export_from(run.folder, out, weights), sep="\n")
 
 
+def trust(folder: Folder) -> None:
+    """Let this machine run the models and attacks that a folder brings along."""
+    from sweeps.commands.trusting import trust
+
+    names = trust(folder)
+    print(f"Now trusted: {'; '.join(names)}" if names else f"{folder} holds no code.")
+
+
 def clean(
     folder: Folder,
+    run: Annotated[
+        list[str] | None,
+        typer.Option(help="Also delete the unlisted run with this id. It may be repeated."),
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
-    """Say what a sweep's folder no longer needs, and ask whether to delete it."""
+    """Say what a sweep's folder can make again, and ask whether to delete it."""
     from sweeps.commands.clean import clean
 
-    clean(folder, print, lambda: yes or typer.confirm("Delete these?"))
+    clean(folder, run or [], print, lambda: yes or typer.confirm("Delete these?"))
 
 
 def ui(

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -86,7 +86,7 @@ def report(
         "compare": compare,
     }
     chosen = dict(options.Options.of(spec, **shape, **wording, **statistics))
-    results = _loaded(sources, unit)
+    results = analysis.load(*sources, unit=unit or chosen["unit"])
     print(analysis.report(results, bold=sys.stdout.isatty(), **chosen), end="")
     if chosen["format"].lower() == "csv":
         print_what_csv_lacks(results)
@@ -123,14 +123,7 @@ def plot(
 
     shape = {"x": x, "y": y, "only": _values(only), "width": width}
     statistics = {"pool": pool, "ddof": ddof, "ci": ci or None, "confidence": confidence}
-    print(analysis.plot(_loaded(sources, unit), out=out, spec=spec, **shape, **statistics))
-
-
-def _loaded(sources: list[str], unit: str | None) -> Any:
-    from sweeps.own_analysis import analysis
-    from sweeps.storage.frames import refreshed
-
-    return analysis.load(*map(refreshed, sources), unit=unit)
+    print(analysis.plot(*sources, out=out, spec=spec, unit=unit, **shape, **statistics))
 
 
 def _values(words: list[str] | None) -> dict[str, list[str]] | None:

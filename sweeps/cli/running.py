@@ -66,7 +66,10 @@ def train(
 ) -> None:
     """Train and test one run, in this process."""
     from sweeps.commands.train import train
+    from trainable.runtime.gpu import hide_gpus
 
+    if device == "cpu":
+        hide_gpus()
     with redirect_stdout(sys.stderr):
         result = train(settings or [], out=out, device=device)
     show_table(sys.stdout, result)

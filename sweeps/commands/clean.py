@@ -1,97 +1,120 @@
-"""`blacksmith clean`: frees the space of what a sweep no longer lists, or can make again."""
+"""`blacksmith clean`: frees the space of what can be made again, and of runs that a user names."""
 
+import json
 import re
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.filesize import decimal
 
-from sweeps.storage.locking import driver_lock, local_home
+from sweeps.own_analysis import naming
+from sweeps.storage.locking import folder_lock, local_home
 from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.tracking.store import copied_artifacts
+from sweeps.tracking.store import ARTIFACTS_FOLDER, WEIGHTS_FILE
 from trainable.errors import InputError
+from trainable.storage.starts import read_start
 from trainable.storage.store import Store
 
-_DIGEST = re.compile(r"[0-9a-f]{16}")
+_RUN_ID = re.compile(r"[0-9a-f]{16}")
 _MOST_NAMED = 20
+
+File = tuple[Store, str]
 
 
 class Leftover(NamedTuple):
-    """Folders of one kind that can go."""
+    """Files of one kind, each of which the product is known to have written."""
 
     what: str
-    folders: list[Store]
-    names: list[str]  # of those whose loss is final
+    files: list[File]
+
+    @property
+    def size(self) -> int:
+        return sum(place.sizes()[name] or 0 for place, name in self.files)
 
 
-def clean(location: str, say: Callable[[str], None], confirm: Callable[[], bool]) -> None:
-    """Say what can be deleted, and delete it if `confirm` agrees. No listed run is touched."""
+def clean(
+    location: str, named: Sequence[str], say: Callable[[str], None], confirm: Callable[[], bool]
+) -> None:
+    """Say what can be deleted, and delete it if `confirm` agrees. `named` are ids of runs."""
     folder = SweepFolder.at(location)
     if not folder.is_sweep:
         raise InputError(
             f"{folder.store} is a single run, which keeps nothing that it does not need"
         )
-    with driver_lock(folder.store):
-        found = [leftover for leftover in _leftovers(SweepFolder(folder.store)) if leftover.folders]
-        sizes = [sum(store.total_size() for store in leftover.folders) for leftover in found]
+    with folder_lock(folder.store):
+        unlisted = _unlisted_runs(folder)
+        for run_id in set(named) - set(unlisted):
+            raise InputError(
+                f"--run {run_id}: expected a run that the sweep neither lists nor goes on from. "
+                f"Those are: {naming.first_few(unlisted) or 'none'}"
+            )
+        _say_kept([_described(folder, run_id) for run_id in unlisted if run_id not in named], say)
+        found = [leftover for leftover in _leftovers(folder, named) if leftover.files]
         if not found:
             say("There is nothing to free.")
             return
-        for leftover, size in zip(found, sizes, strict=True):
-            say(f"{decimal(size):>10}  {leftover.what}")
-            for name in leftover.names[:_MOST_NAMED]:
-                say(f"{'':12}  {name}")
-            if len(leftover.names) > _MOST_NAMED:
-                say(f"{'':12}  and {len(leftover.names) - _MOST_NAMED} more")
-        say(f"{decimal(sum(sizes)):>10}  in all")
+        total = decimal(sum(leftover.size for leftover in found))
+        for leftover in found:
+            say(f"{decimal(leftover.size):>10}  {leftover.what}")
+        say(f"{total:>10}  in all")
         if not confirm():
             say("Nothing was deleted.")
             return
         for leftover in found:
-            for store in leftover.folders:
-                store.delete_folder()
-        say(f"Freed {decimal(sum(sizes))}.")
+            for place, name in leftover.files:
+                place.delete(name)
+                place.delete_if_empty()
+        say(f"Freed {total}.")
 
 
-def _leftovers(folder: SweepFolder) -> list[Leftover]:
+def _unlisted_runs(folder: SweepFolder) -> list[str]:
     runs = folder.runs()
     if damage := folder.damage(runs):  # it may hide which runs are listed
         raise InputError(f"{damage[0]}. Mend that with `blacksmith run` first")
-    store = folder.store
     kept = {entry.run_id for entry in folder.entries()}
-    parents = [run.settings.get("init") or "" for run in runs if run.description]
-    kept.update(_DIGEST.findall(" ".join(parents)))
-    unlisted = [run_id for run_id in _digests_in(store / "runs") if run_id not in kept]
-    studies = set(_digests_in(store / "search")) - {cell.search for cell in folder.cells}
-    copies = [Store.at(path) for path in copied_artifacts(local_home(store))]
-    return [
-        Leftover(
-            "runs that the sweep no longer lists. THESE CANNOT BE REBUILT:",
-            [store / "runs" / run_id for run_id in unlisted],
-            [_described(folder, run_id) for run_id in unlisted],
-        ),
-        Leftover(
-            "searches that the sweep no longer lists. THESE CANNOT BE REBUILT:",
-            [store / "search" / name for name in sorted(studies)],
-            sorted(studies),
-        ),
-        Leftover(
-            "MLflow's copies of weights and reports, which `blacksmith ui` makes again", copies, []
-        ),
-        Leftover(
-            "natural starts, which are trained again if a run needs one",
-            [store / "starts"] if (store / "starts").names() else [],
-            [],
-        ),
-    ]
+    parents = [run.settings.get("init") for run in runs if run.description]
+    kept.update(_RUN_ID.findall(json.dumps([parents, folder.text()])))
+    return [run_id for run_id in _stored_runs(folder) if run_id not in kept]
 
 
-def _digests_in(store: Store) -> list[str]:
-    return [
-        name
-        for name, size in sorted(store.sizes().items())
-        if size is None and _DIGEST.fullmatch(name)
-    ]
+def _stored_runs(folder: SweepFolder) -> list[str]:
+    return list(filter(_RUN_ID.fullmatch, (folder.store / "runs").names()))
+
+
+def _say_kept(runs: list[str], say: Callable[[str], None]) -> None:
+    if runs:
+        say("The sweep no longer lists these runs. They stay, unless you name them with --run:")
+        for run in runs[:_MOST_NAMED]:
+            say(f"  {run}")
+    if len(runs) > _MOST_NAMED:
+        say(f"  and {len(runs) - _MOST_NAMED} more")
+
+
+def _leftovers(folder: SweepFolder, named: Sequence[str]) -> Iterator[Leftover]:
+    for run_id in dict.fromkeys(named):
+        what = f"{_described(folder, run_id)}, WHICH ONLY TRAINING CAN MAKE AGAIN"
+        yield Leftover(what, folder.run_folder(run_id).own_files())
+    yield Leftover(
+        "MLflow's copies of weights, which `blacksmith ui` makes again", list(_copies(folder))
+    )
+    starts = folder.store / "starts"
+    yield Leftover(
+        "natural starts, which are made again if a run needs one",
+        [(starts, name) for name in starts.names() if read_start(starts, name)],
+    )
+
+
+def _copies(folder: SweepFolder) -> Iterator[File]:
+    """A file is known to be a copy by its checksum, since users log their own files there too."""
+    selected = (
+        folder.run_folder(run_id).record().selected_weights for run_id in _stored_runs(folder)
+    )
+    originals = {weights.file.checksum for weights in selected if weights}
+    for file in (local_home(folder.store) / ARTIFACTS_FOLDER).glob(f"*/artifacts/{WEIGHTS_FILE}"):
+        content = file.read_bytes()
+        if (len(content), zlib.crc32(content)) in originals:
+            yield Store.at(file.parent), file.name
 
 
 def _described(folder: SweepFolder, run_id: str) -> str:

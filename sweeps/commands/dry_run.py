@@ -2,7 +2,7 @@
 
 from sweeps.commands.estimate import estimate_text
 from sweeps.console import Console
-from sweeps.launch.planning import checked_plan, output_store, size_text
+from sweeps.launch.planning import checked_plan, compare_with_folder, output_store, size_text
 from sweeps.sweep_file.schema import Sweep
 from trainable.storage.run_folder import RunFolder
 
@@ -11,6 +11,7 @@ def planned_runs(sweep: Sweep, out: str | None, estimate: bool, parallel: int | 
     """A line for each run or search, then their number. Nothing is downloaded or written."""
     store = output_store(sweep, out)
     plan = checked_plan(sweep, store, fetch=False)
+    compare_with_folder(plan, store, say=None)
     console = Console()
     for note in plan.notes:
         console.say(f"{sweep.name}: {note}")

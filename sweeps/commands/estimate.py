@@ -50,7 +50,9 @@ def estimate_text(plan: Plan, parallel: int | None, console: Console) -> str:
     sweep = plan.sweep
     device = sweep.resources.device
     hardware = Hardware.pick(device=device)
-    at_once = min(_slots(sweep, hardware), parallel or math.inf, len(plan.cells) * _runs(sweep))
+    at_once = min(
+        _slots(sweep, hardware), parallel or math.inf, len(plan.cells) * sweep.most_runs_in_a_cell
+    )
     neighbours = int(at_once) - 1 if hardware.device.type == "cpu" else 0
     estimate = Estimate()
     with _as_in_a_sweep(sweep.resources.cpu, neighbours):
@@ -62,13 +64,6 @@ def estimate_text(plan: Plan, parallel: int | None, console: Console) -> str:
                 estimate.paces[key] = _pace_of(settings, plan.assets, device, cell.name)
             _add_cell(estimate, sweep, settings, estimate.paces[key], plan.assets)
     return _text(estimate, sweep, hardware, int(at_once))
-
-
-def _runs(sweep: Sweep) -> int:
-    """In a cell. For a search, this is the most."""
-    if sweep.search is None:
-        return len(sweep.seeds)
-    return sweep.search.candidates * len(sweep.seeds) + 2 * len(sweep.confirm_seeds)
 
 
 def _slots(sweep: Sweep, hardware: Hardware) -> int:
@@ -105,7 +100,7 @@ def _add_cell(
     estimate: Estimate, sweep: Sweep, settings: RunSettings, pace: Pace, assets: Assets
 ) -> None:
     train, validation, test = assets.sizes(settings.data)
-    runs = _runs(sweep)
+    runs = sweep.most_runs_in_a_cell
     tested = runs if sweep.search is None else 2 * len(sweep.confirm_seeds)
     estimate.training += runs * cost.training_seconds(settings, pace, train)
     estimate.probes += runs * cost.probe_seconds(settings, pace, validation)

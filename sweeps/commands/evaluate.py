@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sweeps.commands.results import Show, SweepResult, write_results
+from sweeps.commands.trusting import trusted_copies, trusted_tests
 from sweeps.console import Console
 from sweeps.execution.evaluation import evaluate_here
 from sweeps.execution.stages import Stages
@@ -56,7 +57,7 @@ def attacks_from_flags(location: str | None, names: str | None, flags: dict[str,
     if names is not None:
         given = load_yaml(names if names.startswith("[") else f"[{names}]", "--attacks")
     elif location is not None:
-        given = SweepFolder.at(location).sweep.evaluate
+        given = trusted_tests(SweepFolder.at(location))
     else:
         given = ["cascade"]
     parsed = [parse_attacks([attack])[0] for attack in given]
@@ -86,8 +87,8 @@ def evaluate_and_show(
     """As `evaluate`. `show` gets the result before MLflow has caught up."""
     folder = SweepFolder.at(location)
     assets = Assets()
-    assets.code.bundles |= folder.code_that_is_gone()
-    chosen = folder.sweep.attacks if attacks is None else parse_attacks(attacks)
+    assets.code.bundles |= trusted_copies(folder)
+    chosen = parse_attacks(trusted_tests(folder) if attacks is None else attacks)
     with ExitStack() as stack:
         launch = stack.enter_context(driver_lock(folder.store))
         console = stack.enter_context(Console())

@@ -12,6 +12,7 @@ from sweeps.storage.locking import driver_lock
 from sweeps.storage.ownership import check_folder_for_run
 from sweeps.storage.sweep_folder import SingleRun
 from sweeps.sweep_file.reading import Overrides, anchored, parse_overrides
+from trainable.data.settings import LocalImages
 from trainable.evaluation.elsewhere import take_in
 from trainable.evaluation.own_attacks import checked_attacks
 from trainable.evaluation.settings import parse_attacks
@@ -35,6 +36,8 @@ def evaluate_from_elsewhere(
         console = stack.enter_context(Console())
         for line in assets.data_summary(taken.data):
             console.say(f"data: {line}")
+        if assets.source(taken.data).is_test_held_out and isinstance(taken.data, LocalImages):
+            console.say("data: to test all of the images, set data.splits={train: false}")
         for warning in taken.elsewhere.warnings:
             console.warn(warning)
         taken.store_in(RunFolder(store, launch))

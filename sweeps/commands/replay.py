@@ -21,7 +21,7 @@ class Stop(NamedTuple):
     """How a replayed run ends."""
 
     outcome: str
-    epochs: int  # spent
+    probes: int  # that it lived to see
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def replay(
     lost = []
     for curve, stop in zip(recorded, stops, strict=True):
         rows.append(curve.identity | {"outcome": stop.outcome, "epoch": _stop_epoch(curve, stop)})
-        lost.append(100 * (_best(curve, len(curve.probes)) - _best(curve, stop.epochs)))
+        lost.append(100 * (_best(curve, len(curve.probes)) - _best(curve, stop.probes)))
     runs = pd.DataFrame(rows).astype({"epoch": "Int64"})
     notes = _unmeasured_notes(recorded)
     return Replay(
@@ -110,7 +110,7 @@ def _unmeasured_notes(curves: list[Curve]) -> tuple[str, ...]:
 
 def _detected(curve: Curve) -> Stop:
     if curve.adversarial:
-        position = first_collapse(curve.probes, curve.probe_size, curve.classes)
+        position = first_collapse(curve.probes, curve.probe_size, curve.classes, curve.epochs_done)
         if position is not None:
             return Stop("collapsed", position + 1)
     return Stop(curve.ending, len(curve.probes))
@@ -124,10 +124,11 @@ def _halved(rivals: list[tuple[Curve, Stop]], asha_settings: Asha | None) -> lis
     stops = []
     for run, (curve, stop) in enumerate(rivals):
         # The epoch of a collapse ends the run before any rung sees it.
-        judged = stop.epochs - 1 if stop.outcome == "collapsed" else stop.epochs
-        for done in range(1, judged + 1):
-            if rungs.stops(run, done, curve.planned_epochs, curve.probes[done - 1].pgd):
-                stop = Stop("pruned", done)
+        judged = stop.probes - 1 if stop.outcome == "collapsed" else stop.probes
+        scores = curve.rung_scores or [probe.pgd for probe in curve.probes]
+        for place in range(judged):
+            if rungs.stops(run, curve.epochs_done[place], curve.planned_epochs, scores[place]):
+                stop = Stop("pruned", place + 1)
                 break
         if stop.outcome in ("collapsed", "diverged"):
             rungs.forget(run)
@@ -138,7 +139,7 @@ def _halved(rivals: list[tuple[Curve, Stop]], asha_settings: Asha | None) -> lis
 def _costs(
     rivals: list[tuple[Curve, Stop]], asha_settings: Asha | None, orders: int
 ) -> dict[str, Any]:
-    recorded = sum(len(curve.probes) for curve, _ in rivals)
+    recorded = sum(curve.recorded_epochs for curve, _ in rivals)
     best = max(_best(curve, len(curve.probes)) for curve, _ in rivals)
     shuffler = np.random.RandomState(0)
     spent = []
@@ -148,10 +149,10 @@ def _costs(
         ended = list(
             zip((curve for curve, _ in arrived), _halved(arrived, asha_settings), strict=True)
         )
-        spent.append(sum(stop.epochs for _, stop in ended))
+        spent.append(sum(_epochs_spent(curve, stop) for curve, stop in ended))
         # As in a search, only a run that was not stopped can win.
         unstopped = [(c, s) for c, s in ended if s.outcome not in ("collapsed", "pruned")]
-        lost.append(best - max(_best(curve, stop.epochs) for curve, stop in unstopped or ended))
+        lost.append(best - max(_best(curve, stop.probes) for curve, stop in unstopped or ended))
     return {
         "runs": len(rivals),
         "epochs": recorded,
@@ -162,12 +163,17 @@ def _costs(
     }
 
 
-def _best(curve: Curve, epochs: int) -> float:
-    return max(probe.pgd for probe in curve.probes[:epochs])
+def _epochs_spent(curve: Curve, stop: Stop) -> int:
+    is_stopped = stop.outcome in ("collapsed", "pruned")
+    return curve.epochs_done[stop.probes - 1] if is_stopped else curve.recorded_epochs
+
+
+def _best(curve: Curve, probes: int) -> float:
+    return max(probe.pgd for probe in curve.probes[:probes])
 
 
 def _stop_epoch(curve: Curve, stop: Stop) -> int | None:
-    return curve.epochs[stop.epochs - 1] if stop.outcome in ("collapsed", "pruned") else None
+    return curve.epochs[stop.probes - 1] if stop.outcome in ("collapsed", "pruned") else None
 
 
 def _method_text(asha_settings: Asha | None, orders: int) -> str:

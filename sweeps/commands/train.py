@@ -18,6 +18,7 @@ from trainable.methods.parts.forge_rate import check_keys_take_effect
 from trainable.methods.registry import method_class
 from trainable.redaction import redacted
 from trainable.run.assets import Assets, RunSpec
+from trainable.run.earlier import review
 from trainable.run.run import Run
 from trainable.runtime.hardware import Hardware
 from trainable.settings.merging import merge
@@ -41,6 +42,7 @@ def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "au
     warnings = check_keys_take_effect([layers], [getattr(spec.settings.method, "forge_rate", None)])
     checked_attacks(attacks, spec.settings.norm, assets.code)
     Hardware.pick(device=device)
+    _keep_earlier_run(store, spec, assets)
     check_folder_for_run(store, spec.id)
     assets.fetch(spec.settings)
     for line in assets.data_summary(spec.settings.data):
@@ -62,6 +64,22 @@ def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "au
             folder.mark("failed", redacted(traceback.format_exc()))
         evaluate_here(SingleRun(store).runs(), attacks, assets, launch, console, device)
         return write_results(SingleRun(store), other_failures={})
+
+
+def _keep_earlier_run(store: Store, spec: RunSpec, assets: Assets) -> None:
+    """Go on with the same run of an earlier release, unless today's rules would change it."""
+    folder = RunFolder(store)
+    description = folder.read_description().content
+    if description is None or description["run_id"] != spec.base_id:
+        return
+    with driver_lock(store):
+        cause = review(folder, spec.settings, assets)
+    if cause is not None:
+        raise InputError(
+            f"{store} holds this run as an earlier release trained it, but {cause}. Give --out "
+            "another folder to train it again"
+        )
+    assets.kept_ids.add(spec.base_id)
 
 
 def _train(run: Run, spec: RunSpec, console: Console) -> None:

@@ -21,7 +21,13 @@ from sweeps.storage.locking import driver_lock, has_driver, local_home
 from sweeps.storage.sweep_folder import SweepFolder
 from sweeps.tracking.appearance import ranking_metric
 from sweeps.tracking.mirror import Mirror
-from sweeps.tracking.store import ENVIRONMENT, configure_mlflow, local_uri, open_client
+from sweeps.tracking.store import (
+    ENVIRONMENT,
+    SERVED_FOLDER,
+    configure_mlflow,
+    local_uri,
+    open_client,
+)
 from trainable.errors import InputError
 
 HOST = "127.0.0.1"
@@ -42,8 +48,10 @@ def serve(location: str, port: int) -> int:
     if not has_driver(folder.store):  # the store may be behind, or the sweep logged to a server
         with driver_lock(folder.store):
             bring_up_to_date(folder, console.warn)
-    uri = local_uri(local_home(folder.store))
+    home = local_home(folder.store)
+    uri = local_uri(home, folder.id)
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
+    command += ["--artifacts-destination", (home / SERVED_FOLDER).as_uri()]
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]
     environment = os.environ | ENVIRONMENT | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
@@ -84,7 +92,9 @@ def bring_up_to_date(folder: SweepFolder, warn: Callable[[str], None]) -> None:
 
 def _page_of(folder: SweepFolder, uri: str) -> str:
     """The list of the sweep's runs. Left to itself, MLflow opens its pages for language models."""
-    experiment = open_client(uri).get_experiment_by_name(folder.sweep.name)
+    experiment = open_client(uri).get_experiment_by_name(
+        folder.sweep.experiment or folder.sweep.name
+    )
     query = {"workflowType": "machine_learning"}
     if experiment is None:
         return f"#/experiments?{urlencode(query)}"

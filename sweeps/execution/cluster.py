@@ -61,7 +61,7 @@ def allocate(resources: Resources, parallel: int | None = None) -> Allocation:
                 f"{gpu:g}. The nodes have {described(possible)}"
             )
     slots = min(fitting or _MOST_SLOTS, parallel or _MOST_SLOTS)
-    device = "gpu" if gpu else resources.device
+    device = "gpu" if gpu else "cpu"  # or runs would share the first GPU of a node that has some
     return Allocation(resources.cpu, gpu, device, slots, resources.stall_minutes, slots == fitting)
 
 

@@ -35,8 +35,12 @@ _RAYS_PART_OF_THE_PATH = 68
 
 
 @contextmanager
-def ray_session(address: str | None) -> Iterator[bool]:
-    """Start or join Ray, and yield whether it is our own. One that is running is used as it is."""
+def ray_session(address: str | None = None) -> Iterator[bool]:
+    """Within a `with` block, use a private Ray that listens on loopback alone and asks no host.
+
+    With `address` or RAY_ADDRESS, it joins that cluster. A Ray that is already running is used as
+    it is. The block gets whether the Ray is its own.
+    """
     address = address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
         is_own = address == "local"

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from sweeps.console import Console
-from sweeps.launch.planning import Location, checked_plan, output_store, size_text, stored_cells
+from sweeps.launch.planning import (
+    Location,
+    checked_plan,
+    compare_with_folder,
+    output_store,
+    size_text,
+    stored_cells,
+)
 from sweeps.launch.queue import CellQueue, GridCell, RunQueue
 from sweeps.launch.state import SweepState
 from sweeps.storage.locking import driver_lock, local_home
@@ -46,6 +53,7 @@ def opened(sweep: Sweep, out: Location | None, console: Console) -> Iterator[Ope
     plan = checked_plan(sweep, store, fetch=True)
     with ExitStack() as stack:
         launch = stack.enter_context(driver_lock(store))
+        compare_with_folder(plan, store, console.say)
         folder = _store_plan(plan, store)
         console.say(f"{sweep.name}: {size_text(plan)}, in {store}")
         for note in plan.notes:

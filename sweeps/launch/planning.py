@@ -1,10 +1,13 @@
-"""From a sweep to a checked plan and the folder that it goes into. Nothing here writes."""
+"""From a sweep to a checked plan and the folder that it goes into."""
 
 import os
 import re
+from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
-from sweeps.storage.ownership import check_folder_for_sweep, check_same_sweep
+from sweeps.launch.upgrading import keep_sound_runs
+from sweeps.storage.ownership import check_folder_for_sweep, check_same_sweep, work_of
 from sweeps.storage.sweep_folder import StoredCell
 from sweeps.sweep_file.plan import Plan, make_plan
 from sweeps.sweep_file.schema import Sweep
@@ -29,18 +32,31 @@ def checked_plan(sweep: Sweep, store: Store, fetch: bool) -> Plan:
 
         searched = check_spaces(plan)
     plan.check_forge_rates(searched)
-    earlier = check_folder_for_sweep(store, is_search=sweep.search is not None)
-    if earlier and (dropped := check_same_sweep(earlier, sweep.name, stored_cells(plan))):
-        what = _counted(dropped, "earlier study" if earlier.sweep.search else "earlier run")
-        plan.notes.append(f"this edit no longer lists {what}. Nothing stored is deleted")
+    if earlier := check_folder_for_sweep(store, is_search=sweep.search is not None):
+        check_same_sweep(earlier, sweep.name, _work_ids(plan))
     for settings in [*(cell.spec.settings for cell in plan.cells), *searched]:
         if fetch:
             plan.assets.fetch(settings)
         plan.notes += plan.assets.data_summary(settings.data)
         plan.warnings += plan.assets.warnings(settings)
-    plan.notes = list(dict.fromkeys(plan.notes))
+    for cell, seed in product(plan.cells, [*sweep.seeds, *sweep.confirm_seeds]):
+        if cell.spec.settings.init:
+            plan.assets.check_parents(cell.spec.with_seed(seed).settings)
     plan.warnings = list(dict.fromkeys(plan.warnings))
     return plan
+
+
+def compare_with_folder(plan: Plan, store: Store, say: Callable[[str], None] | None) -> None:
+    """Note what becomes of the stored runs. With `say`, those of earlier releases are measured."""
+    if earlier := check_folder_for_sweep(store, is_search=False):
+        keep_sound_runs(plan, earlier, stored_cells(plan), say)
+        plan.notes += plan.replaced.values()
+        if dropped := work_of(earlier.cells) - _work_ids(plan) - plan.replaced.keys():
+            what = _counted(
+                len(dropped), "earlier study" if earlier.sweep.search else "earlier run"
+            )
+            plan.notes.append(f"this edit no longer lists {what}. Nothing stored is deleted")
+    plan.notes = list(dict.fromkeys(plan.notes))
 
 
 def stored_cells(plan: Plan) -> list[StoredCell]:
@@ -66,13 +82,19 @@ def size_text(plan: Plan) -> str:
     runs = len(plan.cells) * len(sweep.seeds)
     if sweep.search is None:
         return f"{_counted(runs, 'run')} ({cells} × {seeds})"
-    most = runs * sweep.search.candidates + 2 * len(plan.cells) * len(sweep.confirm_seeds)
+    most = len(plan.cells) * sweep.most_runs_in_a_cell
     candidates = _counted(sweep.search.candidates, "candidate")
     fresh = _counted(len(sweep.confirm_seeds), "fresh seed")
     return (
         f"at most {most} runs ({cells} × {candidates} × {seeds}, "
         f"then each winner and its default on {fresh})"
     )
+
+
+def _work_ids(plan: Plan) -> set[str]:
+    """The plan's searches and runs, under their ids of any release."""
+    specs = [cell.spec.with_seed(seed) for cell in plan.cells for seed in plan.sweep.seeds]
+    return work_of(stored_cells(plan)) | {spec.base_id for spec in specs}
 
 
 def _counted(count: int, noun: str) -> str:

@@ -17,10 +17,10 @@ from sweeps.storage.search_folder import (
 )
 from sweeps.storage.sweep_folder import Entry, StoredCell, SweepFolder
 from sweeps.sweep_file.plan import Cell, Plan
-from sweeps.sweep_file.schema import Score
 from sweeps.sweep_file.yaml_text import dump_yaml
 from trainable.errors import InputError
 from trainable.run.assets import RunSpec
+from trainable.settings.identity import digest
 from trainable.settings.merging import Layer, merge
 from trainable.storage.record import latest_with_totals
 
@@ -46,10 +46,9 @@ class SearchCell:
         self._search = plan.sweep.search
         self._objective = self._search.objectives[0]
         self._folder = folder.search_folder(stored)
-        self._score = self._score_in_force()
+        self._score = self._search.score
         self._space = Space(plan, cell)
-        asha = plan.sweep.asha_settings
-        self._rungs = Rungs(asha, self._objective) if asha else None
+        self._rungs: dict[str, Rungs] = {}  # by the digest of their schedule
         self._study = Study(storage, cell.name, self._search, self._space)
         self._candidates: list[Candidate] = []
         self._results: dict[int, CandidateResult] = {}
@@ -83,18 +82,6 @@ class SearchCell:
         to_draw = per_candidate * (self._search.candidates - len(self._candidates))
         to_confirm = 2 * epochs * len(sweep.confirm_seeds) if self._confirming is None else 0
         return left + to_draw + to_confirm
-
-    def _score_in_force(self) -> Score:
-        """The sweep file's where it states one. Otherwise a stored study keeps its own."""
-        stored = self._folder.candidates()
-        if "score" in self._search.model_fields_set or not stored:
-            return self._search.score
-        if stored[0].score != self._search.score:
-            self._state.warn(
-                f"the study of {self.name} keeps its score, validation PGD, which masked gradients "
-                "can fool. Add search.score=cascade to score its stored runs again"
-            )
-        return stored[0].score
 
     def _resume(self) -> None:
         known = {candidate.number: candidate.values for candidate in self._folder.candidates()}
@@ -150,7 +137,7 @@ class SearchCell:
             for seed in self._plan.sweep.seeds:
                 seeded = spec.with_seed(seed)
                 entry = Entry(seeded.id, self._stored, seed, "search", number)
-                rungs = None if runs else self._rungs  # only the first seed faces ASHA
+                rungs = None if runs else self._rungs_of(spec)  # only the first seed faces ASHA
                 runs.append(QueuedRun(entry, seeded, rungs, self._score == "cascade"))
         run_ids = {run.entry.seed: run.id for run in runs}
         self._candidates.append(
@@ -160,12 +147,21 @@ class SearchCell:
         self._open[number] = runs
         return runs
 
+    def _rungs_of(self, spec: RunSpec) -> Rungs | None:
+        asha = self._plan.sweep.asha_settings
+        if asha is None:
+            return None
+        schedule = self._space.schedule_of(spec.settings)
+        is_searched = any(d.key.startswith("schedule") for d in self._space.dimensions)
+        rungs = Rungs(asha, self._objective, schedule if is_searched else None)
+        return self._rungs.setdefault(digest(schedule), rungs)
+
     def _wanted(self, number: int) -> list[QueuedRun]:
         runs = self._open[number]
         statuses = self._state.statuses
         if number in self._results:  # it is lost, but no run is left half done
             return [run for run in runs if statuses[run.id].epochs_done]
-        if self._rungs is None or (runs and statuses[runs[0].id].outcome == "finished"):
+        if not runs or runs[0].rungs is None or statuses[runs[0].id].outcome == "finished":
             return runs
         return runs[:1]
 

@@ -1,7 +1,11 @@
 # The Blacksmith paper's CIFAR-10 results on ViT-B: Table 1, AutoAttack (Table 3) and time (Table 4).
 base:
   data: {name: cifar10, val_size: 1000}
-  model: {name: vit_base_patch16_224.orig_in21k, pretrained: true, patch_size: 4}
+  model:
+    name: vit_base_patch16_224.orig_in21k
+    pretrained: true
+    patch_size: 4
+    normalize: true # the paper uses the data's statistics, and not those of its weights
   method: blacksmith
   epsilon: 8/255
   epochs: 30

@@ -4,6 +4,7 @@ base:
   model:
     name: vit_base_patch16_224
     patch_size: 4
+    normalize: true
     args: {embed_dim: 768, depth: 8, num_heads: 8, mlp_ratio: 3.0, qkv_bias: false}
     pretrained: set-base.model.pretrained-to-your-weights-file
 grid:

@@ -15,4 +15,4 @@ grid:
     rescue: {on_collapse: rescue}
     PGD-2: {method: pgd2}
 seeds: [0, 1, 2, 3, 4]
-evaluate: [pgd50, {name: pgd50, weights: last}]
+evaluate: [pgd50, cascade, {name: cascade, weights: last}]

@@ -17,22 +17,26 @@ from trainable.storage.record import Row
 class Rungs:
     """The scores with which runs reached each rung. With a quorum of one, this is Ray's ASHA."""
 
-    def __init__(self, settings: Asha, objective: str = "robust") -> None:
+    def __init__(self, settings: Asha, objective: str = "robust", schedule: Any = None) -> None:
+        """`schedule` names these rivals, in a search that has others."""
         self.objective = objective
+        self._schedule = schedule
         self._settings = settings
-        self._arrivals: dict[int, dict[Hashable, float]] = defaultdict(dict)
+        self._arrivals: dict[tuple[int, str], dict[Hashable, float]] = defaultdict(dict)
         # The epochs after which each judged run ends, or None for one that passed. These stand.
         self.decisions: dict[Hashable, int | None] = {}
 
     @property
     def rule(self) -> dict[str, Any]:
         """All that a decision depends on, beside the rivals."""
-        return self._settings.model_dump() | {"objective": self.objective}
+        rule = self._settings.model_dump() | {"objective": self.objective}
+        return rule if self._schedule is None else rule | {"schedule": self._schedule}
 
     def stops_after(self, run: Hashable, result: Row) -> bool:
         """Judge the flat result of a run's epoch, as the Trainable reports it."""
         score = score_of(result, self.objective)
-        is_weak = self.stops(run, schedule_epoch(result) + 1, result["epochs"], score)
+        measure = _measure_of(result, self.objective)
+        is_weak = self.stops(run, schedule_epoch(result) + 1, result["epochs"], score, measure)
         if run not in self.decisions:
             return is_weak
         last = self.decisions[run]
@@ -46,8 +50,13 @@ class Rungs:
         rungs = (self._grace(epochs) * self._settings.reduction**rung for rung in count())
         return sorted({math.ceil(rung) for rung in takewhile(lambda rung: rung < epochs, rungs)})
 
-    def stops(self, run: Hashable, epochs_done: int, epochs: int, score: float) -> bool:
-        """Enter a run at the highest rung that it has reached, and say whether it ends there."""
+    def stops(
+        self, run: Hashable, epochs_done: int, epochs: int, score: float, measure: str = ""
+    ) -> bool:
+        """Enter a run at the highest rung that it has reached, and say whether it ends there.
+
+        Only scores of the same `measure` are compared.
+        """
         grace = self._grace(epochs)
         reduction = self._settings.reduction
         if not grace <= epochs_done < epochs:
@@ -55,7 +64,7 @@ class Rungs:
         rung = 0
         while grace * reduction ** (rung + 1) <= epochs_done:
             rung += 1
-        arrivals = self._arrivals[rung]
+        arrivals = self._arrivals[rung, measure]
         if run in arrivals:
             return False
         earlier = list(arrivals.values())
@@ -82,7 +91,7 @@ def score_of(result: Row, objective: str) -> float:
     """An epoch's score at a rung. More is better."""
     if objective == "seconds":
         return -result["total_train_seconds"]
-    accuracy = "pgd" if objective == "robust" else "clean"
+    accuracy = _measure_of(result, objective)
     scores = []
     for weights in ("val", "val_avg"):
         if f"{weights}_{accuracy}" in result:
@@ -90,3 +99,9 @@ def score_of(result: Row, objective: str) -> float:
             # A constant classifier looks robust, so it ranks under every run that has learnt.
             scores.append(score if has_learnt(result[f"{weights}_clean"], result) else score - 1)
     return max(scores)
+
+
+def _measure_of(result: Row, objective: str) -> str:
+    if objective != "robust":
+        return objective
+    return "short_cascade" if "val_short_cascade" in result else "pgd"  # as up to release 0.2

@@ -45,7 +45,16 @@ class Space:
 
         for _ in self.corners(note_type):
             pass
-        return digest([self._cell.spec.id, self._written, *sorted(retyped)])
+        return digest([self._cell.spec.base_id, self._written, *sorted(retyped)])
+
+    def schedule_of(self, settings: RunSettings) -> Layer:
+        """What rivals at a rung must share, since early accuracy says nothing across schedules.
+
+        A number that is drawn from a range is left out, or no two candidates would be rivals.
+        """
+        drawn = {d.key for d in self.dimensions if d.span}
+        schedule = flattened({"schedule": settings.schedule.model_dump(mode="json")})
+        return {key: value for key, value in schedule.items() if key not in drawn}
 
     def layer(self, values: Mapping[str, Any]) -> Layer:
         return self._plan.layer_with(self._cell.layer, values)

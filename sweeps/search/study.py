@@ -1,8 +1,9 @@
 """One cell's Optuna study. It is rebuilt from the stored candidates at every launch."""
 
+import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from sweeps.storage.sqlite import sqlite_uri
 from sweeps.sweep_file.schema import Search
 from trainable.settings.identity import digest
 from trainable.settings.merging import Layer
+from trainable.storage.store import Store
 
 STUDY_FILE = "optuna.db"
 RANDOM_CANDIDATES = 10  # TPE draws at random until so many have ended
@@ -25,16 +27,27 @@ _WORST = {"robust": 0.0, "clean": 0.0, "seconds": 1e9}
 
 @contextmanager
 def fresh_storage(home: Path) -> Iterator[optuna.storages.BaseStorage]:
-    """An empty database for the launch's studies, which optuna-dashboard can open."""
+    """Memory for the launch's studies. At the end they are copied for optuna-dashboard."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    for suffix in ("", "-journal"):
-        (home / f"{STUDY_FILE}{suffix}").unlink(missing_ok=True)
-    storage = optuna.storages.RDBStorage(sqlite_uri(home / STUDY_FILE))
+    storage = optuna.storages.InMemoryStorage()
     try:
         yield storage
     finally:
-        storage.remove_session()
-        storage.engine.dispose()
+        with suppress(OSError, optuna.exceptions.StorageInternalError):  # it is only a copy
+            Store.at(home).write(STUDY_FILE, _as_database(storage))
+
+
+def _as_database(storage: optuna.storages.BaseStorage) -> bytes:
+    """It is made on this machine's disk, since SQLite fails on a mount without locks."""
+    with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:
+        file = Path(scratch) / STUDY_FILE
+        copy = optuna.storages.RDBStorage(sqlite_uri(file))
+        with warnings.catch_warnings(action="ignore"):  # of the experimental names of metrics
+            for name in optuna.get_all_study_names(storage):
+                optuna.copy_study(from_study_name=name, from_storage=storage, to_storage=copy)
+        copy.remove_session()
+        copy.engine.dispose()
+        return file.read_bytes()
 
 
 class Study:

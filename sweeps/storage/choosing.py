@@ -3,13 +3,9 @@
 import os
 from collections.abc import Sequence
 
-from sweeps.own_analysis import columns, naming
-from sweeps.storage.frames import setting_columns
+from sweeps.own_analysis import naming
 from sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
 from trainable.errors import InputError
-from trainable.evaluation.settings import column_names
-from trainable.evaluation.summary import result_columns
-from trainable.run.review import weights_have_learnt
 
 MOST_COMPARED = 32  # runs; all of their models may be in memory at once
 
@@ -70,28 +66,6 @@ def only_run(runs: Sequence[StoredRun], advice: str) -> StoredRun:
         names = naming.first_few([run.entry.name for run in runs])
         raise InputError(f"{len(runs)} runs fit: {names}. Choose one with {advice}")
     return runs[0]
-
-
-def best_run(runs: Sequence[StoredRun]) -> StoredRun:
-    """By validation PGD accuracy, since a choice by test results would flatter those results.
-
-    Runs that do not beat the majority class come last, and before them those that mask gradients.
-    """
-    if any(run.record.elsewhere for run in runs):
-        raise InputError("--best: a model from elsewhere has no validation results")
-    settings = [setting_columns(run) for run in runs]
-    for column in columns.PROBLEM_COLUMNS:
-        if len({str(row.get(column)) for row in settings}) > 1:
-            raise InputError(f"--best: the runs differ in {column}. Narrow them with --recipe")
-
-    def merit(run: StoredRun) -> tuple[bool, bool, float, float]:
-        weights = run.record.selected_weights
-        assert weights is not None
-        tested = result_columns(run.results, column_names(result.attack for result in run.results))
-        has_learnt = weights_have_learnt(run.record, weights)
-        return has_learnt, not tested.get("masking"), weights.val_pgd, weights.val_clean
-
-    return max(runs, key=merit)
 
 
 def _of_recipe(runs: list[StoredRun], wanted: str) -> list[StoredRun]:

@@ -4,12 +4,10 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from sweeps.own_analysis import analysis
 from sweeps.storage.search_folder import Candidate, CandidateResult, RunStatus
 from sweeps.storage.sweep_folder import StoredRun, SweepFolder
 from sweeps.sweep_file.stored_text import SWEEP_FILE
@@ -20,6 +18,7 @@ from trainable.evaluation.summary import is_test_accuracy, result_columns
 from trainable.run.review import (
     has_unchecked_fall,
     latest_probe,
+    misjudgement,
     passed_over_learning,
     weights_have_learnt,
 )
@@ -42,7 +41,7 @@ _EPOCH_LEADING = (
     "train_loss",
     "train_seconds",
 )
-_VALIDATED = ("val_clean", "val_pgd", "val_cascade")
+_VALIDATED = ("val_clean", "val_pgd", "val_short_cascade", "val_cascade")
 _WHOLE_NUMBERS = ("candidate", "collapse_epoch", "collapse_batch", "selected_epoch", "classes")
 # Older runs do not state these settings, and must still share a mean with later runs.
 _LATER_DEFAULTS = {"compile": False, "natural_epochs": 0, "guard": False, "probe.alarm": True}
@@ -61,21 +60,19 @@ class Frames(NamedTuple):
             store.write(name, content.getvalue())
 
 
-def refreshed(source: str) -> Any:
-    """A sweep's or a run's folder as it is now, with its Parquet files brought up to date.
+def current_frames(location: str) -> Frames | None:
+    """A sweep's or a run's folder as it is now. Its Parquet files are brought up to date too.
 
-    Any other source is returned as it is, for `analysis.load` to read.
+    None for any other folder. `analysis.load` calls this, by its name.
     """
-    store = Store.at(source)
-    if store.is_local and not Path(store.path).is_dir():
-        return store.path
+    store = Store.at(location)
     if not (either_exists(store, SWEEP_FILE) or either_exists(store, SETTINGS_FILE)):
-        return source
-    folder = SweepFolder.at(source)
+        return None
+    folder = SweepFolder.at(location)
     frames = frames_of(folder, folder.runs())
     with suppress(StorageError):  # someone else's folder can still be reported on
         frames.write(store)
-    return analysis.Results(*frames)
+    return frames
 
 
 def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
@@ -93,7 +90,7 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
         if has_unchecked_fall(run.record):
             notes.append(
                 f"{run.entry.name} may have collapsed in part, which release 0.1 did not look "
-                "for. Test it with `cascade`, or delete its folder and train it again."
+                "for. `blacksmith run` checks it."
             )
     sweep = folder.sweep
     table.attrs = {
@@ -156,6 +153,7 @@ def run_row(run: StoredRun, columns: Mapping[Attack, str]) -> Row:
     settings = setting_columns(run)
     # An axis of variants that is named as a setting takes its column.
     displaced = {f"{axis}.name": settings[axis] for axis in entry.cell.labels if axis in settings}
+    is_misjudged = passed_over_learning(run.record) or misjudgement(run.record, run.settings)
     place = {"cell": entry.cell.name, "role": entry.role, "candidate": entry.candidate}
     return {
         "run_id": entry.run_id,
@@ -165,7 +163,7 @@ def run_row(run: StoredRun, columns: Mapping[Attack, str]) -> Row:
         **place,
         **({"tuning": entry.tuning} if entry.cell.search else {}),
         # Such a run's weights are not those that its settings select now, so it shares no mean.
-        **({"selected_by": "PGD alone"} if passed_over_learning(run.record) else {}),
+        **({"selected_by": "PGD alone"} if is_misjudged else {}),
         **_record_columns(run.record),
         **result_columns(run.results, columns),
     }
@@ -227,7 +225,12 @@ def _search_facts(folder: SweepFolder) -> dict[str, Any]:
     for key in (key.removesuffix(".low") for key in space if key.endswith(".low")):
         low, high = (to_number(space[f"{key}.{end}"]) for end in ("low", "high"))
         ranges[_column(key)] = [low, high, bool(space.get(f"{key}.log"))]
-    return {"folder": str(folder.store), "confirm_seeds": sweep.confirm_seeds, "ranges": ranges}
+    return {
+        "folder": str(folder.store),
+        "confirm_seeds": sweep.confirm_seeds,
+        "score": sweep.search.score,
+        "ranges": ranges,
+    }
 
 
 def _searched_columns(folder: SweepFolder) -> Iterable[str]:
@@ -248,6 +251,11 @@ def _record_columns(record: Record) -> Row:
     def total(*keys: str) -> float | None:
         return sum(row.get(key, 0) for row in history for key in keys) if history else None
 
+    optional = {
+        "val_short_cascade": weights.val_short_cascade if weights else None,
+        "val_cascade": record.val_cascade,
+        "pretrained_digest": record.pretrained_digest,
+    }
     return {
         "outcome": record.outcome,
         "epochs_done": len(history),
@@ -275,7 +283,7 @@ def _record_columns(record: Record) -> Row:
         "error": record.error.strip().rpartition("\n")[2] if record.error else None,
         "val_clean": weights.val_clean if weights else None,
         "val_pgd": weights.val_pgd if weights else None,
-        **({} if record.val_cascade is None else {"val_cascade": record.val_cascade}),
+        **{name: value for name, value in optional.items() if value is not None},
     }
 
 

@@ -27,6 +27,15 @@ def local_home(store: Store) -> Path:
 @contextmanager
 def driver_lock(store: Store) -> Iterator[Launch]:
     """Hold the folder for one launch, and refuse it if another driver is at work there."""
+    with folder_lock(store):
+        launch = Launch.begin(store)
+        with _beating(launch):
+            yield launch
+
+
+@contextmanager
+def folder_lock(store: Store) -> Iterator[None]:
+    """As `driver_lock`, for a moment. It writes no byte, so it works on a full disk."""
     lock = _lock(store)
     try:
         local_home(store).mkdir(parents=True, exist_ok=True)
@@ -42,9 +51,7 @@ def driver_lock(store: Store) -> Iterator[Launch]:
                 f"{store} is in use by another driver, on {host}. If that one has died, try "
                 f"again in {_SILENT_SECONDS} s"
             )
-        launch = Launch.begin(store)
-        with _beating(launch):
-            yield launch
+        yield
     finally:
         lock.release()
 

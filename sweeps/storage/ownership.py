@@ -1,6 +1,6 @@
 """Keeps a launch from overwriting a user's files, or taking over another sweep's folder."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from sweeps.storage.frames import EPOCHS_FILE, RUNS_FILE
 from sweeps.storage.sweep_folder import StoredCell, SweepFolder
@@ -34,16 +34,14 @@ def check_folder_for_sweep(store: Store, is_search: bool) -> SweepFolder | None:
     return earlier
 
 
-def check_same_sweep(earlier: SweepFolder, name: str, cells: Sequence[StoredCell]) -> int:
-    """Refuse another sweep's folder. Returns how many runs or searches an edit no longer lists."""
-    dropped = _work_of(earlier.cells) - _work_of(cells)
-    if dropped and name != earlier.sweep.name:
+def check_same_sweep(earlier: SweepFolder, name: str, work: set[str]) -> None:
+    """Refuse another sweep's folder. `work` has the ids of this sweep's runs or searches."""
+    if name != earlier.sweep.name and work_of(earlier.cells) - work:
         raise InputError(
             f"{earlier.store} holds the sweep '{earlier.sweep.name}', and this one is '{name}'. "
             f"Give it another folder with --out, or add 'name={earlier.sweep.name}' if it is an "
             "edit of that sweep"
         )
-    return len(dropped)
 
 
 def check_folder_for_run(store: Store, run_id: str) -> None:
@@ -95,5 +93,6 @@ def _refuse_any_of(store: Store, names: Iterable[str], what: str) -> None:
         )
 
 
-def _work_of(cells: Iterable[StoredCell]) -> set[str]:
+def work_of(cells: Iterable[StoredCell]) -> set[str]:
+    """The ids of their runs, or of their searches."""
     return {name for cell in cells for name in (cell.search or cell.runs).split()}

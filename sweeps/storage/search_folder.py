@@ -32,6 +32,7 @@ class RunStatus(NamedTuple):
     seconds: float = 0.0  # of training
     has_collapsed: bool = False  # whatever became of it afterwards
     has_learnt: bool = True  # whether the selected weights beat the majority class
+    short_cascade: float | None = None  # the probe's
     cascade: float | None = None  # on the validation images, once a search has scored the run
 
     @classmethod
@@ -46,6 +47,7 @@ class RunStatus(NamedTuple):
             seconds,
             has_collapsed=record.collapse_epoch is not None,
             has_learnt=weights is None or weights_have_learnt(record, weights),
+            short_cascade=weights.val_short_cascade if weights else None,
             cascade=record.val_cascade,
         )
 

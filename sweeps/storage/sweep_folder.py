@@ -169,7 +169,7 @@ class SweepFolder:
         """One for each run. A run that two candidates share is listed under the first."""
         by_id: dict[str, Entry] = {}
         for cell in self.cells:
-            for entry in self._entries_of(cell):
+            for entry in self.entries_of(cell):
                 by_id.setdefault(entry.run_id, entry)
         return list(by_id.values())
 
@@ -233,7 +233,8 @@ class SweepFolder:
             if run.description or run.entry.role != "search" or run.entry.run_id in due
         ]
 
-    def _entries_of(self, cell: StoredCell) -> Iterator[Entry]:
+    def entries_of(self, cell: StoredCell) -> Iterator[Entry]:
+        """A searched cell need not be in the plan, since its own folder lists its runs."""
         if cell.search is None:
             for seed, run_id in zip(self.sweep.seeds, cell.runs.split(), strict=True):
                 yield Entry(run_id, cell, seed)
@@ -258,7 +259,7 @@ class SingleRun(SweepFolder):
         return RunFolder(self.store)
 
     def entries(self) -> list[Entry]:
-        return list(self._entries_of(self.cells[0]))
+        return list(self.entries_of(self.cells[0]))
 
     @cached_property
     def _content(self) -> dict[str, Any]:

@@ -40,6 +40,7 @@ class Plan:
     cells: list[Cell] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # such as what the data holds
     warnings: list[str] = field(default_factory=list)
+    replaced: dict[str, str] = field(default_factory=dict)  # why, by the id of an earlier run
 
     def layer_with(self, layer: Layer, values: Mapping[str, Any]) -> Layer:
         # The overrides come twice: first so that `values` meet the method that they name.
@@ -121,13 +122,15 @@ def _distinctly_named(cells: list[Cell]) -> list[Cell]:
     """Names are rounded and shortened, so two cells may share one."""
     counts = Counter(cell.name for cell in cells)
     return [
-        replace(cell, name=f"{cell.name} {cell.spec.id[:6]}") if counts[cell.name] > 1 else cell
+        replace(cell, name=f"{cell.name} {cell.spec.base_id[:6]}")
+        if counts[cell.name] > 1
+        else cell
         for cell in cells
     ]
 
 
 def _check_size(sweep: Sweep, cells: int) -> None:
-    runs = cells * len(sweep.seeds) * (sweep.search.candidates if sweep.search else 1)
+    runs = cells * sweep.most_runs_in_a_cell
     if runs > MOST_RUNS:
         raise InputError(f"grid: this sweep has {runs:,} runs, over the limit of {MOST_RUNS:,}")
 

@@ -16,7 +16,7 @@ from sweeps.sweep_file.axes import (
 )
 from sweeps.sweep_file.schema import Provenance, Sweep
 from sweeps.sweep_file.stored_text import STORED_KEYS, SWEEP_FILE, is_stored, parse_stored
-from sweeps.sweep_file.yaml_text import load_yaml
+from sweeps.sweep_file.yaml_text import MOST_BYTES, load_yaml
 from trainable.errors import InputError, suggest
 from trainable.settings.blocks import explained
 from trainable.settings.identity import PATH_KEYS, names_a_repository
@@ -26,6 +26,7 @@ from trainable.storage.run_folder import check_format
 from trainable.user_code.bundle import stored_bundle
 
 PRESETS = Path(__file__).parent.parent / "presets"
+_MOST_STORED_BYTES = 64 * 2**20  # a stored sweep also lists its runs
 Overrides = Iterable[str] | Mapping[str, Any]
 
 
@@ -63,12 +64,13 @@ def parse_overrides(overrides: Overrides) -> Layer:
         key, equals, value = text.partition("=")
         if not (equals and key):
             raise InputError(f"'{text}': expected KEY=VALUE")
-        is_text = key in ("name", "init", "base.init") or key.endswith(
+        is_text = key in ("name", "experiment", "init", "base.init") or key.endswith(
             ("data.path", "data.label", ".file")
         )
         if key.startswith(("grid.", "search.")) and value.startswith("["):
             is_text = False
-        parsed[key.strip()] = value if is_text and value != "null" else load_yaml(value, text)
+        where = text if len(text) < 100 else f"{text[:80]}…"
+        parsed[key.strip()] = value if is_text and value != "null" else load_yaml(value, where)
     return parsed
 
 
@@ -179,11 +181,18 @@ class _Draft:
 
 def _whole_text(file: Path) -> bytes:
     """A stored sweep.yaml that was cut short could read as a smaller sweep, so its copy is used."""
-    text = file.read_bytes()
+    text = _limited_text(file)
     copy = file.parent / COPIES_FOLDER / file.name
-    if file.name == SWEEP_FILE and copy.is_file() and copy.read_bytes().startswith(text):
-        return copy.read_bytes()
+    if file.name == SWEEP_FILE and copy.is_file() and _limited_text(copy).startswith(text):
+        return _limited_text(copy)
     return text
+
+
+def _limited_text(file: Path) -> bytes:
+    limit = _MOST_STORED_BYTES if file.name == SWEEP_FILE else MOST_BYTES
+    if file.stat().st_size > limit:
+        raise InputError(f"{file} is larger than the limit of {limit // 2**20} MiB")
+    return file.read_bytes()
 
 
 def _locate(name: str, folder: Path, readers: tuple[Path, ...]) -> Path:

@@ -63,7 +63,7 @@ class Search(Block):
     objectives: Annotated[list[Objective], BeforeValidator(_listed), Field(min_length=1)] = [  # noqa: RUF012
         "robust"
     ]
-    score: Score = "cascade"  # the attack behind `robust`. Unless stated, a stored study's stays
+    score: Score = "cascade"  # the attack behind `robust`
     confirm_seeds: Seeds | None = None  # by default each of `seeds` plus 1000
 
 
@@ -105,6 +105,7 @@ class Sweep(Block):
     """A sweep file, after what it extends and the overrides."""
 
     name: Annotated[str, BeforeValidator(str), Field(min_length=1, max_length=200)]
+    experiment: Annotated[str, Field(min_length=1)] | None = None  # in MLflow; by default `name`
     base: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults
     grid: dict[str, Any] | None = None
     seeds: Seeds = [0]  # noqa: RUF012
@@ -138,8 +139,23 @@ class Sweep(Block):
         return self._provenance
 
     @property
+    def tests(self) -> list[Any]:
+        """The entries of `evaluate`. A search is also confirmed by the cascade that scored it."""
+        needs_cascade = self.search is not None and self.search.score == "cascade"
+        listed = [attack.variant for attack in parse_attacks(self.evaluate)]
+        if needs_cascade and Attack(name="cascade") not in listed:
+            return [*self.evaluate, "cascade"]
+        return self.evaluate
+
+    @property
     def attacks(self) -> list[Attack]:
-        return parse_attacks(self.evaluate)
+        return parse_attacks(self.tests)
+
+    @property
+    def most_runs_in_a_cell(self) -> int:
+        if self.search is None:
+            return len(self.seeds)
+        return self.search.candidates * len(self.seeds) + 2 * len(self.confirm_seeds)
 
     @property
     def asha_settings(self) -> Asha | None:

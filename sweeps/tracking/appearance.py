@@ -9,7 +9,7 @@ from trainable.evaluation.settings import Attack
 from trainable.evaluation.summary import is_test_accuracy
 from trainable.storage.record import Row
 
-_TAG_COLUMNS = (
+TAG_COLUMNS = (
     "outcome",
     "role",
     "candidate",
@@ -19,7 +19,17 @@ _TAG_COLUMNS = (
     "masking",
     "error",
 )
-_SUMMARY_COLUMNS = ("candidate_score", "val_cascade", "collapse_epoch", "selected_epoch", "rescues")
+_SUMMARY_COLUMNS = (
+    "candidate_score",
+    "val_cascade",
+    "collapse_epoch",
+    "selected_epoch",
+    "rescues",
+    "peak_memory_gb",
+)
+_VALIDATED = ("val_clean", "val_pgd", "val_short_cascade")
+# The list of runs shows each curve's last value, so these curves hold the total so far.
+TOTALS = ("train_seconds", "probe_seconds", "forward_passes", "backward_passes")
 METRICS_NOTE = (
     "Sort by a `test_` metric to rank runs as the report's table does. The `test_` and `selected_` "
     "metrics are of the weights that each run selected. `val_pgd` and the other curves are listed "
@@ -39,7 +49,7 @@ class Appearance:
                 self._winners[cell.name] = confirmation.winner
 
     def tags(self, entry: Entry, row: Row) -> dict[str, Any]:
-        tags = {column: row.get(column) for column in _TAG_COLUMNS} | entry.cell.labels
+        tags = {column: row.get(column) for column in TAG_COLUMNS} | entry.cell.labels
         tags |= {"mlflow.runName": entry.name, "mlflow.runColor": self._colour(entry)}
         if entry.candidate is not None:
             tags["winner"] = str(entry.candidate == self._winners.get(entry.cell.name)).lower()
@@ -57,8 +67,8 @@ class Appearance:
 def summary_metrics(row: Row) -> dict[str, float]:
     """Of a run's selected weights, from its row of runs.parquet."""
     figures = {f"test_{column}": row[column] for column in row if is_test_accuracy(column, row)}
-    figures |= {f"selected_{column}": row.get(column) for column in ("val_clean", "val_pgd")}
-    figures |= {column: row.get(column) for column in _SUMMARY_COLUMNS}
+    figures |= {f"selected_{column}": row.get(column) for column in _VALIDATED}
+    figures |= {column: row.get(column) for column in (*_SUMMARY_COLUMNS, *TOTALS)}
     return {key: float(value) for key, value in figures.items() if value is not None}
 
 

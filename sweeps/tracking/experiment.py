@@ -16,8 +16,14 @@ from mlflow.exceptions import MlflowException
 
 from sweeps.storage.frames import setting_columns
 from sweeps.storage.sweep_folder import StoredRun, SweepFolder
-from sweeps.tracking.appearance import METRICS_NOTE, Appearance, summary_metrics
-from sweeps.tracking.store import ANSWER_FILE, CURVES_FILE, ERROR_FILE, SWEEP_TAG, WEIGHTS_FILE
+from sweeps.tracking.appearance import (
+    METRICS_NOTE,
+    TAG_COLUMNS,
+    TOTALS,
+    Appearance,
+    summary_metrics,
+)
+from sweeps.tracking.store import CURVES_FILE, ERROR_FILE, SWEEP_TAG, WEIGHTS_FILE
 from trainable.errors import Damaged
 from trainable.settings.identity import PATH_KEYS, digest
 from trainable.storage.record import Row
@@ -27,6 +33,11 @@ RUN_TAG = "blacksmith.run_id"
 PARENT_TAG = "mlflow.parentRunId"
 # What has been logged: epochs, the last one's timestamp, and a digest of all the rest.
 _LOGGED_TAG = "blacksmith.logged"
+_ATTACHED_TAG = "blacksmith.attached"  # that digest, once the files that go with it are there
+# Users edit these in MLflow. Each is rewritten only while it holds what was last written here.
+_NOTE_TAG = "mlflow.note.content"
+_EDITABLE_TAGS = (_NOTE_TAG, "mlflow.runName", "mlflow.runColor")
+_WRITTEN_PREFIX = "blacksmith.wrote."  # before such a tag's key: the digest of what that was
 # In bytes. Larger weights would outlast the time limits on a slow link, and hold up all metrics.
 _LARGEST_UPLOAD = 10_000_000
 _STATUSES = {"failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
@@ -40,6 +51,7 @@ class _Copy:
     epochs: int = 0
     timestamp: float = 0.0
     fingerprint: str = ""
+    attached: str = ""  # the fingerprint whose files have been uploaded
 
 
 class Experiment:
@@ -53,10 +65,10 @@ class Experiment:
         self._folder = folder
         self._artifacts = artifacts
         location = artifacts.as_uri() if artifacts else None
-        self._id = self._experiment_id(folder.sweep.name, location)
+        self._id = self._experiment_id(folder.sweep.experiment or folder.sweep.name, location)
         self._appearance = Appearance(folder)
         self._copies: dict[str, _Copy] = {}  # by our run id; the parent's is ""
-        for run in self._stored_runs():
+        for run in list(self._stored_runs()):  # a deletion would shift the later pages
             key = run.data.tags.get(RUN_TAG, "")
             logged = json.loads(run.data.tags.get(_LOGGED_TAG, "[]"))
             if key in self._copies:  # a request that timed out had gone through after all
@@ -65,6 +77,7 @@ class Experiment:
                 self._copies[key] = _Copy(
                     run.info.run_id, run.info.status, run.info.start_time / 1000, *logged
                 )
+                self._copies[key].attached = run.data.tags.get(_ATTACHED_TAG, "")
         for copy in self._copies.values():
             if copy.status == "RUNNING":
                 self._set_status(copy, "KILLED")  # until this launch takes it up
@@ -74,7 +87,6 @@ class Experiment:
 
     def update(self, run: StoredRun, row: Row, is_training: bool) -> None:
         record = run.record
-        key = run.entry.run_id
         if not (record.history or record.error):
             return
         copy = self._copy_of(run)
@@ -83,34 +95,38 @@ class Experiment:
         fingerprint = digest([tags, summary, len(record.history)])
         if fingerprint != copy.fingerprint:
             self._log(copy, run, summary)
-            if record.outcome != "unfinished":
-                self._attach_files(copy, run)
             last = record.history[-1]["timestamp"] if record.history else 0.0
             logged = len(record.history), last, fingerprint
             tags[_LOGGED_TAG] = json.dumps(logged)  # last, so that it vouches for the rest
-            texts = [
-                RunTag(_name(k), str(v)[:5000]) for k, v in tags.items() if v not in (None, "")
-            ]
-            self._client.log_batch(copy.id, tags=texts)
+            self._set_tags(copy, tags)
             if copy.fingerprint and record.outcome != "failed":
                 self._forget_error(copy)
-            self._copies[key] = copy = _Copy(copy.id, copy.status, copy.began, *logged)
-        if record.outcome != "unfinished" and self._has_lost_files(copy, run):
-            self._attach_files(copy, run, is_lost=True)
+            copy.epochs, copy.timestamp, copy.fingerprint = logged
         is_training = is_training and record.outcome == "unfinished"
         self._set_status(
             copy, "RUNNING" if is_training else _STATUSES.get(record.outcome, "FINISHED")
         )
 
-    def close(self, status: str, files: Mapping[str, bytes]) -> None:
+    def attach_files(self, run: StoredRun) -> None:
+        """Upload the files of a run that has ended, after `update`, unless they are there."""
+        copy = self._copies.get(run.entry.run_id)
+        if copy is None or run.record.outcome == "unfinished":
+            return
+        if copy.attached != copy.fingerprint or self._has_lost_files(copy, run):
+            self._attach(copy, self._files_of(run))
+            self._client.set_tag(copy.id, _ATTACHED_TAG, copy.fingerprint)
+            copy.attached = copy.fingerprint
+
+    def attach_to_parent(self, files: Mapping[str, bytes]) -> None:
+        self._attach(self._copies[""], files)
+
+    def close(self, status: str, answer: str | None) -> None:
+        """`answer` goes into the parent's description. None leaves that as it is."""
         parent = self._copies[""]
-        self._attach(parent, files)
-        # A description is Markdown, where indented lines stay text.
-        answer = textwrap.indent(files.get(ANSWER_FILE, b"").decode(), "    ")
-        if files:
-            self._client.set_tag(
-                parent.id, "mlflow.note.content", f"{METRICS_NOTE}\n\n{answer}"[:5000]
-            )
+        if answer is not None:
+            # A description is Markdown, where indented lines stay text.
+            note = f"{METRICS_NOTE}\n\n{textwrap.indent(answer, '    ')}"
+            self._set_tags(parent, {_NOTE_TAG: note})
         # The sweep ends with its last epoch, however often it is mirrored afterwards.
         parent.timestamp = max(parent.began, *(copy.timestamp for copy in self._copies.values()))
         for key, copy in self._copies.items():
@@ -143,12 +159,14 @@ class Experiment:
         key = run.entry.run_id
         history = run.record.history
         copy = self._copies.get(key)
+        tags = {RUN_TAG: key, PARENT_TAG: self._copies[""].id}
         if copy and copy.epochs:
             timestamps = [row["timestamp"] for row in history[copy.epochs - 1 : copy.epochs]]
             if timestamps != [copy.timestamp]:  # epochs were trained again, after damage
-                self._client.delete_run(copy.id)
+                held = self._client.get_run(copy.id).data.tags
+                tags |= {name: held[name] for name in held if _may_be_users(name)}
+                self._client.delete_run(copy.id)  # MLflow keeps it among the deleted runs
                 copy = None
-        tags = {RUN_TAG: key, PARENT_TAG: self._copies[""].id}
         return copy or self._create(key, run.entry.name, tags, start_of(run))
 
     def _create(self, key: str, name: str, tags: dict[str, str], began: float | None) -> _Copy:
@@ -157,12 +175,25 @@ class Experiment:
         self._copies[key] = _Copy(run.info.run_id, "RUNNING", run.info.start_time / 1000)
         return self._copies[key]
 
+    def _set_tags(self, copy: _Copy, tags: Mapping[str, Any]) -> None:
+        held = self._client.get_run(copy.id).data.tags
+        texts = {}
+        for key, value in tags.items():
+            if value in (None, "") or _is_edited(key, held):
+                continue
+            text = str(value)[:5000]
+            if key in _EDITABLE_TAGS:
+                texts[_WRITTEN_PREFIX + key] = digest(text)
+            texts[_name(key)] = text
+        self._client.log_batch(copy.id, tags=[RunTag(*pair) for pair in texts.items()])
+
     def _log(self, copy: _Copy, run: StoredRun, summary: Mapping[str, float]) -> None:
         history = run.record.history
         metrics = []
-        for row in history[copy.epochs :]:
+        for done, row in enumerate(history[copy.epochs :], copy.epochs + 1):
             milliseconds = int(1000 * row["timestamp"])
-            for key, value in row.items():
+            totals = {key: sum(earlier.get(key, 0) for earlier in history[:done]) for key in TOTALS}
+            for key, value in (row | totals).items():
                 if isinstance(value, int | float) and key not in ("epoch", "timestamp"):
                     metrics.append(Metric(_name(key), float(value), milliseconds, row["epoch"]))
             metrics += _alignment_within(row, run.record.alignment_parts.get(row["epoch"], []))
@@ -186,7 +217,7 @@ class Experiment:
         names = [SETTINGS_FILE, CURVES_FILE, *([WEIGHTS_FILE] if run.record.is_final else [])]
         return not all((self._artifacts / copy.id / "artifacts" / name).exists() for name in names)
 
-    def _attach_files(self, copy: _Copy, run: StoredRun, is_lost: bool = False) -> None:
+    def _files_of(self, run: StoredRun) -> dict[str, bytes]:
         record = run.record
         files = {
             SETTINGS_FILE: json.dumps(run.description, indent=1).encode(),
@@ -194,15 +225,14 @@ class Experiment:
         }
         if record.error:
             files[ERROR_FILE] = record.error.encode()
-        is_new = is_lost or copy.epochs < len(record.history) or copy.status != "FINISHED"
-        if record.is_final and record.selected_weights and is_new:
+        if record.is_final and record.selected_weights:
             weights = record.selected_weights.file
             if self._artifacts is None and weights.size > _LARGEST_UPLOAD:
                 files["weights-location.txt"] = f"{run.folder.store}/{weights.name}\n".encode()
             else:
                 with suppress(Damaged):  # a launch trains that run again, and this logs it anew
                     files[WEIGHTS_FILE] = run.folder.load(weights)
-        self._attach(copy, files)
+        return files
 
     def _attach(self, copy: _Copy, files: Mapping[str, bytes]) -> None:
         with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:
@@ -226,6 +256,25 @@ def start_of(run: StoredRun) -> float | None:
     """When its first epoch began, in seconds. None for a run without any."""
     history = run.record.history
     return history[0]["timestamp"] - history[0]["train_seconds"] if history else None
+
+
+def _is_edited(key: str, held: Mapping[str, str]) -> bool:
+    """Whether a user has changed this tag."""
+    if key not in _EDITABLE_TAGS or key not in held:
+        return False
+    if _WRITTEN_PREFIX + key in held:
+        return digest(held[key]) != held[_WRITTEN_PREFIX + key]
+    if key != _NOTE_TAG:
+        return False
+    # Release 0.2 kept no digest. Its note was the same sentences, and then indented lines.
+    first, *rest = held[key].splitlines() or [""]
+    return first != METRICS_NOTE or any(line[:4].strip() for line in rest)
+
+
+def _may_be_users(tag: str) -> bool:
+    return tag == _NOTE_TAG or not (
+        tag in TAG_COLUMNS or tag.startswith(("mlflow.", "blacksmith."))
+    )
 
 
 def _alignment_within(row: Row, parts: list[float | None]) -> list[Metric]:

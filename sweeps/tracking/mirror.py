@@ -4,12 +4,19 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from sweeps.storage.frames import run_row, run_rows
 from sweeps.storage.locking import local_home
 from sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
-from sweeps.tracking.store import ARTIFACTS_FOLDER, configure_mlflow, local_uri, open_client
+from sweeps.tracking.store import (
+    ANSWER_FILE,
+    ARTIFACTS_FOLDER,
+    configure_mlflow,
+    local_uri,
+    open_client,
+)
 from trainable.redaction import redacted
 
 _ROUND_SECONDS = 5  # between looks at the runs that have changed
@@ -78,7 +85,7 @@ class Mirror:
         except Exception as error:  # MLflow is only a mirror: nothing in it may end a sweep
             self._experiment = None  # what it holds is unknown now, so it is listed again
             if self._closing.is_set() or not was_open:
-                self._complain(str(error).strip().partition("\n")[0][:200])
+                self._complain(_first_line(error))
             return False
         return True
 
@@ -90,7 +97,10 @@ class Mirror:
             return Experiment(open_client(self._uri), self._folder, None, began)
         home = local_home(self._folder.store)
         return Experiment(
-            open_client(local_uri(home)), self._folder, home / ARTIFACTS_FOLDER, began
+            open_client(local_uri(home, self._folder.id)),
+            self._folder,
+            home / ARTIFACTS_FOLDER,
+            began,
         )
 
     def _log_changes(self) -> None:
@@ -100,6 +110,7 @@ class Mirror:
             run = StoredRun.read(self._changed.pop(run_id), self._folder.run_folder(run_id))
             if run.description:
                 self._experiment.update(run, run_row(run, {}), is_training=True)
+                self._upload(partial(self._experiment.attach_files, run))
 
     def _log_all(self) -> None:
         status, runs, files = self._ending
@@ -107,7 +118,19 @@ class Mirror:
         for run, row in zip(runs, run_rows(self._folder, runs), strict=True):
             self._experiment.update(run, row, is_training=False)
             self._last_progress = time.monotonic()
-        self._experiment.close(status, files)
+        self._experiment.close(status, files.get(ANSWER_FILE, b"").decode() if files else None)
+        self._upload(partial(self._experiment.attach_to_parent, files))
+        for run in runs:
+            self._upload(partial(self._experiment.attach_files, run))
+
+    def _upload(self, step: Callable[[], None]) -> None:
+        """Files fail more often than metrics do, and one that fails holds up no other."""
+        try:
+            step()
+            self._last_progress = time.monotonic()
+        except Exception as error:  # each artifact store raises its own kinds
+            if self._closing.is_set():
+                self._complain(f"an upload failed: {_first_line(error)}")
 
     def _complain(self, cause: str) -> None:
         if not self._is_silent:
@@ -116,3 +139,7 @@ class Mirror:
                 redacted(f"MLflow at {self._uri or self._folder.store} is behind: {cause}. ")
                 + "No result is lost, and the same command fills it in later"
             )
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]

@@ -1,9 +1,13 @@
 """Opens MLflow: a server, or the sweep's own SQLite file."""
 
+import itertools
 import os
 import shutil
 import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+import tempfile
+from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,9 +15,7 @@ from typing import Any
 from filelock import FileLock
 
 from sweeps.storage.sqlite import sqlite_uri
-from sweeps.sweep_file.stored_text import SWEEP_FILE
 from trainable.storage.cache import cache_folder
-from trainable.storage.run_folder import SETTINGS_FILE
 from trainable.storage.store import Store
 
 DATABASE_FILE = "mlflow.db"
@@ -23,6 +25,7 @@ CURVES_FILE = "curves.csv"
 ERROR_FILE = "error.txt"
 WEIGHTS_FILE = "weights.safetensors"
 ARTIFACTS_FOLDER = "mlartifacts"
+SERVED_FOLDER = "mlflow-uploads"  # what others log through the server of `blacksmith ui`
 SWEEP_TAG = "blacksmith.sweep"  # on every run that a sweep logs
 # No telemetry and no price list. With the default retries, one call to a dead server takes 4 min.
 ENVIRONMENT = {
@@ -54,29 +57,39 @@ def open_client(uri: str) -> Any:
     return MlflowClient(uri)
 
 
-def local_uri(home: Path) -> str:
-    """The URI of the folder's own store, which this makes anew if it is absent or damaged."""
+def local_uri(home: Path, sweep_id: str) -> str:
+    """The URI of the folder's own store. One that MLflow cannot open is kept, and made anew."""
     database = home / DATABASE_FILE
     if database.exists() and _is_damaged(database):
-        database.replace(database.with_name(f"{DATABASE_FILE}.damaged"))
+        database.replace(_unused_name(database, "damaged"))
     _create_if_absent(database)
-    _follow_move(database, (home / ARTIFACTS_FOLDER).as_uri())
+    if _schema_of(database) != _schema_of(_empty_store()):
+        _migrate(database)
+    _follow_move(database, (home / ARTIFACTS_FOLDER).as_uri(), sweep_id)
     return sqlite_uri(database)
 
 
-def copied_artifacts(home: Path) -> list[Path]:
-    """The folders of artifacts that hold nothing but what a sweep's mirror has put there."""
-    folders = []
-    for folder in sorted((home / ARTIFACTS_FOLDER).glob("*/artifacts")):
-        names = {file.name for file in folder.iterdir()}
-        is_of_a_run = (
-            {SETTINGS_FILE, CURVES_FILE}
-            <= names
-            <= {SETTINGS_FILE, CURVES_FILE, ERROR_FILE, WEIGHTS_FILE}
-        )
-        if is_of_a_run or {REPORT_FILE} <= names <= {REPORT_FILE, SWEEP_FILE, ANSWER_FILE}:
-            folders.append(folder)
-    return folders
+def _unused_name(database: Path, ending: str) -> Path:
+    names = (f"{database.name}.{ending}{number or ''}" for number in itertools.count())
+    return next(file for file in map(database.with_name, names) if not file.exists())
+
+
+def _schema_of(database: Path) -> str | None:
+    with closing(sqlite3.connect(database)) as connection, suppress(sqlite3.OperationalError):
+        return str(connection.execute("SELECT version_num FROM alembic_version").fetchall())
+    return None
+
+
+def _migrate(database: Path) -> None:
+    """From another release of MLflow. No release can go back, so a later one's is made anew."""
+    with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:
+        copy = Path(shutil.copy(database, scratch))
+        upgrade = [sys.executable, "-m", "mlflow", "db", "upgrade", sqlite_uri(copy)]
+        has_passed = subprocess.run(upgrade, capture_output=True, cwd=scratch).returncode == 0
+        database.replace(_unused_name(database, "other-release"))
+        if has_passed:
+            Store.at(database.parent).write(database.name, copy.read_bytes())
+    _create_if_absent(database)
 
 
 def _create_if_absent(database: Path) -> None:
@@ -125,10 +138,14 @@ def _empty_store() -> Path:
     return template
 
 
-def _follow_move(database: Path, artifacts: str) -> None:
+def _follow_move(database: Path, artifacts: str, sweep_id: str) -> None:
     """MLflow stores absolute paths, and has no call that changes them."""
-    ours = "SELECT run_uuid FROM tags WHERE key = :tag"  # a user may log to this store too
-    values = {"new": artifacts, "tag": SWEEP_TAG}
+    # Users and other sweeps may log to this store too, through the server of `blacksmith ui`.
+    ours = (
+        "SELECT run_uuid FROM tags JOIN runs USING (run_uuid) "
+        "WHERE key = :tag AND value = :sweep AND artifact_uri LIKE 'file:%'"
+    )
+    values = {"new": artifacts, "tag": SWEEP_TAG, "sweep": sweep_id}
     with closing(sqlite3.connect(database)) as connection, connection:
         connection.execute(
             "UPDATE experiments SET artifact_location = :new WHERE artifact_location != :new "

@@ -15,6 +15,7 @@ from sweeps.tune.callbacks import LaunchCallback
 from trainable.storage.record import Row
 
 _MOST_ROWS = 16
+_PROBE_COLUMNS = ("val_clean", "val_fgsm", "val_pgd", "val_short_cascade")
 _RECENT_EPOCHS = 50  # of a cell, whose times give its pace
 
 
@@ -53,6 +54,8 @@ class ProgressCallback(LaunchCallback):
         line = f"{name}: {status.outcome} after {status.epochs_done} epochs"
         if status.outcome != "failed":
             line += f"; validation clean {status.clean:.1%}, PGD {status.pgd:.1%}"
+            if status.short_cascade is not None:
+                line += f", short cascade {status.short_cascade:.1%}"
         self._console.say(line)
 
     on_trial_error = on_trial_complete
@@ -76,13 +79,11 @@ class ProgressCallback(LaunchCallback):
     def _table(self) -> Table:
         table = Table(box=None)
         table.add_column("run", overflow="ellipsis", no_wrap=True)
-        for title in ("epoch", "clean", "FGSM", "PGD"):
+        for title in ("epoch", "clean", "FGSM", "PGD", "cascade"):
             table.add_column(title, justify="right", min_width=5)
         for run in list(self._state.running.values())[:_MOST_ROWS]:
             row = self._latest.get(run.id, {})
-            probe = [
-                f"{row[key]:.1%}" for key in ("val_clean", "val_fgsm", "val_pgd") if key in row
-            ]
+            probe = [f"{row[key]:.1%}" for key in _PROBE_COLUMNS if key in row]
             epochs = f"{self._state.statuses[run.id].epochs_done}/{run.spec.settings.epochs}"
             table.add_row(Text(run.entry.name), epochs, *probe)
         return table

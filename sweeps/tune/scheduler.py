@@ -1,9 +1,9 @@
 """ASHA as a Ray Tune scheduler that knows about collapses."""
 
-import json
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self, get_args
 
+from pydantic import TypeAdapter
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 
@@ -11,18 +11,32 @@ from sweeps.launch.opening import OpenSweep
 from sweeps.launch.state import SweepState
 from sweeps.search.asha import Rungs
 from sweeps.sweep_file.schema import Asha, Objective
+from trainable.data.settings import Data
 from trainable.errors import InputError, suggest
-from trainable.settings.blocks import explained
+from trainable.models.settings import ModelSettings
+from trainable.settings.blocks import Norm, Number, explained
 from trainable.settings.merging import merge
+from trainable.training.schedules import Schedule
 
 Grouping = Callable[[Mapping[str, Any]], Hashable | None]
+# Each is validated by itself, so that the driver opens none of the files that a trial names.
+_PROBLEM: dict[str, tuple[TypeAdapter[Any], Any]] = {
+    "data": (TypeAdapter(Data | None), None),
+    "model": (TypeAdapter(ModelSettings | None), None),
+    "norm": (TypeAdapter(Norm), "linf"),
+    "epsilon": (TypeAdapter(Number | None), None),
+    "schedule": (TypeAdapter(Schedule), "cyclic"),
+}
 
 
-def by_data_and_epsilon(config: Mapping[str, Any]) -> Hashable:
-    """Runs are rivals if they are probed on the same images in the same ball."""
-    settings = merge(config)
-    problem = [settings.get("data"), settings.get("epsilon"), settings.get("norm", "linf")]
-    return json.dumps(problem, sort_keys=True, default=str)
+def by_problem_and_schedule(config: Mapping[str, Any]) -> Hashable:
+    """Runs are rivals if they share their data, model, ball and learning-rate schedule."""
+    given = merge(config)
+    problem = {
+        key: validator.validate_python(given.get(key, default))
+        for key, (validator, default) in _PROBLEM.items()
+    }
+    return repr(problem)
 
 
 class AshaScheduler(FIFOScheduler):
@@ -44,7 +58,7 @@ class AshaScheduler(FIFOScheduler):
         reduction: float = 2.0,
         quorum: int = 3,
         objective: str = "robust",
-        group: Grouping = by_data_and_epsilon,
+        group: Grouping = by_problem_and_schedule,
     ) -> None:
         super().__init__()
         with explained():
@@ -55,6 +69,7 @@ class AshaScheduler(FIFOScheduler):
         self._objective = objective
         self._group = group
         self._rungs_by_group: dict[Hashable, Rungs] = {}
+        self._groups: dict[str, Hashable | None] = {}  # by trial
         self._state: SweepState | None = None
 
     @classmethod
@@ -92,8 +107,9 @@ class AshaScheduler(FIFOScheduler):
         if self._state is not None:
             run = self._state.running.get(trial.config.get("run_id", ""))
             return run.rungs if run else None
-        group = self._group(trial.config)
-        if group is None:
+        if trial.trial_id not in self._groups:
+            self._groups[trial.trial_id] = self._group(trial.config)
+        if (group := self._groups[trial.trial_id]) is None:
             return None
         return self._rungs_by_group.setdefault(group, Rungs(self._settings, self._objective))
 

@@ -52,7 +52,7 @@ class SweepSearcher(Searcher):
         self._run_ids[trial_id] = run.id
         config = run.spec.settings.model_dump(mode="json") | {"run_id": run.id}
         if run.entry.role != "search":  # the test split never steers a search
-            config["evaluate"] = self._sweep.plan.sweep.evaluate
+            config["evaluate"] = self._sweep.plan.sweep.tests
         if run.needs_cascade:
             config["score"] = "cascade"
         return config

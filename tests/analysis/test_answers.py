@@ -89,3 +89,18 @@ def test_for_two_recipes_the_analysis_of_variance_is_the_paired_t_test():
     scores = np.random.RandomState(0).rand(2, 6)
     assert chance_of_such_spread(scores) == pytest.approx(stats.ttest_rel(*scores).pvalue)
     assert chance_of_such_spread(np.full((3, 2), 0.1)) == 1
+
+
+def test_a_winner_that_collapses_more_often_is_not_advised():
+    found = search([0.48, 0.49, 0.30], [0.45, 0.455, 0.45])
+    found.runs.loc[2, "outcome"] = "collapsed"
+    text = " ".join(search_answers(found)["c"])
+    assert "On 2 fresh seeds without a collapse, its cascade is 48.50%" in text
+    assert "the defaults in 0 of 3 runs (a chance of 0% to 63%)" in text
+    assert "keep the defaults" in text
+
+
+def test_seeds_that_agree_settle_nothing_on_few_test_images():
+    found = search([0.27, 0.37], [0.30, 0.40])
+    found.runs["cascade_images"] = 133
+    assert "the noise of 133 test images" in " ".join(search_answers(found)["c"])

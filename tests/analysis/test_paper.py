@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import stats
 
 import analysis
 from analysis import palette
@@ -86,7 +87,7 @@ def test_a_spec_chooses_rows_columns_order_names_and_digits(grid, tmp_path):
     ]
     assert re.findall(r"\d+/255", heading) == ["16/255", "8/255"]
     assert titles == r"Method & PGD-30-3 & Natural & PGD-30-3 & Natural \\"
-    assert ours.startswith(r"Ours\_1 & \textbf{35.0$\pm$1.4} & \textbf{80$\pm$0} & \textbf{43.0")
+    assert ours.startswith(r"Ours\_1 & \textbf{35.0$\pm$1.4} & 80$\pm$0 & \textbf{43.0")
     assert theirs.startswith(r"RS-FGSM$^{a}$ & 25.0$\pm$1.4")
     flagged = command(
         "report",
@@ -222,13 +223,15 @@ def test_a_figure_that_cannot_be_drawn_says_why(grid, tmp_path, options, message
 
 def test_the_findings_say_whether_a_lead_exceeds_seed_noise(grid):
     first, _ = findings(Summary(grid))
-    # t is 4.303 with two degrees of freedom.
-    assert first == (
-        "On ε = 8/255: pgd2 is the best of 3 recipes, with 63.00% under pgd30x3. It leads n_fgsm "
-        "by 20.00 points, which exceeds seed noise (95% interval from +13.92 to +26.08)."
+    # Three pairs share the 5%, and three recipes of two seeds have three degrees of freedom.
+    margin = stats.t.ppf(1 - 0.025 / 3, 3) * 2**0.5
+    assert first.startswith(
+        "On ε = 8/255: pgd2 is the best of 3 recipes, with 63.00% under pgd30x3. Among runs that "
+        "did not collapse, it leads n_fgsm by 20.00 points, which exceeds seed noise (95% interval "
+        f"from {20 - margin:+.2f} to {20 + margin:+.2f})."
     )
     lead, collapses, flags = findings(Summary(with_curves()))
-    assert "leads b by 20.00 points, which does not exceed seed noise" in lead
+    assert "Too few runs did not collapse to test its lead over b" in lead
     assert collapses.startswith("1 of 4 runs collapsed: a seed=0 in epoch 1.")
     assert flags.startswith("No run was flagged")
     assert (

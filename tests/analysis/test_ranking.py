@@ -14,6 +14,14 @@ def results(**columns):
     return analysis.Results(pd.DataFrame(columns))
 
 
+def over_seeds(**columns):
+    """Each row as three seeds, which differ a little in every result."""
+    rows = pd.DataFrame(columns)
+    figures = list({"clean", "pgd10", "train_seconds"} & set(columns))
+    seeds = [rows.assign(**rows[figures] + seed / 1000, seed=seed) for seed in range(3)]
+    return analysis.Results(pd.concat(seeds, ignore_index=True))
+
+
 def starred(text):
     """The rows that have a star, and how many."""
     return {
@@ -22,7 +30,7 @@ def starred(text):
 
 
 def test_a_constant_classifier_is_marked_and_never_the_best():
-    runs = results(
+    runs = over_seeds(
         method=["constant", "learnt"],
         clean=[0.9, 0.98],
         pgd10=[0.9, 0.7],
@@ -31,19 +39,21 @@ def test_a_constant_classifier_is_marked_and_never_the_best():
     )
     text = analysis.report(runs)
     assert starred(text) == {"learnt": 3}
-    assert re.search(r"constant .* 1C\n", text)
+    assert re.search(r"constant .* 3C\n", text)
     assert "Pareto set of time and pgd10: learnt." in text
 
 
 def test_a_constant_seed_does_not_win_a_star_for_its_method():
     runs = results(
-        method=list("aabb"), pgd10=[0.9, 0.5, 0.6, 0.6], beats_majority=[False, True, True, True]
+        method=list("ab" * 20),
+        pgd10=[0.9, 0.6, 0.5, 0.61] * 10,
+        beats_majority=[False, True, True, True] * 10,
     )
     assert starred(analysis.report(runs)) == {"b": 1}
 
 
 def test_a_constant_classifier_from_elsewhere_shows_by_its_numbers():
-    runs = results(
+    runs = over_seeds(
         method=list("abc"), dataset="CIFAR-10", clean=[0.9, 0.1, 0.8], pgd10=[0.9, 0.09, 0.05]
     )
     assert starred(analysis.report(runs)) == {"c": 2}
@@ -61,10 +71,10 @@ def test_a_constant_classifier_from_elsewhere_shows_by_its_numbers():
     ids=str,
 )
 def test_unlike_tests_are_not_ranked_together(difference):
-    alike = {"method": ["a", "b"], "pgd10": [0.5, 0.4], "train_seconds": 1.0}
-    assert starred(analysis.report(results(**alike), metrics="pgd10")) == {"a": 1}
-    assert starred(analysis.report(results(**alike, **difference), metrics="pgd10")) == {}
-    assert "Pareto" not in analysis.report(results(**alike, **difference))
+    alike = {"method": ["a", "b"], "pgd10": [0.7, 0.2], "train_seconds": 1.0}
+    assert starred(analysis.report(over_seeds(**alike), metrics="pgd10")) == {"a": 1}
+    assert starred(analysis.report(over_seeds(**alike, **difference), metrics="pgd10")) == {}
+    assert "Pareto" not in analysis.report(over_seeds(**alike, **difference))
 
 
 def test_a_run_that_collapsed_and_was_then_pruned_counts_as_a_collapse():

@@ -111,8 +111,8 @@ def test_notes_say_where_a_comparison_is_uneven():
     text = " ".join(analysis.report(runs).split())
     for phrase in (
         "epochs (100 for a, 50 for b)",
-        "mix precisions",
-        "mix devices",
+        "differ in their precision",
+        "several devices",
         "shared",
         "FGSM below PGD: a.",
     ):
@@ -142,7 +142,7 @@ def test_blacksmith_s_layout_with_the_best_of_each_epsilon_in_bold():
 
 def test_fastat_s_layout_and_chosen_axes():
     text = analysis.report(GRID, layout="fastat", format="markdown")
-    assert "| a | 8/255 | **81.00 ± 1.41** | 41.00 ± 1.41 | **1.00 ± 0.00** | 2/2 |" in text
+    assert "| a | 8/255 | **81.00 ± 1.41** | 41.00 ± 1.41 | 1.00 ± 0.00 | 2/2 |" in text
     turned = analysis.report(GRID, rows="epsilon", columns="method,metric", metrics="clean")
     assert row_of(turned, "8/255") == ["8/255", "81.00 ± 1.41*", "2/2", "71.00 ± 1.41", "2/2"]
 
@@ -150,8 +150,8 @@ def test_fastat_s_layout_and_chosen_axes():
 def test_intervals_and_differences_from_the_baseline_at_the_same_epsilon():
     options = {"ci": True, "baseline": "a", "metrics": "pgd30x3", "layout": "fastat"}
     cells = row_of(analysis.report(GRID, **options), "b       8/255")
-    # t is 12.706 with one degree of freedom, and 4.303 with two.
-    assert cells[2:4] == ["51.00 ± 1.41 [38.29, 63.71]*", "+10.00 [+3.92, +16.08]†"]
+    # t is 12.706 with one degree of freedom, and 6.205 with two for each of two differences.
+    assert cells[2:4] == ["51.00 ± 1.41 [38.29, 63.71]*", "+10.00 [+1.22, +18.78]†"]
 
 
 def test_published_figures_stay_apart_and_match_the_variant():

@@ -50,3 +50,8 @@ def test_a_mac_trains_one_run_at_a_time_on_its_gpu_unless_told_otherwise(joined,
     monkeypatch.setattr(nodes.ray_private, "was_started_here", lambda: True)
     allocations = [cluster.allocate(resources) for resources in (Resources(), Resources(gpu=0))]
     assert [(one.device, one.slots) for one in allocations] == [("gpu", 1), ("cpu", 10)]
+
+
+def test_a_run_that_is_granted_no_gpu_takes_none_on_a_node_that_comes_later(joined):
+    joined({"CPU": 4})
+    assert cluster.allocate(Resources()).device == "cpu"

@@ -186,8 +186,8 @@ def test_export_by_recipe_and_seed_or_the_best_on_validation(sweep, tmp_path):
     assert command("export", sweep, tmp_path / "a", "--recipe", "pgd2", "--seed", 1).code == 0
     assert exported_id(tmp_path / "a") == runs["run_id"][3]
     assert command("export", sweep, tmp_path / "b", "--best").code == 0
-    best = runs[runs["masking"] == ""].sort_values(["val_pgd", "val_clean"]).iloc[-1]
-    assert runs.set_index("run_id")["val_pgd"][exported_id(tmp_path / "b")] == best["val_pgd"]
+    scores = runs.set_index("run_id")["val_short_cascade"]
+    assert scores[exported_id(tmp_path / "b")] == scores.max()
     assert torch.jit.load(tmp_path / "b/model.pt")(torch.zeros(1, 1, 8, 8)).shape == (1, 10)
     assert "4 runs fit" in command("export", sweep, tmp_path / "c").err
 
@@ -213,10 +213,12 @@ def test_clean_asks_first_and_keeps_listed_runs_parents_and_the_user_s_files(swe
     (sweep / "runs/notes").mkdir()
     table = command("report", sweep).out
     monkeypatch.setattr("typer.confirm", lambda _: False)
-    asked = command("clean", sweep).out
+    named = ("--run", ids[1], "--run", ids[2])
+    asked = command("clean", sweep, *named).out
     assert f"{ids[1]}  fgsm_rs seed=1 (finished)" in asked
     assert len(list((sweep / "runs").iterdir())) == 6
-    assert "Freed" in command("clean", sweep, "--yes").out
+    assert command("clean", sweep, "--run", ids[3], "--yes").code == 2
+    assert "Freed" in command("clean", sweep, *named, "--yes").out
     assert {path.name for path in (sweep / "runs").iterdir()} == {ids[0], ids[3], child, "notes"}
     assert command("report", sweep).out == table
 

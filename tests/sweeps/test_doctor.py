@@ -82,7 +82,7 @@ def test_an_estimate_s_sums_are_those_worked_out_by_hand(tmp_path, monkeypatch):
     file = sweep_file(tmp_path, base=base | {"natural_epochs": 2}, seeds=[0, 1], evaluate=attacks)
     text = command("run", file, "--out", tmp_path / "out", "--estimate", "--parallel", 1).out
     training = 2 * 49_000 * (30 * 1e-3 + 2 * 5e-4)
-    probes = 2 * 30 * (1000 * (4 + 10) + 64 * 90) * 1e-4
+    probes = 2 * 30 * (1000 * (4 + 10) + 128 * 90) * 1e-4
     tests = 2 * (5000 * 100 * 1e-4 + (4 * 21_000 + 500 * 9700) * 2e-4)
     hours = [float(found) for found in re.findall(r"([\d.]+) device hours", text)]
     assert hours[:3] == [round(seconds / 3600, 3) for seconds in (training, probes, tests)]

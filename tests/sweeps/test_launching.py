@@ -11,7 +11,6 @@ import analysis
 import sweeps
 import trainable
 from sweeps.execution.cluster import Allocation, check_workers
-from sweeps.storage.frames import refreshed
 from sweeps.storage.sqlite import sqlite_uri
 from sweeps.storage.sweep_folder import SweepFolder
 from tests.support import ROOT, command, finish, last_weights, open_run, sweep_file, tiny
@@ -101,7 +100,7 @@ def test_deleted_mlflow_runs_come_back_once(moved):
 
 def test_evaluate_adds_to_the_table_and_to_mlflow(moved):
     done = command("evaluate", moved, "--attacks", "fgsm,cr", "--images", "4")
-    assert re.search(r"clean +pgd10 +fgsm +cr +worst_case", done.out)
+    assert re.search(r"clean +pgd10 +cascade +fgsm +cr +worst_case", done.out)
     assert all("test_cr" in child.data.metrics for child in tracked(moved, "my grid")[2])
     assert_mirrored(moved, moved)
 
@@ -256,7 +255,7 @@ def test_a_stored_sweep_of_format_1_resumes_and_reports(tmp_path):
     folder = shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "stored")
     expected = pd.read_csv(folder / "expected.csv")
     pd.testing.assert_frame_equal(
-        analysis.summarize(refreshed(str(folder)))[["mean", "n"]],
+        analysis.summarize(folder)[["mean", "n"]],
         expected[["mean", "n"]],
     )
     before = {run.entry.run_id: run.record.history for run in SweepFolder.at(folder).runs()}
@@ -264,5 +263,5 @@ def test_a_stored_sweep_of_format_1_resumes_and_reports(tmp_path):
     result = sweeps.run(folder / "sweep.yaml", out=folder)
     after = {run.entry.run_id: run.record.history for run in SweepFolder.at(folder).runs()}
     assert all(after[run_id][: len(history)] == history for run_id, history in before.items())
-    assert result.runs.query("role == 'confirm'")["pgd10"].notna().all()
+    assert result.runs.query("role == 'confirm'")["cascade"].notna().all()
     assert "done." in sweeps.status(folder)

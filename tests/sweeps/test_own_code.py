@@ -157,3 +157,16 @@ def test_a_search_runs_from_its_copy_while_the_file_is_edited(tmp_path, local_ra
     assert set(first.runs.query("role == 'search'")["run_id"]) < set(again.runs["run_id"])
     (winner,) = moved.glob("search/*/winner.yaml")
     assert command("run", winner, "--dry-run").out.split()[0] in set(again.runs["run_id"])
+
+
+@pytest.mark.parametrize("module", ["analysis", "sweeps"])
+def test_a_sibling_that_has_the_name_of_one_of_our_packages_is_the_user_s(tmp_path, module):
+    text = METHOD_FILE.format(imports=f"from {module} import scaled", inside="")
+    (tmp_path / "method.py").write_text(text)
+    ids = set()
+    for factor in (1, 2):
+        (tmp_path / f"{module}.py").write_text(f"def scaled(loss):\n    return {factor} * loss\n")
+        assets = Assets()
+        method = {"name": "with_sibling", "file": str(tmp_path / "method.py")}
+        ids.add(assets.identify(assets.parse(tiny(method=method))).id)
+    assert len(ids) == 2

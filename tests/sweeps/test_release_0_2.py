@@ -6,7 +6,6 @@ import pandas as pd
 
 import analysis
 import blacksmith
-from sweeps.storage.frames import refreshed
 from sweeps.storage.sweep_folder import SweepFolder
 from sweeps.sweep_file.yaml_text import load_yaml
 from tests.support import ROOT, grid_without_ray
@@ -17,12 +16,13 @@ def test_own_code_l2_and_a_parent_report_load_and_resume(tmp_path):
     folder = stored / "sweep"
     columns = ["dataset", "norm", "metric", "mean", "n"]
     expected = pd.read_csv(stored / "expected.csv")[columns]
-    pd.testing.assert_frame_equal(analysis.summarize(refreshed(str(folder)))[columns], expected)
+    pd.testing.assert_frame_equal(analysis.summarize(folder)[columns], expected)
 
     before = {run.entry.run_id: run.record.history for run in SweepFolder.at(folder).runs()}
     assert sorted(map(len, before.values())) == [1, 3, 3]
     first = folder / "runs" / next(iter(before))
     images, labels = blacksmith.load_test_data(first)
+    blacksmith.trust(folder)
     right = blacksmith.load_model(first)(images).argmax(1) == labels
     assert int(right.sum()) / 40 == analysis.load(folder).runs["clean"][0]
 

@@ -48,19 +48,15 @@ def test_a_new_study_does_not_crown_the_masked_candidate(tmp_path, local_ray):
     assert set(result.runs.query("role == 'confirm'")["method.hides"]) == {False}
 
 
-def test_a_stored_study_keeps_its_score_until_another_is_asked_for(by_pgd, tmp_path, capsys):
+def test_a_stored_study_is_scored_by_the_cascade_without_training_again(by_pgd, tmp_path):
     stored, first = by_pgd
     assert f"#{MASKED} winner, validation PGD" in first.searches
     out = shutil.copytree(stored, tmp_path / "out")
     weights = weights_by_id(out)
-    assert f"#{MASKED} winner, validation PGD" in search(out).searches
-    assert "keeps its score" in capsys.readouterr().err
-
-    rescored = search(out, score="cascade")
+    rescored = search(out)
     assert f"#{HONEST} winner, validation cascade" in rescored.searches
     assert weights_by_id(out).items() <= weights.items()
     assert searched(rescored)["train_seconds"].equals(searched(first)["train_seconds"])
-    assert f"#{HONEST} winner, validation cascade" in search(out).searches
 
 
 def test_a_score_that_fails_costs_its_candidate_and_is_tried_at_the_next_launch(by_pgd, tmp_path):

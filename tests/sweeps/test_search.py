@@ -1,10 +1,12 @@
 """The course of a search, with real training and Optuna, and a plain loop in Tune's place."""
 
+import sqlite3
 from types import SimpleNamespace
 
 import optuna
 import pytest
 
+import blacksmith
 import sweeps
 from sweeps.search.asha import score_of
 from sweeps.storage.frames import candidate_results, frames_of
@@ -255,3 +257,21 @@ def test_the_first_objective_picks_the_winner_from_the_pareto_set():
         0,
         1,
     )
+
+
+def test_a_search_needs_no_locks_in_its_folder_as_a_mock_mount_shows(tmp_path, monkeypatch):
+    connect = sqlite3.dbapi2.connect
+
+    def without_locks(database, *arguments, **options):
+        if str(tmp_path) in str(database):
+            raise sqlite3.OperationalError("disk I/O error")
+        return connect(database, *arguments, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite3.dbapi2, "connect", without_locks)
+        with blacksmith.open_sweep(
+            {"base": tiny(), "search": {"space": {"epochs": [1, 2]}}}, out=tmp_path
+        ) as sweep:
+            sweep.queue.next_run()
+    (study,) = optuna.get_all_study_summaries(f"sqlite:///{tmp_path}/optuna.db")
+    assert study.n_trials == 1

@@ -69,7 +69,8 @@ def test_a_second_look_keeps_the_durations_and_rebuilds_deleted_artifacts(grid):
     own = next(grid.glob("mlartifacts/*/artifacts")) / "my-notes.txt"
     own.touch()
     assert "MLflow's copies" in command("clean", grid, "--yes").out
-    assert list(grid.glob("mlartifacts/*/artifacts")) == [own.parent]
+    assert own.exists()
+    assert not list(grid.glob("mlartifacts/*/artifacts/weights.safetensors"))
     own.unlink()
     assert look() == first
 

@@ -104,9 +104,7 @@ def test_normalising_as_the_pretrained_weights_expect(tmp_path, state):
     torch.save(state, tmp_path / "weights.pt")
     settings = [f"{key}={value}" for key, value in tiny(data=AT_32, epochs=1).items()]
     settings += ["model=test_resnet", f"model.pretrained={tmp_path}/weights.pt"]
-    far = command("train", *settings, "model.normalize=false", "--out", tmp_path / "far")
-    own = command("train", *settings, "model.normalize=pretrained", "--out", tmp_path / "own")
-    assert "model.normalize=pretrained gives it its own" in far.err
+    own = command("train", *settings, "--out", tmp_path / "own")
     assert "warning" not in own.err
     model = trainable.load_model(tmp_path / "own")
     assert (model.mean.item(), model.std.item()) == (0.5, 0.5)

@@ -20,7 +20,7 @@ from torchvision.transforms import functional
 from tests.support import tiny
 from trainable.data import tiny_imagenet
 from trainable.data.batches import TrainingBatches, crop_and_flip
-from trainable.data.source import Labelled
+from trainable.data.labelled import Labelled
 from trainable.errors import InputError
 from trainable.run.assets import Assets
 from trainable.run.settings import parse_settings
@@ -44,8 +44,8 @@ def picture(file, shade, mode="RGB", size=(8, 8)):
 def photos(tmp_path):
     root = tmp_path / "my phötos"
     kinds = [("RGB", (8, 8)), ("L", (12, 9)), ("RGBA", (8, 20)), ("P", (8, 8))] * 3
-    for split in ("train", "test"):
-        for name, shade in (("cat", 10), ("dög", 200)):
+    for split, brighter in (("train", 0), ("test", 30)):
+        for name, shade in (("cat", 10 + brighter), ("dög", 200 + brighter)):
             for number, (mode, size) in enumerate(kinds):
                 picture(root / split / name / f"{number}.PNG", shade + number, mode, size)
     for stray in (".DS_Store", "train/.DS_Store", "train/cat/._0.png", "train/cat/Thumbs.db"):
@@ -93,7 +93,8 @@ def test_parquet_in_the_hugging_face_layout(tmp_path):
 
     (tmp_path / "data").mkdir()
     for split, labels in (("train", [0, 2, 1, 2, 0, 1]), ("test", [2, 0])):
-        table = pa.table({"image": [encoded(50 * label) for label in labels], "label": labels})
+        images = [encoded(50 * label + (split == "test")) for label in labels]
+        table = pa.table({"image": images, "label": labels})
         pq.write_table(table, tmp_path / f"data/{split}-00000-of-00001.parquet")
     source = source_of(name="parquet", path=str(tmp_path))
     assert source.train.images[:, 0, 0, 0].tolist() == [0, 100, 50, 100, 0, 50]

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.support import COLLAPSING, finish, open_run
+from tests.support import COLLAPSING, finish, open_run, tiny
 from trainable.collapse.detector import (
     Accuracies,
     accuracies_of,
@@ -11,6 +11,7 @@ from trainable.collapse.detector import (
     shows_partial_fall,
 )
 from trainable.collapse.probe import Probe
+from trainable.collapse.stronger_probe import StrongerProbe
 from trainable.methods.pgd import Pgd2
 from trainable.run.review import has_unchecked_fall
 
@@ -65,6 +66,7 @@ def test_a_suspicion_alone_stops_no_run(tmp_path, partial_falls_only, monkeypatc
     assert len(suspected) > 1
     assert suspected <= record.stronger_probes.keys()
     assert not has_unchecked_fall(record)
+    record.stronger_probes.clear()
     for row in record.history:
         del row["val_majority"]  # as release 0.1 wrote it
     assert has_unchecked_fall(record)
@@ -98,3 +100,37 @@ def test_a_masked_epoch_is_not_selected(tmp_path, monkeypatch, masked_epoch):
     trusting = finish(open_run(tmp_path / "pgd", settings | {"confirm_after_collapse": False}))
     assert trusting.selected_weights.epoch == masked_epoch
     assert finish(open_run(tmp_path / "cascade", settings)).selected_weights.epoch != masked_epoch
+
+
+def scripted(monkeypatch, epochs):
+    """Makes the probe see these accuracies under FGSM, PGD and the cascade, epoch by epoch."""
+    seen = iter(epochs)
+
+    def measure_in_full(*_):
+        fgsm, pgd, cascade = next(seen)
+        return Accuracies(0.8, fgsm, pgd), cascade
+
+    monkeypatch.setattr(Probe, "measure_in_full", measure_in_full)
+    monkeypatch.setattr(StrongerProbe, "cascade", lambda _, weights: weights.val_short_cascade)
+    return tiny(epochs=len(epochs), data={"val_size": 512}, probe={"alarm": False})
+
+
+@pytest.mark.parametrize("honest_epoch", [0, 1])
+def test_the_short_cascade_chooses_whatever_pgd_says(tmp_path, monkeypatch, honest_epoch):
+    epochs = [(0.6, 0.535, 0.40)]
+    epochs.insert(honest_epoch, (0.6, 0.50, 0.49))
+    record = finish(open_run(tmp_path, scripted(monkeypatch, epochs)))
+    assert record.selected_weights.epoch == honest_epoch
+
+
+@pytest.mark.parametrize(
+    ("last", "outcome"),
+    [
+        pytest.param((0.62, 0.45, 0.19), "collapsed", id="PGD holds"),
+        pytest.param((0.60, 0.46, 0.36), "finished", id="robust overfitting"),
+        pytest.param((0.42, 0.33, 0.27), "finished", id="a dip of every attack"),
+    ],
+)
+def test_a_fall_under_the_short_cascade_is_a_collapse(tmp_path, monkeypatch, last, outcome):
+    settings = scripted(monkeypatch, [(0.6, 0.48, 0.41), last])
+    assert finish(open_run(tmp_path, settings)).outcome == outcome

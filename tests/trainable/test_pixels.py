@@ -66,9 +66,10 @@ def test_a_transparent_drawing_is_kept_whatever_its_ink(tmp_path, plain):
 
 def test_a_palette_s_transparent_colour(tmp_path, plain):
     def on_clear_black(pixels):
-        image = Image.fromarray((pixels == 1).astype(np.uint8))
-        image.putpalette([0] * 6)
+        """Opaque pixels are black, but for those that tell the images apart."""
+        image = Image.fromarray(np.rint(255 * pixels).astype(np.uint8))
+        image.putpalette([level % 255 for level in range(256) for _ in range(3)])
         return image
 
     write_folder(tmp_path / "palette", draw=on_clear_black, transparency=0)
-    assert np.array_equal(pixels_of(tmp_path / "palette"), np.where(plain == 255, 0, 255))
+    assert np.array_equal(pixels_of(tmp_path / "palette"), np.where(plain == 0, 255, plain % 255))

@@ -50,8 +50,11 @@ def test_the_better_of_raw_and_averaged_weights_is_kept(tmp_path):
     run, kinds = open_run(tmp_path, settings), set()
     while not run.record.is_final:
         row, last = run.advance(), run.record.weights["last"]
-        assert last.averaged == (row["val_avg_pgd"] > row["val_pgd"])
-        assert last.val_pgd == max(row["val_avg_pgd"], row["val_pgd"])
+        raw, averaged = (
+            (row[f"{of}_short_cascade"], row[f"{of}_clean"]) for of in ("val", "val_avg")
+        )
+        assert last.averaged == (averaged > raw)
+        assert (last.val_short_cascade, last.val_clean) == max(averaged, raw)
         kinds.add(last.averaged)
     assert kinds == {True, False}
 

@@ -213,8 +213,8 @@ def test_labels_that_are_no_classes_are_refused(tmp_path, labels, message):
 
 
 def test_what_was_found_is_printed_before_training(tmp_path):
-    write_folder(tmp_path / "data", 10, suffix="jpg")
-    write_folder(tmp_path / "data", 30, first=10, suffix="jfif", format="JPEG")
+    write_folder(tmp_path / "data", 10, suffix="jpg", quality=100)
+    write_folder(tmp_path / "data", 30, first=10, suffix="jfif", format="PNG")
     (tmp_path / "data/bar/scan.heic").touch()
     settings = "model=small_cnn method=natural epsilon=0.1 epochs=1 data.name=folder".split()
     done = command("train", *settings, f"data.path={tmp_path}/data", "--out", tmp_path / "out")

@@ -1,7 +1,11 @@
 """The Trainable in a user's own Tuner."""
 
+import math
+import os
+
 from ray import tune
 
+import blacksmith
 import sweeps
 import trainable
 from tests.support import finish, last_weights, open_run, tiny
@@ -43,3 +47,20 @@ def test_the_last_result_has_the_tests_that_the_config_asks_for(tmp_path):
     assert [result[key] for key in ("run_id", "clean", "fgsm")] == alone[
         ["run_id", "clean", "fgsm"]
     ].tolist()
+
+
+def test_what_was_not_measured_is_nan():
+    result = blacksmith.AdversarialTrainable(tiny(optimizer={"lr": 1e30})).train()
+    assert result["outcome"] == "diverged"
+    assert math.isnan(result["val_pgd"])
+
+
+def test_a_worker_without_a_gpu_sees_none_in_the_public_ray_session(tmp_path, local_ray):
+    class Looking(blacksmith.AdversarialTrainable):
+        def step(self):
+            return {"visible": os.environ.get("CUDA_VISIBLE_DEVICES"), "done": True}
+
+    with blacksmith.ray_session():
+        config = tune.RunConfig(storage_path=str(tmp_path), verbose=0)
+        (result,) = tune.Tuner(Looking, param_space=tiny(), run_config=config).fit()
+    assert result.metrics["visible"] == ""

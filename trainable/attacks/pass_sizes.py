@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trainable.runtime.gpu import is_out_of_memory
+from trainable.runtime.gpu import free_cached_memory, is_out_of_memory
 
 # Of the largest pass. cuDNN plans each new size anew, so a GPU's passes are filled up to these.
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
@@ -22,6 +22,7 @@ class PassSizes:
     """
 
     def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._fills_up = device.type != "cpu"
         self._largest = 0
         self.limit: int | None = None  # images, once memory has run out
@@ -37,6 +38,8 @@ class PassSizes:
                 if failed_size <= 1 or not is_out_of_memory(error):
                     raise
                 self.limit = self._largest = failed_size // 2
+            # Only here has the error let go of the failed pass's tensors.
+            free_cached_memory(self._device)
 
     def _in_pieces(self, compute: Pass, rows: tuple[Tensor, ...], size: int) -> tuple[Tensor, ...]:
         self._largest = max(self._largest, size)

@@ -23,14 +23,13 @@ def training_seconds(settings: RunSettings, pace: Pace, images: int) -> float:
 
 
 def probe_seconds(settings: RunSettings, pace: Pace, validation_images: int) -> float:
-    """Of all planned epochs, each of which is taken to be checked for masking."""
+    """Of all planned epochs."""
     probe = settings.probe
     images = min(probe.size, validation_images)
     passes = images * (_FGSM_PASSES + ROBUST_SHARE * 2 * probe.steps)
+    passes += min(ROBUST_SHARE * images, SHORT_CASCADE_IMAGES) * _SHORT_CASCADE_PASSES
     if pace.is_averaged:
         passes *= 2
-    if settings.confirm_after_collapse:
-        passes += ROBUST_SHARE * min(images, SHORT_CASCADE_IMAGES) * _SHORT_CASCADE_PASSES
     if pace.is_vit:
         passes += min(images, probe.gamma_images) * _GAMMA_PASSES
     return settings.epochs * passes * pace.pass_seconds

@@ -14,7 +14,7 @@ import torch
 from trainable.attacks.attacked_model import under_attack
 from trainable.attacks.pgd import pgd
 from trainable.data.batches import Batch, TrainingBatches, batch_count, fits_on
-from trainable.data.source import Labelled
+from trainable.data.labelled import Labelled
 from trainable.models.building import build_network
 from trainable.run.natural_start import natural_settings
 from trainable.run.settings import RunSettings

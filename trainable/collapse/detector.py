@@ -4,9 +4,11 @@ Two signs count. A *fall*: PGD accuracy has lost most of its recent best. A *gap
 is high while PGD accuracy is a small part of it, which also catches a slow slide and a run that
 never became robust. Each must stand clear of the probe's sampling noise and of chance.
 
-A *partial fall* is only a suspicion, since PGD flatters such a run. The cascade must confirm it.
+A *partial fall* under PGD, and any fall under the short cascade, is only a suspicion. The whole
+cascade must confirm it.
 """
 
+import bisect
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -46,13 +48,40 @@ def has_collapsed(history: Sequence[Accuracies], probe_size: int, classes: int) 
     return bool(recent) and _fell(max(recent, key=lambda epoch: epoch.pgd), now, floor, probe_size)
 
 
-def first_collapse(history: Sequence[Accuracies], probe_size: int, classes: int) -> int | None:
-    """The position in `history` at which a run would have been stopped."""
-    for position in range(len(history)):
-        window = history[max(0, position - RECENT_EPOCHS) : position + 1]
-        if has_collapsed(window, probe_size, classes):
+def first_collapse(
+    history: Sequence[Accuracies], probe_size: int, classes: int, epochs: Sequence[int] = ()
+) -> int | None:
+    """The position in `history` at which a run would have been stopped.
+
+    `epochs` says when each probe was made, if not in every epoch. The one before is always recent.
+    """
+    epochs = epochs or range(len(history))
+    for position, epoch in enumerate(epochs):
+        first_recent = bisect.bisect_left(epochs, epoch - RECENT_EPOCHS)
+        start = max(0, min(first_recent, position - 1))
+        if has_collapsed(history[start : position + 1], probe_size, classes):
             return position
     return None
+
+
+def is_suspect(rows: Sequence[Row], classes: int) -> bool:
+    """Whether the last epoch shows a partial fall under PGD, or a fall under the short cascade."""
+    size = rows[-1]["probe_size"]
+    by_short_cascade = [
+        Accuracies(row["val_clean"], row["val_fgsm"], row["val_short_cascade"])
+        for row in rows
+        if "val_short_cascade" in row
+    ]
+    return shows_partial_fall(accuracies_of(rows), size, classes) or shows_any_fall(
+        by_short_cascade, size, classes
+    )
+
+
+def shows_any_fall(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:
+    """Whether the last epoch shows a fall or a partial fall from the best epoch so far."""
+    best = max(history, key=lambda epoch: epoch.pgd)
+    has_fallen = _fell(best, history[-1], 1 / classes + ABOVE_CHANCE, probe_size)
+    return has_fallen or shows_partial_fall(history, probe_size, classes)
 
 
 def shows_partial_fall(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:
@@ -76,25 +105,26 @@ def cascade_confirms(
 
 def is_far_below(low: float, high: float, size: int) -> bool:
     """Whether one accuracy on `size` images is clearly under `PARTIAL_FALL_TO` of another."""
-    return low < PARTIAL_FALL_TO * high and _clearly_above(high, low, size)
+    return low < PARTIAL_FALL_TO * high and is_clearly_above(high, low, size)
 
 
 def _shows_gap(now: Accuracies, floor: float, size: int) -> bool:
-    fgsm_is_high = now.fgsm >= HIGH_FGSM * now.clean and _clearly_above(now.fgsm, floor, size)
+    fgsm_is_high = now.fgsm >= HIGH_FGSM * now.clean and is_clearly_above(now.fgsm, floor, size)
     return fgsm_is_high and now.pgd < GAP_TO * now.fgsm
 
 
 def _fell(best: Accuracies, now: Accuracies, floor: float, size: int) -> bool:
     # Natural training, and the start of an ε ramp, give up FGSM accuracy too, for clean accuracy.
-    traded_for_accuracy = now.clean >= best.clean and _clearly_above(best.fgsm, now.fgsm, size)
+    traded_for_accuracy = now.clean >= best.clean and is_clearly_above(best.fgsm, now.fgsm, size)
     return (
         best.pgd >= floor
         and now.pgd < FALL_TO * best.pgd
-        and _clearly_above(best.pgd, now.pgd, size)
+        and is_clearly_above(best.pgd, now.pgd, size)
         and not traded_for_accuracy
     )
 
 
-def _clearly_above(high: float, low: float, size: int) -> bool:
+def is_clearly_above(high: float, low: float, size: int) -> bool:
+    """Whether two accuracies on `size` images differ by more than the probe's noise."""
     variance = (high * (1 - high) + low * (1 - low)) / size
     return high - low > STANDARD_ERRORS * math.sqrt(variance)

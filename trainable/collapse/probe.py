@@ -1,4 +1,4 @@
-"""The probe: clean, FGSM and PGD accuracy on validation images, after every epoch."""
+"""The probe: accuracies on validation images, without an attack and under several."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from trainable.attacks.attacked_model import under_attack
+from trainable.attacks.attacked_model import AttackedModel, places_of, under_attack
 from trainable.attacks.cascade import cascade, short_cascade
 from trainable.attacks.pgd import fgsm, pgd, pgd_points
 from trainable.collapse.detector import Accuracies
 from trainable.collapse.settings import ProbeSettings
 from trainable.data.batches import on_device, to_pixels
-from trainable.data.source import Labelled
+from trainable.data.labelled import Labelled
 from trainable.models.network import Network
 from trainable.runtime.hardware import Hardware
 from trainable.runtime.randomness import HostDraws, generator
@@ -21,7 +21,7 @@ from trainable.threat import ThreatModel
 
 _GAMMA_STEPS = 30
 _CASCADE_CHUNK = 500  # images
-SHORT_CASCADE_IMAGES = 128
+SHORT_CASCADE_IMAGES = 128  # of those that withstand PGD
 
 
 class Probe:
@@ -46,30 +46,34 @@ class Probe:
         self.images = to_pixels(on_device(images, hardware.device))
         self.labels = on_device(labels, hardware.device)
         self.size = len(labels)
-        self.short_size = min(self.size, SHORT_CASCADE_IMAGES)
         self.majority = float(np.bincount(labels).max() / self.size)  # the commonest class's share
 
     def measure(self, network: Network) -> Accuracies:
-        """The three accuracies, from the same random starts in every epoch."""
-        draws = HostDraws(generator(self._seed, "probe"))
-        counts = torch.zeros(3, dtype=torch.int64, device=self.labels.device)
+        """The three cheap accuracies, from the same random starts in every epoch."""
         with under_attack(network, self._hardware) as attacked:
-            for images, labels in self._batches():
-                correct = attacked.classifies(images, labels)
-                one_step = fgsm(attacked, images, labels, self._threat, correct)
-                many_steps = pgd(
-                    attacked,
-                    images,
-                    labels,
-                    self._threat,
-                    correct,
-                    draws=draws,
-                    steps=self._settings.steps,
-                    step=self._threat.epsilon / 4,
-                    judge=self._settings.judge,
-                )
-                counts += torch.stack([correct, one_step, many_steps]).sum(1)
-        return Accuracies(*(count / self.size for count in counts.tolist()))
+            return self._accuracies(self._standing(attacked))
+
+    def measure_in_full(self, network: Network) -> tuple[Accuracies, float]:
+        """The cheap accuracies, and the accuracy under PGD and the short cascade together.
+
+        The short cascade attacks a sample of PGD's survivors, and the share that it breaks is taken
+        off the PGD accuracy. That is far less noisy than its accuracy on as many images would be.
+        """
+        with under_attack(network, self._hardware) as attacked:
+            standing = self._standing(attacked)
+            sample = places_of(standing[-1])[:SHORT_CASCADE_IMAGES]
+            seen = self._accuracies(standing)
+            if not len(sample):
+                return seen, 0.0
+            held = short_cascade(
+                attacked,
+                self.images[sample],
+                self.labels[sample],
+                self._threat,
+                draws=HostDraws(generator(self._seed, "short cascade")),
+                batch_size=self._batch_size,
+            )
+        return seen, seen.pgd * (int(held.sum()) / len(sample))
 
     def under_cascade(self, network: Network) -> float:
         """Accuracy under an attack that a collapsed model fools far less than PGD."""
@@ -87,19 +91,6 @@ class Probe:
                 )
                 robust += int(flags.robust.sum())
         return robust / self.size
-
-    def under_short_cascade(self, network: Network) -> float:
-        """Accuracy on the first `short_size` images, under the cascade's cheap stages."""
-        with under_attack(network, self._hardware) as attacked:
-            robust = short_cascade(
-                attacked,
-                self.images[: self.short_size],
-                self.labels[: self.short_size],
-                self._threat,
-                draws=HostDraws(generator(self._seed, "short cascade")),
-                batch_size=self._batch_size,
-            )
-        return int(robust.sum()) / self.short_size
 
     def gamma_star(self, network: Network) -> float | None:
         """How much a ViT's upper half amplifies the change that PGD-30 makes in its lower half."""
@@ -122,6 +113,30 @@ class Probe:
             )
             middle, last = (change.norm() for change in attacked.sizes.run(changes, images, points))
         return float(last / middle) if middle > 0 else None
+
+    def _standing(self, attacked: AttackedModel) -> Tensor:
+        """Three rows of flags: which images are right when clean, after FGSM and after PGD."""
+        draws = HostDraws(generator(self._seed, "probe"))
+        parts = []
+        for images, labels in self._batches():
+            correct = attacked.classifies(images, labels)
+            one_step = fgsm(attacked, images, labels, self._threat, correct)
+            many_steps = pgd(
+                attacked,
+                images,
+                labels,
+                self._threat,
+                correct,
+                draws=draws,
+                steps=self._settings.steps,
+                step=self._threat.epsilon / 4,
+                judge=self._settings.judge,
+            )
+            parts.append(torch.stack([correct, one_step, many_steps]))
+        return torch.cat(parts, dim=1)
+
+    def _accuracies(self, standing: Tensor) -> Accuracies:
+        return Accuracies(*(count / self.size for count in standing.sum(1).tolist()))
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         size = self._batch_size

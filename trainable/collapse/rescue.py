@@ -38,14 +38,17 @@ def is_rescuing(record: Record, epoch: int) -> bool:
 def keep_rollback_point(record: Record) -> None:
     """Keep the latest epoch's state to go back to, if its raw weights are the best so far."""
     row = record.history[-1]
-    last = record.weights["last"]
     best = record.weights["best"]
-    is_best = best.epoch == last.epoch and not best.averaged
-    is_passed_over = last.val_pgd > best.val_pgd  # it is masked, or has not learnt
-    leads_by_pgd = record.rollback is None or row["val_pgd"] >= record.rollback.val_pgd
-    if is_best or (leads_by_pgd and not is_passed_over):
+    is_best = best.epoch == row["epoch"] and not best.averaged
+    robust = row["val_short_cascade"]
+    is_passed_over = robust > (best.val_short_cascade or 0)  # it has not learnt
+    leads = record.rollback is None or robust >= record.rollback.val_short_cascade
+    if is_best or (leads and not is_passed_over):
         record.rollback = Rollback(
-            schedule_epoch=schedule_epoch(row), val_pgd=row["val_pgd"], files=record.resume
+            schedule_epoch=schedule_epoch(row),
+            val_pgd=row["val_pgd"],
+            val_short_cascade=robust,
+            files=record.resume,
         )
 
 

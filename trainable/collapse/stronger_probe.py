@@ -1,8 +1,7 @@
-"""Stronger attacks on the probe's images, for when its PGD figure is in doubt."""
+"""The whole cascade on the probe's images, for the decisions that end or redirect a run."""
 
 from collections.abc import Callable
 
-from trainable.collapse.detector import is_far_below
 from trainable.collapse.probe import Probe
 from trainable.models.network import Network
 from trainable.storage.record import Record, Weights
@@ -19,19 +18,7 @@ class StrongerProbe:
         self._network_with = network_with
 
     def cascade(self, weights: Weights) -> float:
-        return self._measured("cascade", self._probe.under_cascade, weights)
-
-    def short_cascade(self, weights: Weights) -> float:
-        return self._measured("short_cascade", self._probe.under_short_cascade, weights)
-
-    def looks_masked(self, weights: Weights) -> bool:
-        """Whether the cascade's cheap stages already find far less than PGD did."""
-        return is_far_below(self.short_cascade(weights), weights.val_pgd, self._probe.short_size)
-
-    def _measured(
-        self, attack: str, measure: Callable[[Network], float], weights: Weights
-    ) -> float:
-        key = f"{attack}/{'averaged' if weights.averaged else 'raw'}/{weights.epoch}"
+        key = weights.figure_key("cascade")
         if key not in self._figures:
-            self._figures[key] = measure(self._network_with(weights))
+            self._figures[key] = self._probe.under_cascade(self._network_with(weights))
         return self._figures[key]

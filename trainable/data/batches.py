@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainable.data.source import Labelled
+from trainable.data.labelled import Labelled
 from trainable.runtime.gpu import memory_of
 from trainable.runtime.randomness import CPU, generator
 

@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from trainable.data.images import Decoder, Encoded
+from trainable.data.labelled import Labelled
+from trainable.data.local import Found, local_source
 from trainable.data.settings import LocalImages, SplitNames
-from trainable.data.source import Labelled, Source, local_source
+from trainable.data.source import Source
 from trainable.data.split_names import is_only_a_split_name, plainest, role_of
 from trainable.errors import InputError, suggest
 
@@ -28,24 +31,24 @@ _HOW_TO_SETTLE = (
 ByClass = Mapping[str, list[Path]]
 
 
+class FileSplits(NamedTuple):
+    """The image files of each split that the user has."""
+
+    train: ByClass | None
+    validation: ByClass | None
+    test: ByClass | None
+
+
 def read_folder(root: Path, settings: LocalImages) -> Source:
     """The images under `root`, divided as its folders or `settings.splits` say."""
-    folders = _subfolders(root)
     notes: list[str] = []
-    train_folder = root
-    test_folder = None
+    folders: list[Path | None] = [root, None, None]
     if settings.splits is not False:
-        named = settings.splits or SplitNames()
-        train_folder = _named(root, named.train) if named.train else _training_folder(root, folders)
-        if isinstance(named.test, str) and named.test != "auto":
-            test_folder = _named(root, named.test)
-        elif named.test == "auto" and train_folder != root:
-            test_folder = _test_folder(folders, train_folder, notes)
-    train = files_by_class(train_folder)
-    test = files_by_class(test_folder) if test_folder else None
-    used = [file for split in (train, test or {}) for files in split.values() for file in files]
-    notes += _skipped(root, used, [train_folder, test_folder or train_folder])
-    return source_from_files(train, test, settings, notes)
+        folders = _split_folders(root, settings.splits or SplitNames(), notes)
+    splits = FileSplits(*(files_by_class(folder) if folder else None for folder in folders))
+    used = [file for split in splits for files in (split or {}).values() for file in files]
+    notes += _skipped(root, used, [folder for folder in folders if folder])
+    return source_from_files(splits, settings, notes)
 
 
 def files_by_class(split: Path) -> ByClass:
@@ -63,12 +66,14 @@ def files_by_class(split: Path) -> ByClass:
 
 
 def source_from_files(
-    train: ByClass, test: ByClass | None, settings: LocalImages, notes: Sequence[str] = ()
+    splits: FileSplits, settings: LocalImages, notes: Sequence[str] = (), may_repeat: bool = False
 ) -> Source:
     """Decode the files. Classes are numbered in the order of their names."""
-    class_names = sorted(train)
-    if unknown := sorted(set(test or ()) - set(train)):
-        raise InputError(f"data: the test class '{unknown[0]}' has no training images")
+    train, validation, test = (split or {} for split in splits)
+    class_names = sorted(train or test)
+    for name, split in (("validation", validation), ("test", test)):
+        if unknown := sorted(set(split) - set(class_names)):
+            raise InputError(f"data: the {name} class '{unknown[0]}' has no training images")
 
     def listed(split: ByClass) -> list[Encoded]:
         return [Encoded(str(file), file) for name in class_names for file in split.get(name, ())]
@@ -76,21 +81,29 @@ def source_from_files(
     def counts(split: ByClass) -> list[int]:
         return [len(split.get(name, ())) for name in class_names]
 
-    def labelled(split: ByClass) -> Labelled:
+    def labelled(split: ByClass) -> Labelled | None:
+        if not split:
+            return None
         labels = np.repeat(np.arange(len(class_names)), counts(split))
         return Labelled(decoder.decode(listed(split)), labels)
 
     def content() -> Iterator[bytes]:
-        for split in (train, test or {}):
+        for split in (train, test):
             yield str(counts(split)).encode()
             yield from (file.read() for file in listed(split))
         yield from decoder.rule.content()
 
-    _refuse_shared_files(train, test or {})
-    decoder = Decoder(listed(train), listed(test or {}), settings)
-    test_split = labelled(test) if test else None
-    all_notes = [*notes, *decoder.rule.notes()]
-    return local_source(labelled(train), test_split, class_names, content(), all_notes)
+    _refuse_shared_files(train, test)
+    decoder = Decoder([listed(train), listed(test), listed(validation)], settings)
+    found = Found(
+        class_names,
+        labelled(train),
+        labelled(test),
+        labelled(validation),
+        _origins([train[name] for name in class_names if name in train]),
+        [*notes, *decoder.rule.notes()],
+    )
+    return local_source(found, content(), may_repeat)
 
 
 def is_stray(name: str) -> bool:
@@ -98,13 +111,45 @@ def is_stray(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
-def _training_folder(root: Path, folders: Mapping[str, Path]) -> Path:
+def _origins(files_of_classes: list[list[Path]]) -> np.ndarray | None:
+    """Numbers the images by their folders, if a class has several, such as `real` and `drawn`."""
+    folders = [str(file.parent) for files in files_of_classes for file in files]
+    distinct, numbers = np.unique(folders, return_inverse=True)
+    return numbers if len(distinct) > len(files_of_classes) else None
+
+
+def _split_folders(root: Path, named: SplitNames, notes: list[str]) -> list[Path | None]:
+    """Those of the training, validation and test images."""
+    folders = _subfolders(root)
+    train = None
+    if named.train is not False:
+        train = _named(root, named.train) if named.train else _training_folder(root, folders)
+    test = None
+    if named.test not in (None, "auto"):
+        test = _named(root, str(named.test))
+    elif train is None:
+        test = _test_folder(folders, None, notes) or root
+    elif named.test == "auto" and train != root:
+        test = _test_folder(folders, train, notes)
+    validation = None
+    if named.validation not in (None, "auto"):
+        validation = _named(root, str(named.validation))
+    elif named.validation and train not in (None, root):
+        others = {name: folder for name, folder in folders.items() if folder not in (train, test)}
+        name = plainest(others, "validation")
+        validation = others[name] if name and len(_subfolders(others[name])) > 1 else None
+    return [train, validation if train else None, test]
+
+
+def _training_folder(root: Path, folders: Mapping[str, Path]) -> Path | None:
     """The root itself, where its folders are the classes. A class may well be called `train`."""
     inner = {name: set(_subfolders(folder)) for name, folder in folders.items()}
     with_classes = [name for name in folders if len(inner[name]) > 1]
     name = plainest(with_classes, "train")
     if name is not None:
         return folders[name]
+    if with_classes and {role_of(name) for name in folders} <= {"test", "validation"}:
+        return None
     split_like = [name for name in folders if is_only_a_split_name(name)]
     if folders and all(map(role_of, folders)):
         split_like = list(folders)
@@ -124,9 +169,9 @@ def _training_folder(root: Path, folders: Mapping[str, Path]) -> Path:
     return root
 
 
-def _test_folder(folders: Mapping[str, Path], train: Path, notes: list[str]) -> Path | None:
+def _test_folder(folders: Mapping[str, Path], train: Path | None, notes: list[str]) -> Path | None:
     """The test split if it has labels, and otherwise the validation split."""
-    classes = set(_subfolders(train))
+    classes = set(_subfolders(train)) if train else set()
     others = {name: folder for name, folder in folders.items() if folder != train}
     for role in ("test", "validation"):
         name = plainest(others, role)
@@ -139,7 +184,7 @@ def _test_folder(folders: Mapping[str, Path], train: Path, notes: list[str]) -> 
             return others[name]
         notes.append(f"{name}/ has no class folders, so its images have no labels")
     for name, folder in others.items():
-        if role_of(name) != "train" and _are_alike(classes, set(_subfolders(folder))):
+        if train and role_of(name) != "train" and _are_alike(classes, set(_subfolders(folder))):
             raise InputError(
                 f"data: {folder} holds the classes of {train.name}/, but its name is no split's. "
                 f"Set data.splits.test={name} to test on it, or data.splits.test=null not to"

@@ -1,14 +1,18 @@
 """Turns image files of any size and mode into one array of square RGB bytes."""
 
 import io
+import re
 import statistics
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
+from PIL.ImageFile import ImageFile
 
 from trainable.data.pixels import PixelSurvey
 from trainable.data.settings import LocalImages
@@ -16,6 +20,7 @@ from trainable.errors import InputError
 
 MOST_GIB = 32  # of decoded images in one split
 _SIDE_SAMPLE = 500
+_WORD_LAYOUT = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
 class Encoded(NamedTuple):
@@ -31,15 +36,14 @@ class Encoded(NamedTuple):
 class Decoder:
     """Decodes all images of one data set to one size, by one rule for their pixels."""
 
-    def __init__(
-        self, train: Sequence[Encoded], test: Sequence[Encoded], settings: LocalImages
-    ) -> None:
-        self._side = settings.image_size or _usual_side(train)
-        _check_size(max(len(train), len(test)), self._side, 3)
+    def __init__(self, splits: Sequence[Sequence[Encoded]], settings: LocalImages) -> None:
+        """The first split that has any images sets the size."""
+        self._side = settings.image_size or _usual_side(next(filter(None, splits)))
+        _check_size(max(map(len, splits)), self._side, 3)
         survey = PixelSurvey()
-        for file in (*train, *test):
+        for file in chain(*splits):
             with _opened(file) as image:
-                survey.add(file.name, image)
+                survey.add(file.name, image, _colour_words(file, image))
         self.rule = survey.rule(settings)
 
     def decode(self, files: Sequence[Encoded]) -> np.ndarray:
@@ -48,6 +52,8 @@ class Decoder:
         images = np.empty((len(files), *size, 3), np.uint8)
         for row, file in enumerate(files):
             with _opened(file) as image:
+                if (words := _colour_words(file, image)) is not None:
+                    self.rule.put_colours(image, words)
                 upright = self.rule.to_rgb(ImageOps.exif_transpose(image))
                 images[row] = np.asarray(ImageOps.fit(upright, size, Image.Resampling.BILINEAR))
         return images
@@ -66,6 +72,29 @@ def resized(images: np.ndarray, side: int | None) -> np.ndarray:
         fitted = ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)
         result[row] = np.atleast_3d(np.asarray(fitted))
     return result
+
+
+def _colour_words(file: Encoded, image: ImageFile) -> np.ndarray | None:
+    """The H×W×3 values of an image with several channels of 16 bits. None for any other.
+
+    Pillow keeps only their high bytes. Told the opposite byte order, it gives the low ones.
+    """
+    if not image.tile or not (layout := _WORD_LAYOUT.match(_raw_mode(image.tile[0].args))):
+        return None
+    other_order = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}[layout[2]]
+    is_grey = layout[1] == "LA"  # it has only one byte order, but its four bytes fit in RGBA
+    raw_mode = "RGBA" if is_grey else f"{layout[1]};16{other_order}"
+    with _opened(file) as twin:
+        twin.tile = [
+            tile._replace(args=(raw_mode, *tile.args[1:]) if type(tile.args) is tuple else raw_mode)
+            for tile in twin.tile
+        ]
+        low = np.asarray(twin)[..., [1, 1, 1] if is_grey else [0, 1, 2]]
+    return 256 * np.asarray(image)[..., :3].astype(np.uint16) + low
+
+
+def _raw_mode(decoder_arguments: Any) -> str:
+    return str(decoder_arguments[0] if type(decoder_arguments) is tuple else decoder_arguments)
 
 
 def _usual_side(files: Sequence[Encoded]) -> int:
@@ -87,7 +116,7 @@ def _check_size(count: int, side: int, channels: int) -> None:
 
 
 @contextmanager
-def _opened(file: Encoded) -> Iterator[Image.Image]:
+def _opened(file: Encoded) -> Iterator[ImageFile]:
     try:
         with Image.open(io.BytesIO(file.read())) as image:
             yield image

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from trainable.data.folders import read_folder
+from trainable.data.images import MOST_GIB
 from trainable.data.mnist import read_mnist
 from trainable.data.npz import read_npz
 from trainable.data.parquet import read_parquet
@@ -28,6 +29,16 @@ SPLIT_KEYS = {"train_size", "val_size", "test_size", "val_split", "augment", "la
 
 def load_source(settings: DataSettings) -> Source:
     """Read the whole data set, and download it first if need be."""
+    try:
+        return _read(settings)
+    except MemoryError:
+        raise InputError(
+            f"data: the images do not fit in memory, which is their limit beside {MOST_GIB} GiB "
+            "for a split. Set a smaller data.image_size, or use fewer images"
+        ) from None
+
+
+def _read(settings: DataSettings) -> Source:
     side = settings.image_size
     match settings:
         case Cifar(name=name, path=path):

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from trainable.data.npz import Arrays, at_size, only_npz_in, read_arrays, source_of
+from trainable.data.labelled import Labelled
+from trainable.data.local import Found
+from trainable.data.npz import at_size, only_npz_in, read_arrays, source_of
 from trainable.data.published import downloading
-from trainable.data.source import Labelled, Source, published_source
+from trainable.data.source import Source, published_source
 from trainable.errors import InputError
 
 INSTALLED_FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
@@ -24,17 +26,17 @@ def read_mnist(name: str, path: Path | None, side: int | None) -> Source:
     kind = _torchvision_class(name)
     class_names = list("0123456789") if name == "mnist" else kind.classes
     where = path or _installed_or_downloaded(name)
-    arrays = _read(where, kind.__name__, class_names)
-    published = _PUBLISHED.get(_digest(arrays))
-    if published == name and arrays.test is not None:
-        train = at_size(arrays.train, side)
-        return published_source(train, at_size(arrays.test, side), class_names)
+    found = _read(where, kind.__name__, class_names)
+    published = _PUBLISHED.get(_digest(found))
+    if published == name and found.train and found.test:
+        train = at_size(found.train, side)
+        return published_source(train, at_size(found.test, side), class_names)
     if published is not None:
         raise InputError(f"data.path: {where} holds {published}, not {name}")
     if path is None:
         raise InputError(f"data: the copy of {name} in {where} is damaged. Delete or reinstall it")
-    arrays.notes.append(f"These are not the published images of {name}")
-    return source_of(arrays, side)
+    notes = [*found.notes, f"These are not the published images of {name}"]
+    return source_of(found._replace(notes=notes), side)
 
 
 def _torchvision_class(name: str) -> Any:
@@ -52,11 +54,11 @@ def _installed_or_downloaded(name: str) -> Path:
     return root / kind.__name__ / "raw"
 
 
-def _read(path: Path, torchvision_name: str, class_names: list[str]) -> Arrays:
+def _read(path: Path, torchvision_name: str, class_names: list[str]) -> Found:
     for folder in (path / torchvision_name / "raw", path / "raw", path):
         if _idx_file(folder, "train-images") is not None:
             train = _read_split(folder, "train")
-            return Arrays(train, _read_split(folder, "t10k"), class_names, [])
+            return Found(class_names, train, _read_split(folder, "t10k"))
     if path.is_dir() and not any(path.glob("*.npz")):
         raise InputError(f"data.path: {path} holds neither train-images-idx3-ubyte nor an .npz")
     return read_arrays(only_npz_in(path))
@@ -90,6 +92,6 @@ def _read_idx(folder: Path, stem: str, dimensions: int) -> np.ndarray:
         raise InputError(f"data: {file} is not a whole IDX file: {error}") from None
 
 
-def _digest(arrays: Arrays) -> str:
-    content = arrays.train.content() + (arrays.test.content() if arrays.test else [])
+def _digest(found: Found) -> str:
+    content = [part for split in (found.train, found.test) if split for part in split.content()]
     return hashlib.sha256(b"".join(content)).hexdigest()[:16]

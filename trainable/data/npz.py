@@ -1,31 +1,25 @@
 """Images and labels as NumPy arrays in one .npz file."""
 
+import math
+import re
 import zipfile
 import zlib
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from trainable.data.images import MOST_GIB, resized
+from trainable.data.labelled import Labelled
+from trainable.data.local import Found, local_source
 from trainable.data.settings import Npz
-from trainable.data.source import Labelled, Source, local_source
+from trainable.data.source import Source
 from trainable.errors import InputError
 
-_NAMES = ("x_train", "y_train", "x_test", "y_test")
+_ARRAY = re.compile(r"([xy])_(train|test|val)(?:id|idation)?", re.IGNORECASE)
 _CHANNELS = (1, 3)
 _ROUNDING = 1e-4  # by which arithmetic may have left a pixel outside its range
 _DARKEST_BYTES = 16  # whole numbers that never exceed this are levels of some other scale
 _ROWS_AT_ONCE = 1024  # images; a float copy of them all could be eight times the file's size
-
-
-class Arrays(NamedTuple):
-    """What an .npz file holds, with its pixels as bytes and its labels as class numbers."""
-
-    train: Labelled
-    test: Labelled | None
-    class_names: list[str]
-    notes: list[str]
 
 
 def read_npz(path: Path, settings: Npz) -> Source:
@@ -33,12 +27,13 @@ def read_npz(path: Path, settings: Npz) -> Source:
     return source_of(read_arrays(only_npz_in(path), settings.pixel_range), settings.image_size)
 
 
-def source_of(arrays: Arrays, side: int | None) -> Source:
+def source_of(found: Found, side: int | None) -> Source:
     """The same pixels and labels give the same run ids, however they were stored."""
-    content = arrays.train.content() + (arrays.test.content() if arrays.test else [])
-    train = at_size(arrays.train, side)
-    test = at_size(arrays.test, side) if arrays.test else None
-    return local_source(train, test, arrays.class_names, content, arrays.notes)
+    content = [part for split in (found.train, found.test) if split for part in split.content()]
+    train, validation, test = (
+        split and at_size(split, side) for split in (found.train, found.validation, found.test)
+    )
+    return local_source(found._replace(train=train, validation=validation, test=test), content)
 
 
 def at_size(split: Labelled, side: int | None) -> Labelled:
@@ -56,13 +51,13 @@ def only_npz_in(path: Path) -> Path:
     return files[0]
 
 
-def read_arrays(file: Path, pixel_range: tuple[float, float] | None = None) -> Arrays:
+def read_arrays(file: Path, pixel_range: tuple[float, float] | None = None) -> Found:
     """Nothing in the file is unpickled."""
     stored = _load(file)
-    names = ["train", "test"] if "x_test" in stored else ["train"]
+    names = [name for name in ("train", "val", "test") if f"x_{name}" in stored]
     low, high = pixel_range or _pixel_range({f"x_{name}": stored[f"x_{name}"] for name in names})
-    classes = np.unique(_label_values(stored["y_train"], "y_train"))
-    splits = []
+    classes = np.unique(_label_values(stored[f"y_{names[0]}"], f"y_{names[0]}"))
+    splits: dict[str, Labelled] = {}
     worst_rounding = 0.0
     for name in names:
         pixels = _channels_last(stored[f"x_{name}"], f"x_{name}")
@@ -73,12 +68,12 @@ def read_arrays(file: Path, pixel_range: tuple[float, float] | None = None) -> A
             raise InputError(
                 f"data: x_{name} has {len(images)} images, but y_{name} has {len(labels)} labels"
             )
-        splits.append(Labelled(images, labels))
-    train = splits[0]
-    test = splits[1] if len(splits) > 1 else None
-    if test and test.images.shape[1:] != train.images.shape[1:]:
-        shapes = f"{stored['x_train'].shape} and {stored['x_test'].shape}"
-        raise InputError(f"data: x_train and x_test hold images of different shapes: {shapes}")
+        splits[name] = Labelled(images, labels)
+        if images.shape[1:] != splits[names[0]].images.shape[1:]:
+            shapes = f"{stored[f'x_{names[0]}'].shape} and {stored[f'x_{name}'].shape}"
+            raise InputError(
+                f"data: x_{names[0]} and x_{name} hold images of different shapes: {shapes}"
+            )
 
     class_names = list(map(str, classes))
     notes = []
@@ -86,25 +81,33 @@ def read_arrays(file: Path, pixel_range: tuple[float, float] | None = None) -> A
         notes.append("The pixels are rounded to 256 levels")
     if classes.dtype.kind != "U" and classes.tolist() != list(range(len(classes))):
         notes.append(f"The labels {classes[0]} to {classes[-1]} are numbered again from 0")
-    return Arrays(train, test, class_names, notes)
+    if "val" in splits and "test" not in splits:
+        splits["test"] = splits.pop("val")
+        notes.append("The runs are tested on x_val")
+    return Found(
+        class_names, splits.get("train"), splits.get("test"), splits.get("val"), notes=notes
+    )
 
 
 def _load(file: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(file) as archive:
-            gib = sum(member.file_size for member in archive.infolist()) / 2**30
+            gib = sum(_declared_bytes(archive, member) for member in archive.infolist()) / 2**30
         if gib > MOST_GIB:
             raise InputError(f"data: {file} holds {gib:.0f} GiB, over the limit of {MOST_GIB}")
         with np.load(file, allow_pickle=False) as arrays:
             found = list(arrays)
-            stored = {name.lower(): arrays[name] for name in found if name.lower() in _NAMES}
+            matches = filter(None, map(_ARRAY.fullmatch, found))
+            stored = {f"{match[1]}_{match[2]}".lower(): arrays[match[0]] for match in matches}
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
         raise InputError(f"data: {file} is not a readable .npz of plain arrays: {error}") from None
-    is_only_training = len(found) == 2 and set(stored) == set(_NAMES[:2])
-    if len(stored) < len(_NAMES) and not is_only_training:
-        missing = ", ".join(name for name in _NAMES if name not in stored)
+    splits = {name.partition("_")[2] for name in stored}
+    if len(found) > len(stored) or not stored:  # another array may be a split under another name
+        splits |= {"train", "test"}
+    wanted = [f"{kind}_{split}" for split in sorted(splits, reverse=True) for kind in "xy"]
+    if missing := ", ".join(name for name in wanted if name not in stored):
         raise InputError(f"data: {file} lacks {missing}. It holds {', '.join(found) or 'nothing'}")
     for name, array in stored.items():
         if not array.size or not array.ndim:
@@ -112,6 +115,18 @@ def _load(file: Path) -> dict[str, np.ndarray]:
         if name.startswith("x") and array.dtype.kind not in "buif":
             raise InputError(f"data: {name} in {file} holds {array.dtype}, which are not pixels")
     return stored
+
+
+def _declared_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+    """NumPy allocates what an array's header declares, whatever the file holds."""
+    if not member.filename.endswith(".npy"):
+        return member.file_size
+    with archive.open(member) as stream:
+        if np.lib.format.read_magic(stream) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
+    return math.prod(shape) * dtype.itemsize
 
 
 def _pixel_range(images: dict[str, np.ndarray]) -> tuple[float, float]:

@@ -24,11 +24,11 @@ class Order(NamedTuple):
 
 def fair_order(labels: np.ndarray, held_out: Sequence[int] = ()) -> Order:
     """`held_out` gives the sizes of the parts that will be cut from the end, the last one first."""
-    dealt = _dealt(labels)
+    in_turns = dealt(labels)
     is_sorted = np.count_nonzero(np.diff(labels)) < len(np.unique(labels))
-    rows = dealt if is_sorted else np.arange(len(labels))
+    rows = in_turns if is_sorted else np.arange(len(labels))
     parts = _parts(len(labels), held_out)
-    best = _with_every_class(dealt, labels, parts)
+    best = _with_every_class(in_turns, labels, parts)
     has_classes = all(
         len(set(labels[rows[part]])) >= _CLASSES_NEEDED * len(set(labels[best[part]]))
         for part in parts
@@ -38,8 +38,8 @@ def fair_order(labels: np.ndarray, held_out: Sequence[int] = ()) -> Order:
     return Order(best, is_corrected=not np.array_equal(best, rows))
 
 
-def _dealt(labels: np.ndarray) -> np.ndarray:
-    """The classes take turns, each as often as its share asks."""
+def dealt(labels: np.ndarray) -> np.ndarray:
+    """The order in which the labels take turns, each as often as its share asks."""
     place_in_class = np.empty(len(labels))
     for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
         place_in_class[labels == label] = (np.arange(count) + 0.5) / count

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainable.data.images import Decoder, Encoded
+from trainable.data.labelled import Labelled
+from trainable.data.local import Found, local_source
 from trainable.data.parquet_files import all_files, files_of, matching
 from trainable.data.settings import Parquet, SplitNames
-from trainable.data.source import Labelled, Source, local_source
-from trainable.data.split_names import role_of
+from trainable.data.source import Source
+from trainable.data.split_names import Role, role_of
 from trainable.errors import InputError, suggest
 
 _SPLIT_COLUMN = "split"
@@ -29,6 +31,7 @@ class _Rows:
     images: list[Encoded]
     labels: list[Any]  # None where an image has no label
     splits: list[Any]  # what the column `split` says of each
+    origins: list[int]  # the number of each one's file
 
     def of_role(self, role: str) -> "_Rows":
         rows = [row for row, name in enumerate(self.splits) if role_of(str(name)) == role]
@@ -38,43 +41,53 @@ class _Rows:
             [self.images[row] for row in rows],
             [self.labels[row] for row in rows],
             [],
+            [self.origins[row] for row in rows],
         )
 
 
 def read_parquet(root: Path, settings: Parquet) -> Source:
     """The images and labels of a Parquet file, or of a folder of them."""
     named = settings.splits or SplitNames()
-    if settings.splits is False:
-        train_files = all_files(root)
-    else:
-        train_files = matching(root, named.train) if named.train else files_of(root, "train")
-    if not train_files:
+    train_files = all_files(root) if settings.splits is False else _training_files(root, named)
+    if not train_files and not (named.train is False or _test_files(root, named)):
         raise InputError(f"data.path: {root} holds no train-*.parquet file")
-    reader = _Reader(train_files[0], settings.label_column)
+    reader = _Reader((train_files or _test_files(root, named))[0], settings.label_column)
     train = reader.rows(train_files)
     content = [file.read_bytes() for file in train_files]
+    has_split_column = named.test == "auto" and len(set(map(str, train.splits))) > 1
 
-    if settings.splits is False or named.test is None:
-        offered: Iterator[_Rows] = iter([])
-    elif named.test != "auto":
-        offered = iter([reader.rows(matching(root, named.test))])
-    elif len(set(map(str, train.splits))) > 1:
-        offered = iter([train.of_role("test"), train.of_role("validation")])
+    notes: list[str] = []
+    test = None
+    validation = None
+    if not train_files:
+        test = reader.rows(_test_files(root, named))
+    elif settings.splits is not False and has_split_column:
+        test, validation = _held_out(train.of_role, named, notes)
         content.append(b"divided by its split column")
         train = _training_rows(train)
-    else:
-        offered = (reader.rows(files_of(root, role)) for role in ("test", "validation"))
-    notes: list[str] = []
-    test = _first_labelled(offered, notes)
+    elif settings.splits is not False:
+
+        def of_role(role: Role) -> _Rows:
+            pattern = getattr(named, role)
+            return reader.rows(
+                files_of(root, role) if pattern in (None, "auto") else matching(root, pattern)
+            )
+
+        test, validation = _held_out(of_role, named, notes)
     test_files = test.files if test else []
     _refuse_shared_files(train_files, test_files)
-    if unread := sorted(set(all_files(root)) - {*train_files, *test_files}):
+    if validation and set(validation.files) & {*train_files, *test_files}:
+        validation = None  # data.splits has given its files another role
+    used = {*train_files, *test_files, *(validation.files if validation else ())}
+    if unread := sorted(set(all_files(root)) - used):
         notes.append(f"Parquet files not read: {len(unread)}, such as {unread[0].name}")
 
-    class_names, number_of = reader.classes(train.labels)
-    decoder = Decoder(train.images, test.images if test else [], settings)
+    class_names, number_of = reader.classes(train.labels or (test.labels if test else []))
+    decoder = Decoder([rows.images for rows in (train, test, validation) if rows], settings)
 
-    def labelled(rows: _Rows) -> Labelled:
+    def labelled(rows: _Rows | None) -> Labelled | None:
+        if rows is None or not rows.images:
+            return None
         for image, label in zip(rows.images, rows.labels, strict=True):
             if label is None:
                 raise InputError(f"data: {image.name} has no label, though other rows do")
@@ -85,9 +98,33 @@ def read_parquet(root: Path, settings: Parquet) -> Source:
 
     content += [*(file.read_bytes() for file in test_files), *decoder.rule.content()]
     notes += decoder.rule.notes()
-    return local_source(
-        labelled(train), labelled(test) if test else None, class_names, content, notes
+    found = Found(
+        class_names,
+        labelled(train),
+        labelled(test),
+        labelled(validation),
+        np.array(train.origins),
+        notes,
     )
+    return local_source(found, content)
+
+
+def _training_files(root: Path, named: SplitNames) -> list[Path]:
+    if named.train is False:
+        return []
+    return matching(root, named.train) if named.train else files_of(root, "train")
+
+
+def _test_files(root: Path, named: SplitNames) -> list[Path]:
+    """Of data that has no training split."""
+    if named.test not in (None, "auto"):
+        return matching(root, str(named.test))
+    by_name = files_of(root, "test") or files_of(root, "validation")
+    if by_name or named.train is not False:
+        return by_name
+    if not (files := all_files(root)):
+        raise InputError(f"data.path: {root} holds no Parquet file")
+    return files
 
 
 class _Reader:
@@ -104,7 +141,8 @@ class _Reader:
         images: list[Encoded] = []
         labels: list[Any] = []
         splits: list[Any] = []
-        for file in files:
+        origins: list[int] = []
+        for number, file in enumerate(files):
             table = _read(file)
             if self._image_column not in table.column_names:
                 raise InputError(f"data: {file} has no column '{self._image_column}'")
@@ -112,7 +150,8 @@ class _Reader:
                 images.append(Encoded(f"row {row} of {file}", (image or {}).get("bytes") or b""))
             labels += self._labels(table, file)
             splits += _column(table, _SPLIT_COLUMN)
-        return _Rows(files[0].name if files else "", files, images, labels, splits)
+            origins += [number] * len(table)
+        return _Rows(files[0].name if files else "", files, images, labels, splits, origins)
 
     def classes(self, labels: list[Any]) -> tuple[list[str], dict[Any, int]]:
         """The class names, and the class number of each label."""
@@ -168,15 +207,26 @@ def _training_rows(rows: _Rows) -> _Rows:
     return train
 
 
-def _first_labelled(offered: Iterator[_Rows], notes: list[str]) -> _Rows | None:
-    for position, rows in enumerate(offered):
+def _held_out(
+    of_role: Callable[[Role], _Rows], named: SplitNames, notes: list[str]
+) -> tuple[_Rows | None, _Rows | None]:
+    """The test and validation rows. Without a labelled test, the validation rows are the test."""
+
+    def if_labelled(role: Role) -> _Rows | None:
+        rows = of_role(role)
         if any(label is not None for label in rows.labels):
-            if position:
-                notes.append(f"The runs are tested on {rows.name}")
             return rows
         if rows.images:
             notes.append(f"There are no labels in {rows.name}")
-    return None
+        return None
+
+    test = if_labelled("test") if named.test else None
+    stands_in = test is None and named.test == "auto" and named.validation in (None, "auto")
+    validation = if_labelled("validation") if named.validation or stands_in else None
+    if stands_in and validation:
+        notes.append(f"The runs are tested on {validation.name}")
+        return validation, None
+    return test, validation
 
 
 def _refuse_shared_files(train: list[Path], test: list[Path]) -> None:

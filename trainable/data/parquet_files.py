@@ -1,5 +1,6 @@
 """Which Parquet files of a folder belong to which split."""
 
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from trainable.data.split_names import Role, plainest, role_of, split_word
 from trainable.errors import InputError
 
 _HOW_TO_SETTLE = "Name the files with data.splits={train: PATTERN, test: PATTERN}"
+_SHARD = re.compile(r"[-_. ]?(part|shard)?[-_. ]?\d+(-of-\d+.*)?$")
 
 
 def all_files(root: Path) -> list[Path]:
@@ -39,12 +41,13 @@ def files_of(root: Path, role: Role) -> list[Path]:
     names = {file: _split_name(file, root, files) for file in files if file != root}
     if not any(names.values()):
         return files if role == "train" else []
-    by_word = defaultdict(list)
+    # All training files are read. `test_hard` is another test, and no part of `test`.
+    by_split = defaultdict(list)
     for file, name in names.items():
         if name is not None:
-            by_word[split_word(name)].append(file)
-    word = plainest(by_word, role)
-    chosen = by_word[word] if word else []
+            by_split[split_word(name) if role == "train" else _SHARD.sub("", name)].append(file)
+    split = plainest(by_split, role)
+    chosen = by_split[split] if split else []
     folders = sorted({str(file.parent) for file in chosen})
     if len(folders) > 1:
         raise InputError(

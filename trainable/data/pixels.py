@@ -32,11 +32,18 @@ class PixelRule:
 
     def to_rgb(self, image: Image.Image) -> Image.Image:
         if _is_deep(image):
-            return self._as_bytes(image).convert("RGB")
+            return self._as_bytes(np.asarray(image)).convert("RGB")
         if self.background is not None and image.has_transparency_data:
             behind = Image.new("RGBA", image.size, (self.background,) * 3)
             return Image.alpha_composite(behind, image.convert("RGBA")).convert("RGB")
         return image.convert("RGB")
+
+    def put_colours(self, image: Image.Image, words: np.ndarray) -> None:
+        """Give an image the bytes of its 16-bit colours. Its transparency stays."""
+        colours = self._as_bytes(words)
+        if image.mode == "RGBA":
+            colours.putalpha(image.getchannel("A"))
+        image.paste(colours)
 
     def notes(self) -> Iterator[str]:
         if self.span is not None:
@@ -53,9 +60,8 @@ class PixelRule:
         if self.background is not None:
             yield f"background {self.background}".encode()
 
-    def _as_bytes(self, image: Image.Image) -> Image.Image:
+    def _as_bytes(self, values: np.ndarray) -> Image.Image:
         assert self.span is not None
-        values = np.asarray(image)
         low, high = self.span
         if self.span == _WORDS:
             levels = values // 256
@@ -76,14 +82,11 @@ class PixelSurvey:
         self._is_transparent = False
         self._hidden_on: dict[int, str] = {}  # an image that would vanish, by background
 
-    def add(self, name: str, image: Image.Image) -> None:
+    def add(self, name: str, image: Image.Image, colour_words: np.ndarray | None) -> None:
+        if colour_words is not None:
+            self._add_deep("I;16", colour_words)
         if _is_deep(image):
-            values = np.asarray(image)
-            if not np.isfinite(values).all():
-                raise ValueError("some of its pixels are not finite numbers")
-            self._deep_modes.add(image.mode[:4])
-            self._lowest = min(self._lowest, float(values.min()))
-            self._highest = max(self._highest, float(values.max()))
+            self._add_deep(image.mode[:4], np.asarray(image))
         elif image.has_transparency_data:
             self._add_transparent(name, np.asarray(image.convert("RGBA")))
 
@@ -91,11 +94,22 @@ class PixelSurvey:
         span = None
         if self._deep_modes:
             span = settings.pixel_range or self._evident_span()
+        elif settings.pixel_range not in (None, _BYTES):
+            raise InputError(
+                "data.pixel_range: these images have 8 bits a channel, from 0 to 255. Leave it out"
+            )
         background = None
         if self._is_transparent:
             background = self._background() if settings.background is None else settings.background
         assumed = {_WORDS if mode == "I;16" else _BYTES for mode in self._deep_modes}
         return PixelRule(span, background, is_rescaled=bool(assumed - {span}))
+
+    def _add_deep(self, mode: str, values: np.ndarray) -> None:
+        if not np.isfinite(values).all():
+            raise ValueError("some of its pixels are not finite numbers")
+        self._deep_modes.add(mode)
+        self._lowest = min(self._lowest, float(values.min()))
+        self._highest = max(self._highest, float(values.max()))
 
     def _add_transparent(self, name: str, rgba: np.ndarray) -> None:
         opacity = rgba[..., 3:] / 255

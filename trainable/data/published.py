@@ -1,5 +1,6 @@
 """Data sets that go by name: embedded in scikit-learn, or downloaded once into a cache."""
 
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,11 +9,13 @@ import numpy as np
 from filelock import FileLock
 
 from trainable.data.images import resized
-from trainable.data.source import Labelled, Source, published_source
+from trainable.data.labelled import Labelled
+from trainable.data.source import Source, published_source
 from trainable.errors import InputError
 from trainable.storage.cache import cache_folder
 
 _DIGITS_TO_TRAIN_AND_VALIDATE = 1408 + 256
+_STALL_SECONDS = 60  # without a byte, after which a download fails
 
 
 def read_digits(side: int | None) -> Source:
@@ -58,6 +61,8 @@ def downloading(name: str) -> Iterator[Path]:
     """The cache folder, held against other processes, with a clear error if the download fails."""
     root = cache_folder() / "data"
     root.mkdir(parents=True, exist_ok=True)
+    earlier_timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(_STALL_SECONDS)  # torchvision gives `urlopen` none
     try:
         with FileLock(root / f"{name}.lock"):
             yield root
@@ -65,3 +70,5 @@ def downloading(name: str) -> Iterator[Path]:
         raise InputError(
             f"data: cannot download {name} into {root}: {error}. Set data.path to a copy of it"
         ) from None
+    finally:
+        socket.setdefaulttimeout(earlier_timeout)

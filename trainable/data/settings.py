@@ -7,6 +7,17 @@ from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, fie
 
 from trainable.settings.blocks import Block, Count, Named, Number, Whole, choose
 
+MOST_SIDE = 2048  # pixels
+
+
+def _within_limit(side: int) -> int:
+    if side > MOST_SIDE:
+        raise ValueError(f"is over the limit of {MOST_SIDE:,} pixels")
+    return side
+
+
+Side = Annotated[Count, AfterValidator(_within_limit)]
+
 
 class DataSettings(Named):
     """The keys that every data set has."""
@@ -14,8 +25,8 @@ class DataSettings(Named):
     train_size: Count | None = None  # the first n of what validation leaves
     val_size: Count | None = None  # by default a tenth of the training split, at most 1,000
     test_size: Count | None = None  # the first n
-    val_split: Literal["last", "seeded"] = "last"  # "seeded" draws it by the run's seed
-    image_size: Count | None = None  # pixels a side; by default the images' own
+    val_split: Literal["last", "seeded"] = "last"  # "seeded" draws it from the training split
+    image_size: Side | None = None  # pixels a side; by default the images' own
     augment: Literal[True, False, "crop", "flip"] = True
     label: str | None = Field(None, coerce_numbers_to_str=True)  # its name in tables
 
@@ -29,7 +40,7 @@ class Digits(DataSettings):
     """scikit-learn's digits, which need no download."""
 
     val_size: Count | None = 256
-    image_size: Count | None = 16
+    image_size: Side | None = 16
     augment: Literal[True, False, "crop", "flip"] = False
 
 
@@ -95,10 +106,11 @@ class Npz(DataSettings):
 class SplitNames(Block):
     """Where under `data.path` the splits are, if their names do not say."""
 
-    train: str | None = None  # by default found by its name
+    train: str | Literal[False] | None = None  # by default found by its name; false: only a test
+    validation: str | None = "auto"  # null holds it out of the training images
     test: str | None = "auto"  # null holds out a tenth of the training images
 
-    @field_validator("train", "test", mode="before")
+    @field_validator("train", "validation", "test", mode="before")
     @classmethod
     def _as_typed(cls, given: Any) -> Any:
         return str(given) if type(given) is int else given  # a folder such as 2024
@@ -118,7 +130,7 @@ class LocalImages(DataSettings):
         if isinstance(given, dict):
             return SplitNames.model_validate(given)
         if given not in (None, False):
-            raise ValueError("expected false or {train: NAME, test: NAME}")
+            raise ValueError("expected false or {train: NAME, validation: NAME, test: NAME}")
         return given
 
 

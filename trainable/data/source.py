@@ -1,33 +1,19 @@
 """A whole data set as bytes, and its division into training, validation and test images."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from trainable.data.ordering import fair_order
+from trainable.data.labelled import Labelled
 from trainable.data.settings import DataSettings
 from trainable.errors import InputError
+from trainable.settings.identity import digest
 from trainable.storage.record import DataShape
 
 _MOST_CLASSES_NAMED = 10
+_MOST_VALIDATION_IMAGES = 1000  # unless `val_size` says otherwise
 _FEW_CLASSES = 0.6  # of those that a random sample of the split's size would hold
-
-
-class Labelled(NamedTuple):
-    """Images with their class numbers."""
-
-    images: np.ndarray  # uint8, N×H×W×C
-    labels: np.ndarray  # int64, N
-
-    def take(self, rows: np.ndarray | slice) -> "Labelled":
-        return Labelled(self.images[rows], self.labels[rows])
-
-    def content(self) -> list[bytes]:
-        """What a digest of the arrays covers, whatever file they came from."""
-        return [str(self.images.shape).encode(), self.images.tobytes(), self.labels.tobytes()]
 
 
 class Splits(NamedTuple):
@@ -49,34 +35,62 @@ class Source:
     std: tuple[float, ...]
     content: str | None  # a digest of local files; None for a published data set
     notes: tuple[str, ...] = ()  # what the user should know of how the files were read
+    is_test_held_out: bool = False  # of the training images, for lack of a test split
+    validation: Labelled | None = None  # the user's own split
+    marks: np.ndarray | None = None  # of the training images, where none may repeat a held-out one
+    division: str | None = None  # a digest of how its division differs from that of release 0.2
 
     @property
     def majority(self) -> float:
         """The commonest class's share of the training images."""
         return float(np.bincount(self.train.labels).max() / len(self.train.labels))
 
-    def sizes(self, settings: DataSettings) -> tuple[int, int, int]:
+    def sizes(self, settings: DataSettings, seed: int = 0) -> tuple[int, int, int]:
         """How many training, validation and test images these settings take."""
-        return split_sizes(settings, len(self.train.labels), len(self.test.labels))
+        test = _test_size(settings, len(self.test.labels))
+        if not len(self.train.labels):
+            return 0, 0, test
+        rows, validation = self._divided(settings, seed)
+        return len(rows), len(validation.labels), test
 
     def split(self, settings: DataSettings, seed: int) -> Splits:
         self.check(settings, seed)
-        train, validation, test = self.sizes(settings)
-        pool = self.train.take(self._pool_order(settings, seed))
-        return Splits(
-            pool.take(slice(train)),
-            pool.take(slice(-validation, None)),
-            self.test.take(slice(test)),
-        )
+        rows, validation = self._divided(settings, seed)
+        test = self.test.take(slice(_test_size(settings, len(self.test.labels))))
+        return Splits(self._take(rows), validation, test)
+
+    def training_rows(self, settings: DataSettings, seed: int) -> np.ndarray:
+        """The places in `train` of the images that a run trains on."""
+        return self._divided(settings, seed)[0]
+
+    def validation_rows(self, settings: DataSettings, seed: int) -> np.ndarray:
+        """The places in `train` of its validation images. The user's own split has none."""
+        if self._own_validation(settings) is not None:
+            return np.arange(0)
+        total = len(self.train.labels)
+        count = split_sizes(settings, total, len(self.test.labels))[1]
+        return self._pool_order(settings, seed)[-count:]
+
+    def division_of(self, settings: DataSettings) -> str | None:
+        """What a run's id must cover beyond `content`, or None if release 0.2 divided it alike."""
+        if self.marks is None or self._own_validation(settings) is not None:
+            return self.division
+        if settings.val_split == "seeded":
+            has_repeats = len(np.unique(self.marks)) < len(self.marks)
+        else:
+            count = split_sizes(settings, len(self.marks), len(self.test.labels))[0]
+            held_out = self.marks[self.validation_rows(settings, 0)]
+            has_repeats = bool(np.isin(self.marks[:count], held_out).any())
+        return digest([self.division, "validation repeats"]) if has_repeats else self.division
 
     def check(self, settings: DataSettings, seed: int) -> None:
         """Refuse sizes that do not fit, and a split of the user's own that lacks most classes."""
-        train, validation, test = self.sizes(settings)
-        if self.content is None:
+        test = self.sizes(settings, seed)[2]
+        if self.content is None or not len(self.train.labels):
             return
-        labels = self.train.labels[self._pool_order(settings, seed)]
-        self._check_classes("training", labels[:train], "Raise data.train_size")
-        self._check_classes("validation", labels[-validation:], "Raise data.val_size")
+        rows, validation = self._divided(settings, seed)
+        self._check_classes("training", self.train.labels[rows], "Raise data.train_size")
+        self._check_classes("validation", validation.labels, "Raise data.val_size")
         advice = "Add the others to it, or set data.splits={test: null} to test on held-out images"
         if test < len(self.test.labels):
             advice = "Raise data.test_size"
@@ -97,9 +111,40 @@ class Source:
         )
         return [found, *self.notes]
 
-    def _pool_order(self, settings: DataSettings, seed: int) -> np.ndarray | slice:
+    def _own_validation(self, settings: DataSettings) -> Labelled | None:
+        return self.validation if settings.val_split == "last" else None
+
+    def _divided(self, settings: DataSettings, seed: int) -> tuple[np.ndarray, Labelled]:
+        """The rows to train on, and the validation images."""
+        rows = self._pool_order(settings, seed)
+        if (own := self._own_validation(settings)) is not None:
+            if (settings.val_size or 0) > len(own.labels):
+                raise InputError(
+                    f"data.val_size = {settings.val_size}: the validation split has only "
+                    f"{len(own.labels)} images"
+                )
+            validation = own.take(slice(settings.val_size or _MOST_VALIDATION_IMAGES))
+        else:
+            held_out = self.validation_rows(settings, seed)
+            validation = self._take(held_out)
+            rows = rows[: -len(held_out)]
+            if self.marks is not None:
+                rows = rows[~np.isin(self.marks[rows], self.marks[held_out])]
+        if len(rows) < (needed := max(2, settings.train_size or 0)):
+            raise InputError(
+                f"data: too few images. Training needs {needed}, but only {len(rows)} are neither "
+                "validation nor test images"
+            )
+        return rows[: settings.train_size], validation
+
+    def _take(self, rows: np.ndarray) -> Labelled:
+        """Consecutive rows are a view, so that workers go on sharing the images."""
+        is_consecutive = bool((np.diff(rows) == 1).all())
+        return self.train.take(slice(rows[0], rows[-1] + 1) if is_consecutive else rows)
+
+    def _pool_order(self, settings: DataSettings, seed: int) -> np.ndarray:
         if settings.val_split == "last":
-            return slice(None)
+            return np.arange(len(self.train.labels))
         # RandomState's stream is frozen, so the split is the same under every NumPy.
         return np.random.RandomState(seed).permutation(len(self.train.labels))
 
@@ -117,80 +162,36 @@ class Source:
 
 def published_source(train: Labelled, test: Labelled, class_names: list[str]) -> Source:
     """A data set in its publishers' own splits and order."""
-    return _source(train, test, class_names, content=None, notes=())
-
-
-def local_source(
-    train: Labelled,
-    test: Labelled | None,
-    class_names: list[str],
-    content: Iterable[bytes],
-    notes: Sequence[str] = (),
-) -> Source:
-    """A user's data. `content` is what it was read from. Without `test`, a tenth is held out."""
-    if len(class_names) < 2:
-        raise InputError(f"data: a classifier needs 2 classes or more; found {class_names}")
-    counts = np.bincount(train.labels, minlength=len(class_names))
-    if not counts.all():
-        raise InputError(f"data: class '{class_names[counts.argmin()]}' has no training images")
-    total = len(train.labels)
-    held_out = max(1, total // 10) if test is None else 0
-    order = fair_order(train.labels, [held_out, _default_validation_size(total - held_out)])
-    train = train.take(order.rows)
-    notes = list(notes)
-    if test is None:
-        notes.append("There is no labelled test split, so a tenth of the images is held out as one")
-        train, test = train.take(slice(-held_out)), train.take(slice(-held_out, None))
-    test_order = fair_order(test.labels)
-    test = test.take(test_order.rows)
-    if repeated := _count_repeated(test, train):
-        notes.append(f"{repeated} of the {len(test.labels)} test images equal a training image")
-
-    whole = hashlib.sha256()
-    for part in content:
-        whole.update(hashlib.sha256(part).digest())
-    if order.is_corrected or test_order.is_corrected:
-        whole.update(b"classes dealt into turns")
-    return _source(train, test, class_names, whole.hexdigest()[:16], tuple(notes))
-
-
-def _source(
-    train: Labelled,
-    test: Labelled,
-    class_names: list[str],
-    content: str | None,
-    notes: tuple[str, ...],
-) -> Source:
     _, side, _, channels = train.images.shape
     statistics = [_statistics(train.images[..., channel]) for channel in range(channels)]
     mean, std = zip(*statistics, strict=True)
     shape = DataShape(class_names=class_names, channels=channels, side=side)
-    return Source(train, test, shape, mean, std, content, notes)
+    return Source(train, test, shape, mean, std, content=None)
 
 
 def split_sizes(settings: DataSettings, total: int, test_total: int) -> tuple[int, int, int]:
     """The training, validation and test images that are taken from splits of these sizes."""
-    validation = settings.val_size or _default_validation_size(total)
+    validation = settings.val_size or default_validation_size(total)
     train = settings.train_size or total - validation
     if train < 2 or train + validation > total:
         raise InputError(
             f"data: too few images. There are {total} to train and validate on, but "
             f"data.val_size is {validation} and training needs {max(train, 2)} more"
         )
-    if (settings.test_size or 0) > test_total:
+    return train, validation, _test_size(settings, test_total)
+
+
+def default_validation_size(total: int) -> int:
+    """Of the part that is held out of so many training images."""
+    return max(1, min(_MOST_VALIDATION_IMAGES, total // 10))
+
+
+def _test_size(settings: DataSettings, total: int) -> int:
+    if (settings.test_size or 0) > total:
         raise InputError(
-            f"data.test_size = {settings.test_size}: there are only {test_total} test images"
+            f"data.test_size = {settings.test_size}: there are only {total} test images"
         )
-    return train, validation, settings.test_size or test_total
-
-
-def _default_validation_size(total: int) -> int:
-    return max(1, min(1000, total // 10))
-
-
-def _count_repeated(split: Labelled, other: Labelled) -> int:
-    known = {hash(image.tobytes()) for image in other.images}
-    return sum(hash(image.tobytes()) in known for image in split.images)
+    return settings.test_size or total
 
 
 def _statistics(channel: np.ndarray) -> tuple[float, float]:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from trainable.data.npz import Arrays, at_size, source_of
+from trainable.data.labelled import Labelled
+from trainable.data.local import Found
+from trainable.data.npz import at_size, source_of
 from trainable.data.published import downloading
-from trainable.data.source import Labelled, Source, published_source
+from trainable.data.source import Source, published_source
 from trainable.errors import InputError
 
 
@@ -26,7 +28,9 @@ def read_svhn(path: Path | None, side: int | None) -> Source:
     digits = list("0123456789")
     if all(check_md5(path / name, checksum) for _, name, checksum in files):
         return published_source(at_size(train, side), at_size(test, side), digits)
-    return source_of(Arrays(train, test, digits, ["These are not SVHN's published files"]), side)
+    return source_of(
+        Found(digits, train, test, notes=["These are not SVHN's published files"]), side
+    )
 
 
 def _read_split(file: Path) -> Labelled:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from trainable.data.folders import ByClass, files_by_class, source_from_files
+from trainable.data.folders import ByClass, FileSplits, files_by_class, source_from_files
 from trainable.data.published import downloading
 from trainable.data.settings import Folder
 from trainable.data.source import Source
@@ -23,7 +23,8 @@ def read_tiny_imagenet(path: Path | None, side: int | None) -> Source:
     if not ((root / "train").is_dir() and (root / "val").is_dir()):
         raise InputError(f"data.path: {root} is not Tiny-ImageNet: it needs train/ and val/")
     settings = Folder(name="folder", path=str(root), image_size=side)
-    source = source_from_files(files_by_class(root / "train"), _test_files(root / "val"), settings)
+    splits = FileSplits(files_by_class(root / "train"), None, _test_files(root / "val"))
+    source = source_from_files(splits, settings, may_repeat=True)
     return source if path else replace(source, content=None)
 
 

@@ -7,20 +7,23 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
-from safetensors import SafetensorError
 from torch import nn
 
 from trainable.data.batches import on_device, to_pixels
 from trainable.data.settings import Data, DataSettings
 from trainable.data.source import Source
 from trainable.errors import InputError
-from trainable.evaluation.scaling import CHECKED_IMAGES, normalization_warning
+from trainable.evaluation.scaling import CHECKED_IMAGES, doubt_about
 from trainable.models.building import checked_network
 from trainable.models.catalogue import built_in_model, usual_spelling
-from trainable.models.checkpoints import read_checkpoint
-from trainable.models.normalization import normalization_of
+from trainable.models.normalization import (
+    are_close,
+    normalization_of,
+    statistics_of_weights,
+    stored_statistics,
+)
 from trainable.models.own import Model
-from trainable.models.pretrained import load_whole, weights_file
+from trainable.models.pretrained import load_whole
 from trainable.models.programs import Program, are_probabilities, checked_output, load_program
 from trainable.models.saved import packed
 from trainable.models.settings import ModelSettings, Normalization
@@ -90,13 +93,14 @@ def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromEl
     source.check(settings.data, settings.seed)
     check_radius(settings.epsilon, source.shape)
     of_data = Normalization(mean=source.mean, std=source.std)
-    used = _normalization(settings.model, is_program, of_data)
+    used = _normalization(settings.model, is_program, source.shape, of_data)
     resolved = settings.model.model_copy(update={"normalize": used})
     hardware = Hardware.pick("fp32")
     network: nn.Module
     if is_program:
         origin = file.name
         stored = file.read_bytes()
+        assets.code.trust.grant(stored)  # the user has named it
         try:
             network = Program(load_program(stored, hardware.device), used)
         except InputError as error:
@@ -153,36 +157,35 @@ def _parse(
     return settings
 
 
-def _normalization(model: ModelSettings, is_program: bool, of_data: Normalization) -> Normalization:
-    """As stated. Where it is not, it must follow from the weights' origin."""
-    channels = len(of_data.mean)
-    if "normalize" in model.model_fields_set:
-        return normalization_of(model, channels, of_data)
-    if is_program or model.pretrained is True:
-        implied = False if is_program else "pretrained"
-        return normalization_of(model.model_copy(update={"normalize": implied}), channels, of_data)
-    exported = _exported_normalization(model)
-    if exported is None or len(exported.mean) != channels:
+def _normalization(
+    model: ModelSettings, is_program: bool, shape: DataShape, of_data: Normalization
+) -> Normalization:
+    """As stated. Where it is not, it must follow from the weights or from their origin."""
+    is_stated = "normalize" in model.model_fields_set
+    if is_program:
+        asked = model if is_stated else model.model_copy(update={"normalize": False})
+        return normalization_of(asked, shape.channels, of_data)
+    plain = model.model_copy(update={"normalize": False})
+    stored = stored_statistics(model, checked_network(plain, shape).body, shape.channels)
+    wants_own = model.normalize == "pretrained" or not is_stated
+    for names, statistics in stored.items():
+        if wants_own:
+            return statistics
+        if not are_close(normalization_of(model, shape.channels, of_data), statistics):
+            raise InputError(
+                f"model.normalize: the checkpoint holds another normalisation, as {names}. Leave "
+                "this setting out, and those are used"
+            )
+    if wants_own and (is_stated or model.pretrained is True):
+        own = statistics_of_weights(model, shape.channels)
+        model = model.model_copy(update={"normalize": own or "pretrained"})
+    elif not is_stated:
         raise InputError(
             "model.normalize: say how the model's inputs were normalised in training: false for "
             "not at all, true for the data's own statistics, pretrained for timm's, or "
             "{mean: [...], std: [...]}"
         )
-    return exported
-
-
-def _exported_normalization(model: ModelSettings) -> Normalization | None:
-    """The weights that `blacksmith export` writes hold theirs."""
-    file = weights_file(model)
-    if file.suffix != ".safetensors":
-        return None
-    try:
-        checkpoint = read_checkpoint(file)
-    except SafetensorError as error:
-        raise InputError(f"model.pretrained: cannot load weights from {file}: {error}") from None
-    if {key.partition(".")[0] for key in checkpoint} != {"body", "mean", "std"}:
-        return None
-    return Normalization(**{key: checkpoint[key].flatten().tolist() for key in ("mean", "std")})
+    return normalization_of(model, shape.channels, of_data)
 
 
 def _check(
@@ -206,8 +209,15 @@ def _check(
         )
     elsewhere.gives_probabilities = are_probabilities(output)
     of_data = Normalization(mean=source.mean, std=source.std)
-    warning = normalization_warning(
+    doubt = doubt_about(
         network, images, labels, used=used, of_data=of_data, batch_size=settings.batch_size
     )
-    if warning is not None:
-        elsewhere.warnings.append(f"{warning}. model.normalize sets the normalisation")
+    if doubt is None:
+        return
+    is_assumed = elsewhere.is_program and "normalize" not in settings.model.model_fields_set
+    if doubt.is_of_normalization and is_assumed:
+        raise InputError(
+            f"model.normalize: {doubt.text}. State the normalisation, or false if the model does "
+            "take pixels in [0,1]"
+        )
+    elsewhere.warnings.append(doubt.text)

@@ -18,7 +18,7 @@ from trainable.evaluation.examples import adversarial_images
 from trainable.evaluation.measure import attack_chunk, draws_for
 from trainable.evaluation.own_attacks import checked_attacks
 from trainable.evaluation.results import with_clean
-from trainable.evaluation.scaling import CHECKED_IMAGES, normalization_warning
+from trainable.evaluation.scaling import CHECKED_IMAGES, doubt_about
 from trainable.evaluation.settings import Attack, column_names, parse_attacks
 from trainable.evaluation.summary import is_test_accuracy, result_columns
 from trainable.models.network import weights_frozen
@@ -62,11 +62,15 @@ def evaluate_model(
     *,
     batch_size: int = 128,
     norm: str = "linf",
+    check_normalization: bool = True,
 ) -> Robustness:
     """Test a model that maps N×C×H×W pixels in [0,1] to logits, within the radius `epsilon`.
 
     `attacks` is a list as under `evaluate:` in a sweep file. The model is attacked in eval mode,
     on its own device, and is left as it was. A pass takes at most twice `batch_size` images.
+
+    A model that is clearly more accurate on normalised images is refused, unless
+    `check_normalization` is false.
 
     The result has each attack's `accuracy` as a fraction, `robust` with a flag for each image, the
     signs of `masking`, and `details` such as `cascade_passes`.
@@ -75,7 +79,7 @@ def evaluate_model(
         options = _Options(norm=norm, epsilon=epsilon, batch_size=batch_size)
     code = OwnCode()
     chosen = with_clean(_parsed(attacks, options, code))
-    with _tests_of(model, images, labels, options, code, warns=True) as tests:
+    with _tests_of(model, images, labels, options, code, check_normalization) as tests:
         return _robustness([tests.result_of(attack) for attack in chosen])
 
 
@@ -100,7 +104,7 @@ def attack(
     chosen = _parsed(attack, options, code)
     if len(chosen) != 1 or chosen[0].images or chosen[0].audit:
         raise InputError("attack: expected one attack at one radius, without `images` or `audit`")
-    with _tests_of(model, images, labels, options, code, warns=False) as tests:
+    with _tests_of(model, images, labels, options, code, checks=False) as tests:
         return tests.images_after(chosen[0])
 
 
@@ -113,7 +117,7 @@ def _parsed(attacks: Any, options: _Options, code: OwnCode) -> list[Attack]:
 
 @contextmanager
 def _tests_of(
-    model: nn.Module, images: Any, labels: Any, options: _Options, code: OwnCode, warns: bool
+    model: nn.Module, images: Any, labels: Any, options: _Options, code: OwnCode, checks: bool
 ) -> Iterator["_Tests"]:
     if not isinstance(model, nn.Module):
         raise InputError(f"model: expected a torch.nn.Module, not a {type(model).__name__}")
@@ -122,8 +126,8 @@ def _tests_of(
     Hardware.pick("fp32", device.type)  # refuses an unknown device
     with _in_eval_mode(model), exact_fp32(), torch.autocast(device.type, enabled=False):
         program, classes = _checked_program(model, images, labels, device, options.batch_size)
-        if warns:
-            _warn_of_normalization(program, images, labels, device, options.batch_size)
+        if checks:
+            _check_use(program, images, labels, device, options.batch_size)
         with under_attack(program, Hardware(device, "fp32")) as attacked:
             yield _Tests(attacked, images, labels, classes, options, code)
 
@@ -230,7 +234,7 @@ def _checked_program(
     return program, classes
 
 
-def _warn_of_normalization(
+def _check_use(
     program: Program, images: Tensor, labels: Tensor, device: torch.device, batch_size: int
 ) -> None:
     sample = images[:CHECKED_IMAGES].to(device)
@@ -238,7 +242,7 @@ def _warn_of_normalization(
         mean=tuple(round(mean, 4) for mean in sample.mean((0, 2, 3)).tolist()),
         std=tuple(round(std, 4) or 1.0 for std in sample.std((0, 2, 3), correction=0).tolist()),
     )
-    warning = normalization_warning(
+    doubt = doubt_about(
         program,
         sample,
         labels[:CHECKED_IMAGES].to(device),
@@ -246,8 +250,12 @@ def _warn_of_normalization(
         of_data=of_data,
         batch_size=batch_size,
     )
-    if warning is not None:
-        warnings.warn(f"{warning}. Normalise inside the model", stacklevel=5)
+    if doubt is not None and doubt.is_of_normalization:
+        raise InputError(
+            f"model: {doubt.text}. Normalise inside the model, or pass check_normalization=False"
+        )
+    if doubt is not None:
+        warnings.warn(doubt.text, stacklevel=5)
 
 
 @contextmanager

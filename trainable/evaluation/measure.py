@@ -24,6 +24,7 @@ from trainable.evaluation.settings import Attack
 from trainable.evaluation.stored_data import data_of, norm_of
 from trainable.models.saved import load_classifier
 from trainable.run.assets import Assets
+from trainable.runtime.gpu import hide_gpus
 from trainable.runtime.hardware import Hardware
 from trainable.runtime.randomness import HostDraws, generator
 from trainable.runtime.watchdog import ended_if_stalled
@@ -65,7 +66,9 @@ class Tester:
         store_chunk(folder, chunk, measured)
 
     def measure_or_exit(self, folder: RunFolder, chunk: Chunk, stall_minutes: float) -> None:
-        """As `measure`, but a stall ends the process, so that the chunk is tried again."""
+        """As `measure`, in a worker. A stall ends its process, so that the chunk is tried again."""
+        if self._device == "cpu":
+            hide_gpus()
         with ended_if_stalled(stall_minutes, report=print):
             self.measure(folder, chunk)
 

@@ -10,10 +10,9 @@ from trainable.evaluation.chunks import Chunk, Measured, Result, chunks_of, join
 from trainable.evaluation.settings import Attack
 from trainable.storage.copies import read_either, write_twice
 from trainable.storage.record import FORMAT, Record
-from trainable.storage.run_folder import RunFolder, check_format
+from trainable.storage.run_folder import TESTS_FOLDER, RunFolder, check_format
 from trainable.storage.seals import sealed, unsealed
 
-FOLDER = "evaluations"
 RESULTS_FILE = "results.json"
 
 
@@ -30,7 +29,7 @@ def read_results(folder: RunFolder, record: Record) -> tuple[list[Result], str |
         check_format(stored["format"], folder.store)
         return [Result.model_validate(result) for result in stored["results"]]
 
-    reading = read_either(folder.store / FOLDER, RESULTS_FILE, parse)
+    reading = read_either(folder.store / TESTS_FOLDER, RESULTS_FILE, parse)
     current = []
     for result in reading.content or []:
         weights = record.weights_named(result.attack.weights)
@@ -42,7 +41,7 @@ def read_results(folder: RunFolder, record: Record) -> tuple[list[Result], str |
 def store_chunk(folder: RunFolder, chunk: Chunk, measured: Measured) -> None:
     """Keep what an attack found on one chunk, so that it is never measured again."""
     folder.check_fence()
-    (folder.store / FOLDER).write(chunk.file, sealed(measured.model_dump_json()))
+    (folder.store / TESTS_FOLDER).write(chunk.file, sealed(measured.model_dump_json()))
 
 
 def with_clean(attacks: Sequence[Attack]) -> list[Attack]:
@@ -62,7 +61,7 @@ class Evaluation:
 
     def __init__(self, folder: RunFolder, attacks: Sequence[Attack], test_size: int) -> None:
         self.folder = folder
-        self._store = folder.store / FOLDER
+        self._store = folder.store / TESTS_FOLDER
         settings = folder.description()["settings"]
         record = folder.record()
         epsilon = settings["epsilon"]

@@ -29,7 +29,7 @@ ATTACKS = {
     "autoattack": "Standard AutoAttack: APGD, targeted APGD, targeted FAB and Square.",
     "cr": "The constraint-relaxation attack of the FastAT Benchmark. L∞ only.",
 }
-DEFAULT_ATTACKS = ("pgd10",)
+DEFAULT_ATTACKS = ("pgd10", "cascade")
 _PGD = re.compile(r"pgd([1-9]\d{0,4})(?:x([1-9]\d{0,3}))?")
 _COLUMN_ENDING = re.compile(
     r"([@ ].*)?(_(images|attack|passes|audited|audit_broken|lower_bound))?$"

@@ -8,12 +8,13 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from trainable.data.batches import on_device, to_pixels
+from trainable.data.labelled import Labelled
 from trainable.data.settings import Data, DataSettings
-from trainable.data.source import Labelled
 from trainable.errors import InputError
-from trainable.models.saved import stored_model
+from trainable.models.saved import stored_model, trusted_program
 from trainable.run.assets import Assets
 from trainable.runtime.randomness import CPU
+from trainable.settings.identity import DATA_DIVISION
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
 
@@ -46,9 +47,25 @@ def held_out_split(folder: RunFolder, assets: Assets) -> Labelled:
     return source.test.take(slice(source.sizes(data)[2]))
 
 
+def validation_split(folder: RunFolder, assets: Assets) -> Labelled:
+    """The images that the run's probe took its own from."""
+    held_out_split(folder, assets)
+    description = folder.description()
+    data = data_of(description["settings"])
+    source = assets.source(data)
+    if source.division_of(data) != description["contents"].get(DATA_DIVISION):
+        raise InputError(
+            f"{folder.store} has other validation images than its data gives now. Train it again"
+        )
+    return source.split(data, description["settings"]["seed"]).validation
+
+
 def count_test_images(folder: RunFolder, assets: Assets) -> int:
     """Also takes the run's data and its model's code into `assets`, for the workers."""
-    stored_model(folder.description(), assets.code)
+    stored_model(folder, assets.code)
+    record = folder.record()
+    if record.elsewhere and record.elsewhere.is_program:
+        trusted_program(folder, record.weights["last"], assets.code)
     return len(held_out_split(folder, assets).labels)
 
 

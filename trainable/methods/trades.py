@@ -29,7 +29,10 @@ class Trades(MultiStep):
         v = self.normal_start(x)
         for _ in range(steps):
             logits = self.forward(v.requires_grad_(), train=False, input_only=True)
-            gradient = self.gradient(kl_divergences(clean, logits).sum(), v)
+            divergences = kl_divergences(clean, logits)
+            # The loss scale suits a batch's mean, and would make its sum overflow.
+            is_scaled = self.engine.loss_scale.is_on
+            gradient = self.gradient(divergences.mean() if is_scaled else divergences.sum(), v)
             if self.is_l2:
                 v = self.l2_step(v.detach(), gradient, x)
             else:

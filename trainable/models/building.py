@@ -1,5 +1,7 @@
 """Builds the network that a `model` block names, at the data's image size."""
 
+import copy
+
 import torch
 from torch import nn
 
@@ -9,7 +11,7 @@ from trainable.models.network import Network
 from trainable.models.normalization import normalization_of
 from trainable.models.own import build_own
 from trainable.models.own_network import OwnNetwork
-from trainable.models.programs import are_probabilities
+from trainable.models.programs import are_probabilities, unrepeatability
 from trainable.models.settings import ModelSettings, Normalization
 from trainable.storage.record import DataShape
 
@@ -58,6 +60,21 @@ def _check_output(network: Network, shape: DataShape) -> None:
         network.check_depth(pixels)
         if are_probabilities(logits):
             raise ValueError("it gives probabilities. Leave out its last softmax")
+        _check_repeatable(network, pixels.shape[1:])
+
+
+def _check_repeatable(network: Network, image_shape: torch.Size) -> None:
+    """No test of a model means anything if its logits are random, or depend on the batch."""
+    shaken = copy.deepcopy(network)
+    for weight in shaken.parameters():
+        if not weight.any():  # a layer that starts at zero would hide what comes before it
+            weight.normal_(std=0.1)
+    images = torch.rand(4, *image_shape)
+    if fault := unrepeatability(shaken(images), shaken(images), shaken(images[:2])):
+        raise InputError(
+            f"model: in eval mode, its logits change {fault}. Random layers and batch statistics "
+            "must follow `self.training`, as in dropout(x, training=self.training)"
+        )
 
 
 def _corrupts_memory(layer: nn.Module) -> bool:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from trainable.errors import InputError
+from trainable.models.spellings import FIRST_NAMES, in_our_names
 
 State = dict[str, Tensor]
 
@@ -19,26 +20,18 @@ State = dict[str, Tensor]
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 # Where timm's own checkpoints hold several sets of weights, timm takes the first of these.
 _TIMM_ORDER = ("state_dict_ema.", "model_ema.", "state_dict.", "model.")
+_NUMPY_SCALAR: Any = np.float64().__reduce__()[0]
 # Plain data that scripts save beside their weights, such as their arguments and an accuracy.
 _HARMLESS: list[Any] = [
     argparse.Namespace,
     np.dtype,
-    np.float64().__reduce__()[0],
-    *(type(np.dtype(kind)) for kind in (np.float32, np.float64, np.int32, np.int64)),
+    _NUMPY_SCALAR,
+    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),  # as NumPy 1 named it
+    *(
+        type(np.dtype(kind))
+        for kind in (np.float16, np.float32, np.float64, np.int32, np.int64, np.bool_)
+    ),
 ]
-# How the transformers library names a ViT's weights, and how timm does.
-_TRANSFORMERS_NAMES = (
-    (r"^embeddings\.cls_token", "cls_token"),
-    (r"^embeddings\.position_embeddings", "pos_embed"),
-    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
-    (r"^encoder\.layer", "blocks"),
-    (r"layernorm_before", "norm1"),
-    (r"layernorm_after", "norm2"),
-    (r"attention\.output\.dense", "attn.proj"),
-    (r"intermediate\.dense", "mlp.fc1"),
-    (r"output\.dense", "mlp.fc2"),
-    (r"^layernorm", "norm"),
-)
 
 
 def read_checkpoint(file: Path) -> State:
@@ -62,7 +55,7 @@ def weights_of(checkpoint: State, needed: Collection[str], key: str | None) -> S
         if not checkpoint:
             raise InputError(f"model.checkpoint_key = '{key}': the file has no weights under it")
     parts = {
-        prefix: _in_timm_names(_under(prefix, checkpoint))
+        prefix: in_our_names(_under(prefix, checkpoint), needed)
         for prefix in _prefixes(checkpoint, needed)
     }
     found = {prefix: sum(name in part for name in needed) for prefix, part in parts.items()}
@@ -87,26 +80,12 @@ def _tensors(content: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:
 
 
 def _prefixes(checkpoint: State, needed: Collection[str]) -> list[str]:
-    """Whatever stands before the model's first name, or before a transformers ViT's."""
+    """Whatever stands before the model's first name, in any of its spellings."""
     prefixes = [""]
-    for name in (next(iter(needed)), "embeddings.cls_token"):
+    for name in (next(iter(needed)), *FIRST_NAMES):
         prefixes += [key.removesuffix(name) for key in checkpoint if key.endswith(f".{name}")]
     return list(dict.fromkeys(prefixes))
 
 
 def _under(prefix: str, state: State) -> State:
     return {key.removeprefix(prefix): v for key, v in state.items() if key.startswith(prefix)}
-
-
-def _in_timm_names(state: State) -> State:
-    if "embeddings.cls_token" not in state:
-        return state
-    renamed = {}
-    for key, value in state.items():
-        for pattern, replacement in _TRANSFORMERS_NAMES:
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = value
-    for key in [key for key in renamed if "attention.attention.query" in key]:
-        parts = [renamed.pop(key.replace("query", part)) for part in ("query", "key", "value")]
-        renamed[key.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
-    return renamed

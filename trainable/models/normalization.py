@@ -1,12 +1,19 @@
 """Which statistics a network's first layer normalises with."""
 
+import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from torch import nn
 
 from trainable.errors import InputError
+from trainable.models.pretrained import checkpoint_of
 from trainable.models.settings import ModelSettings, Normalization
 
-_FAR_SHIFT = 0.5  # of the mean, in the published standard deviations
-_FAR_RATIO = 1.5  # between the standard deviations
+_STORED_MEAN = re.compile(r"(?P<module>(.*\.)?)(?P<mean>mean|mu)")
 
 
 def normalization_of(
@@ -38,35 +45,55 @@ def published_normalization(settings: ModelSettings, channels: int) -> Normaliza
     if settings.own or not timm.is_model(settings.name):
         return None
     config = timm.models.get_pretrained_cfg(settings.name)
-    if config is None:
-        return None
-    if len(config.mean) == channels:
-        return Normalization(mean=config.mean, std=config.std)
-    mean, std = (round(sum(values) / len(values), 4) for values in (config.mean, config.std))
-    return Normalization(mean=(mean,) * channels, std=(std,) * channels)
+    return None if config is None else _for_channels(config.mean, config.std, channels)
 
 
-def mismatch_warning(settings: ModelSettings, of_data: Normalization) -> str | None:
-    """A warning where pretrained weights are about to see pixels on a scale far from their own."""
-    channels = len(of_data.mean)
-    published = published_normalization(settings, channels)
-    if not settings.pretrained or published is None:
-        return None
-    used = normalization_of(settings, channels, of_data)
-    for channel in range(channels):
-        shift = abs(used.mean[channel] - published.mean[channel]) / published.std[channel]
-        ratio = used.std[channel] / published.std[channel]
-        if shift > _FAR_SHIFT or max(ratio, 1 / ratio) > _FAR_RATIO:
-            return (
-                f"timm's {settings.name} was pretrained with the normalisation {_text(published)}, "
-                f"but will get {_text(used)}. model.normalize=pretrained gives it its own"
-            )
-    return None
+def statistics_of_weights(settings: ModelSettings, channels: int) -> Normalization | None:
+    """What their repository states. For a local file, what timm lists for the model, if any."""
+    name = settings.pretrained
+    if isinstance(name, bool) or Path(name).expanduser().is_file():
+        return published_normalization(settings, channels)
+    from huggingface_hub import hf_hub_download
+
+    for file, prefix in (("config.json", ""), ("preprocessor_config.json", "image_")):
+        with suppress(Exception):  # it is absent, or lacks them; the hub has its own kinds of error
+            config = json.loads(Path(hf_hub_download(name, file)).read_bytes())
+            stated = config.get("pretrained_cfg", config)
+            if stated.get("do_normalize") is False:
+                return _for_channels([0.0], [1.0], channels)
+            return _for_channels(stated[f"{prefix}mean"], stated[f"{prefix}std"], channels)
+    raise InputError(
+        f"model.normalize: the repository {name} does not say how its images were normalised. "
+        "Give {mean: [...], std: [...]}, or true for the data's own statistics"
+    )
 
 
-def _text(statistics: Normalization) -> str:
-    return f"mean {_numbers(statistics.mean)} and std {_numbers(statistics.std)}"
+def stored_statistics(
+    settings: ModelSettings, body: nn.Module, channels: int
+) -> dict[str, Normalization]:
+    """Those that a checkpoint holds, by their names there, unless `body` applies them itself."""
+    if not isinstance(settings.pretrained, str):
+        return {}
+    checkpoint = checkpoint_of(settings)
+    own = tuple(f".{key}" for key in body.state_dict())
+    for match in filter(None, map(_STORED_MEAN.fullmatch, checkpoint)):
+        std_key = match["module"] + {"mean": "std", "mu": "sigma"}[match["mean"]]
+        mean, std = checkpoint[match[0]], checkpoint.get(std_key)
+        if std is None or not mean.ndim or mean.numel() not in (1, 3) or std.shape != mean.shape:
+            continue
+        if not f".{match[0]}".endswith(own) and (std > 0).all():
+            scale = 255 if mean.max() > 1 else 1  # of pixels that were left as bytes
+            means, stds = ((values.double() / scale).flatten().tolist() for values in (mean, std))
+            return {f"'{match[0]}' and '{std_key}'": _for_channels(means, stds, channels)}
+    return {}
 
 
-def _numbers(values: Sequence[float]) -> str:
-    return f"({', '.join(f'{value:.3g}' for value in values)})"
+def are_close(first: Normalization, second: Normalization) -> bool:
+    """Whether they differ by no more than rounding to four digits."""
+    return np.allclose([first.mean, first.std], [second.mean, second.std], atol=1e-4)
+
+
+def _for_channels(mean: Sequence[float], std: Sequence[float], channels: int) -> Normalization:
+    if len(mean) != channels:
+        mean, std = ([round(sum(values) / len(values), 4)] * channels for values in (mean, std))
+    return Normalization(mean=mean, std=std)

@@ -3,7 +3,8 @@
 import math
 import re
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,30 +17,44 @@ from trainable.models.checkpoints import State, read_checkpoint, weights_of
 from trainable.models.settings import ModelSettings
 from trainable.settings.identity import names_a_repository
 
-# What checkpoints hold beside a model's body: the heads of pretraining, normalisation, and tables
-# that a model computes for itself. TRADES's WideResNets also hold an unused `sub_block1`.
-_NOT_OF_THE_BODY = re.compile(
-    r"(head|head_dist|classifier|pooler|pre_logits|AuxLogits|aux\d|normalize|sub_block1)\..*"
-    r"|mean|std|mu|sigma|(embeddings\.)?mask_token"
+# What checkpoints hold that has no part in a classifier's logits: layers that only training uses,
+# and tables that a model computes for itself. TRADES's WideResNets hold an unused `sub_block1`.
+# Stored statistics do count, but through `model.normalize`.
+_UNUSED = re.compile(
+    r"(classifier|pooler|AuxLogits|aux\d|sub_block1)\..*"
+    r"|(\w+\.)?(mean|std|mu|sigma)|(embeddings\.)?mask_token"
     r"|.*\.(num_batches_tracked|relative_position_index|relative_coords_table|attn_mask)"
 )
+_OF_THE_HEAD = re.compile(r"(head|head_dist|pre_logits)\..*")  # a fresh head replaces these too
 
 
 def fetch_weights(settings: ModelSettings, body: nn.Module) -> State:
     """The weights for `body` as they were published, under timm's names."""
     import timm
 
-    try:
-        if settings.pretrained is True:
+    if settings.pretrained is True:
+        with _loading(settings.name):
             return timm.create_model(settings.name, pretrained=True).state_dict()
-        checkpoint = read_checkpoint(weights_file(settings))
+    checkpoint = checkpoint_of(settings)
+    needed = _body_tensors(body) or body.state_dict()  # a model may be only a head
+    return weights_of(checkpoint, list(needed), settings.checkpoint_key)
+
+
+def checkpoint_of(settings: ModelSettings) -> State:
+    """Every tensor in the file that `model.pretrained` names."""
+    with _loading(str(settings.pretrained)):
+        return read_checkpoint(weights_file(settings))
+
+
+@contextmanager
+def _loading(origin: str) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except Exception as error:  # the hub, safetensors and torch each raise their own kinds
-        origin = settings.name if settings.pretrained is True else settings.pretrained
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"model.pretrained: cannot load weights from {origin}: {cause}") from None
-    return weights_of(checkpoint, list(_body_tensors(body)), settings.checkpoint_key)
 
 
 def weights_file(settings: ModelSettings) -> Path:
@@ -86,8 +101,8 @@ def adapted(published: State, body: nn.Module) -> State:
     known = {*targets, *dict(body.named_buffers())}
     heads = _classifier_prefixes(body)
     for key, value in published.items():
-        is_known = key in known or key.startswith(heads) or _NOT_OF_THE_BODY.fullmatch(key)
-        if not is_known and value.ndim > 0:
+        is_head = key.startswith(heads) or _OF_THE_HEAD.fullmatch(key)
+        if not (key in known or is_head or _UNUSED.fullmatch(key)) and value.ndim > 0:
             raise InputError(
                 f"model.pretrained: this model has no place for '{key}'. Are the weights "
                 "another model's? Check model.name and model.args"
@@ -114,7 +129,7 @@ def load_whole(settings: ModelSettings, body: nn.Module) -> None:
                 f"model.pretrained: the weights lack '{key}'. Are they another model's?"
             )
     for key in left_over:
-        if state[key].ndim > 0 and not _NOT_OF_THE_BODY.fullmatch(key):
+        if state[key].ndim > 0 and not _UNUSED.fullmatch(key):
             raise InputError(
                 f"model.pretrained: this model has no place for '{key}'. Are the weights "
                 "another model's? Check its name and model.args"
@@ -138,7 +153,7 @@ def resized_positions(positions: Tensor, prefix: int, count: int) -> Tensor:
 
 def _transformers_classifier(settings: ModelSettings) -> State:
     """That library keeps a ViT's classifier beside its body, and under another name."""
-    checkpoint = {} if settings.pretrained is True else read_checkpoint(weights_file(settings))
+    checkpoint = {} if settings.pretrained is True else checkpoint_of(settings)
     return {
         f"head.{part}": checkpoint[f"classifier.{part}"]
         for part in ("weight", "bias")

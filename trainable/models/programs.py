@@ -15,6 +15,7 @@ from trainable.errors import InputError
 from trainable.models.settings import Normalization
 
 Forward = Callable[[Tensor], Any]
+_CONVOLUTION_ARGUMENTS = 13
 _NOISE = 0.02  # of the logits' spread: more than rounding explains
 
 
@@ -62,6 +63,7 @@ def load_program(content: bytes, device: torch.device) -> Forward:
         with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated
             if "constants.pkl" in names:
                 script = torch.jit.load(io.BytesIO(content), map_location=device)
+                _forbid_tf32(script)
                 return _frozen(script.eval().float())
             exported = move_to_device_pass(torch.export.load(io.BytesIO(content)), device)
             return _for_any_batch(_frozen(exported.module()), *_batch_limits(exported))
@@ -87,19 +89,41 @@ def checked_output(model: nn.Module, images: Tensor) -> Tensor:
         )
     if not output.is_floating_point() or not output.isfinite().all():
         raise InputError("the model's logits are not finite real numbers")
-    tolerance = _NOISE * float(output.std(1).mean())
-    for other, fault in ((again, "from call to call"), (of_few, "with the rest of the batch")):
-        if (other - output[: len(other)]).abs().max() > tolerance:
-            raise InputError(
-                f"the model's logits change {fault}. Save it in eval mode. These attacks do not "
-                "apply to a model that is random by design"
-            )
+    if fault := unrepeatability(output, again, of_few):
+        raise InputError(
+            f"the model's logits change {fault}. Save it in eval mode. These attacks do not "
+            "apply to a model that is random by design"
+        )
     return output
+
+
+def unrepeatability(logits: Tensor, again: Tensor, of_first_few: Tensor) -> str | None:
+    """How a model's logits for the same images change, in words. None if they do not."""
+    tolerance = _NOISE * float(logits.std(1).mean())
+    for other, fault in (
+        (again, "from call to call"),
+        (of_first_few, "with the rest of the batch"),
+    ):
+        if (other - logits[: len(other)]).abs().max() > tolerance:
+            return fault
+    return None
 
 
 def are_probabilities(output: Tensor) -> bool:
     """Whether a model ends in a softmax."""
     return bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-3).all())
+
+
+def _forbid_tf32(script: Any) -> None:
+    """A trace stores `allow_tf32` as the last argument of each convolution, beyond any switch."""
+    for module in script.modules():
+        for method in module._c._method_names():
+            graph = module._c._get_method(method).graph
+            for node in graph.findAllNodes("aten::_convolution"):
+                if node.inputsSize() == _CONVOLUTION_ARGUMENTS:
+                    forbidden = graph.insertConstant(False)
+                    forbidden.node().moveBefore(node)
+                    node.replaceInput(_CONVOLUTION_ARGUMENTS - 1, forbidden)
 
 
 def _frozen(module: nn.Module) -> nn.Module:

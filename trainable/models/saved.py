@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import safetensors.torch
 import torch
@@ -25,7 +24,8 @@ from trainable.user_code.own_code import OwnCode
 def load_model(run_folder: str | os.PathLike[str]) -> nn.Module:
     """A run's selected weights: in eval mode, on the CPU, taking N×C×H×W pixels in [0,1].
 
-    For a model of your own, this runs the copy of its file that the folder holds.
+    A model that has its own code is refused unless you have named that code's file in a command
+    on this machine, or have called `trust` on the folder.
     """
     folder = RunFolder(Store.at(run_folder))
     folder.description()
@@ -47,10 +47,17 @@ def load_classifier(
         return load_network(folder, record, weights, code)
     stated = folder.description()["settings"]["model"]["normalize"]
     return Program(
-        load_program(folder.load(weights.file), device),
+        load_program(trusted_program(folder, weights, code or OwnCode()), device),
         Normalization.model_validate(stated),
         record.elsewhere.gives_probabilities,
     ).eval()
+
+
+def trusted_program(folder: RunFolder, weights: Weights, code: OwnCode) -> bytes:
+    """The TorchScript or torch.export file in a folder. Loading one can run any code."""
+    content = folder.load(weights.file)
+    code.trust.require(content, f"the program {weights.file.name}", folder.store)
+    return content
 
 
 def load_network(
@@ -58,27 +65,35 @@ def load_network(
 ) -> Network:
     """The run's network with one set of its stored weights, in eval mode."""
     assert record.shape is not None
-    settings = stored_model(folder.description(), code or OwnCode())
+    settings = stored_model(folder, code or OwnCode())
     with seeded_globally(0):  # leaves the caller's random state as it was
         network = build_network(settings, record.shape)
     network.load_state_dict(safetensors.torch.load(folder.load(weights.file)))
     return network.eval()
 
 
-def stored_model(description: Mapping[str, Any], code: OwnCode) -> ModelSettings:
+def stored_model(folder: RunFolder, code: OwnCode) -> ModelSettings:
     """A stored run's model. `code` has those that the user's program has registered."""
+    description = folder.description()
     settings = ModelSettings.model_validate(description["settings"]["model"])
     trained_with = description["contents"].get(MODEL_CODE)
     if trained_with is None:
         return settings
+    changed = InputError(
+        f"the code of the model '{settings.name}' is not what the run {description['run_id']} "
+        "was trained with. That is kept in the folder `code`, beside the runs"
+    )
     if settings.file is not None:
-        code = OwnCode({settings.file: CodeBundle(**description["model_code"])})
+        bundle = CodeBundle(**description["model_code"])
+        # The digests also differ where the file calls modules from elsewhere, and that case can
+        # be checked only by running it.
+        if bundle.digest != trained_with and not code.trust.covers(bundle.content):
+            raise changed
+        code.trust.require(bundle.content, f"its copy of {bundle.main}", folder.store)
+        code = OwnCode({settings.file: bundle})
     settings._own = code.find("model", settings.name, settings.file)
     if code.take_up("model", settings.name, settings.file, settings.own) != trained_with:
-        raise InputError(
-            f"the code of the model '{settings.name}' is not what the run {description['run_id']} "
-            "was trained with. That is kept in the folder `code`, beside the runs"
-        )
+        raise changed
     return settings
 
 

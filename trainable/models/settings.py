@@ -25,7 +25,7 @@ class ModelSettings(Named):
     pretrained: bool | str = False  # true for timm's weights of that name, a file, or OWNER/NAME
     patch_size: Count | None = None  # pixels; by default the model's own
     checkpoint_key: str | None = None  # the part of that file, where it holds several models
-    # True for the training images' own statistics, and "pretrained" for those of timm's weights.
+    # True for the training images' statistics. Pretrained weights get their own by default.
     normalize: bool | Literal["pretrained"] | Normalization = True
     args: dict[str, Any] = {}  # noqa: RUF012 - pydantic copies defaults. For the constructor
     file: str | None = None  # the Python file of a user's own model

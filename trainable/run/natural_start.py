@@ -1,7 +1,5 @@
 """`natural_epochs`: ordinary training before a run's own, stored once for runs that share it."""
 
-import zlib
-
 import safetensors.torch
 
 from trainable.data.batches import Batches
@@ -13,6 +11,7 @@ from trainable.run.trainer import Trainer
 from trainable.runtime.hardware import Hardware
 from trainable.settings.identity import run_id
 from trainable.storage.run_folder import RunFolder
+from trainable.storage.starts import read_start, start_file_name
 from trainable.storage.store import Store
 
 
@@ -23,10 +22,13 @@ def give_natural_start(
     batches: Batches,
     classes: int,
     hardware: Hardware,
+    pretrained_digest: str | None,
 ) -> None:
     """Turn the run's initial network into the one that its natural epochs leave."""
     natural = natural_settings(settings, hardware)
     contents = folder.description()["contents"]
+    if pretrained_digest is not None:
+        contents["model.pretrained"] = pretrained_digest
     name = run_id(natural, {key: contents[key] for key in contents if key != "method.file"})
     weights = _stored(folder.starts, name)
     if weights is None:
@@ -37,7 +39,7 @@ def give_natural_start(
             raise InputError("the natural epochs diverged. Lower natural_optimizer.lr")
         weights = packed(network.state_dict())
         folder.check_fence()
-        folder.starts.write(_file_name(name, weights), weights)
+        folder.starts.write(start_file_name(name, weights), weights)
     network.load_state_dict(safetensors.torch.load(weights))
 
 
@@ -59,13 +61,6 @@ def natural_settings(settings: RunSettings, hardware: Hardware) -> RunSettings:
 
 def _stored(starts: Store, name: str) -> bytes | None:
     for file in starts.names():
-        if file.startswith(f"{name}-") and file.endswith(".safetensors"):
-            weights = starts.read(file)
-            if file == _file_name(name, weights):
-                return weights
+        if file.startswith(f"{name}-") and (weights := read_start(starts, file)):
+            return weights
     return None
-
-
-def _file_name(name: str, weights: bytes) -> str:
-    """It holds the checksum, so that a damaged file is passed over and its start trained again."""
-    return f"{name}-{zlib.crc32(weights):08x}.safetensors"

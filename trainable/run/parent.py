@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from trainable.settings.identity import digest
 from trainable.storage.record import DataShape
 from trainable.storage.run_folder import RunFolder
 from trainable.storage.store import Store
+from trainable.user_code.bundle import CodeBundle
+from trainable.user_code.own_code import OwnCode
 
 EXPORTED_PROGRAM = "model.pt"
 EXPORTED_WEIGHTS = "weights.safetensors"
@@ -35,6 +37,22 @@ class Parent:
     model: dict[str, Any]  # its `model` block
     class_names: list[str]
     weights: dict[str, np.ndarray]  # with its normalisation
+    description: dict[str, Any]  # its settings.json
+
+    def admit_code(self, code: OwnCode, location: str) -> None:
+        """Let a run take the parent's own model, if the user has named or trusted its code."""
+        file = self.model.get("file")
+        if file is None or file in code.bundles:
+            return
+        is_there = Path(file).is_file()
+        bundle = CodeBundle.read(file) if is_there else CodeBundle(**self.description["model_code"])
+        if is_there and not code.trust.covers(bundle.content):
+            raise InputError(
+                f"init: the parent's model is defined in {file}, which you have not named as it "
+                f"is now. To run it, add model.file={file} and model.name={self.model['name']}"
+            )
+        code.trust.require(bundle.content, f"its copy of {bundle.main}", location)
+        code.bundles[file] = bundle
 
     def give_to(self, network: Network, model: ModelSettings, shape: DataShape) -> None:
         """Load every weight, but for the head if the classes are others."""
@@ -108,6 +126,7 @@ def _read(folder: RunFolder) -> Parent:
         model=settings["model"] | {"pretrained": False, "checkpoint_key": None, "normalize": True},
         class_names=class_names,
         weights=safetensors.numpy.load(content),
+        description=description,
     )
 
 

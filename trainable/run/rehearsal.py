@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from trainable.data.batches import TrainingBatches
-from trainable.data.source import Labelled
+from trainable.data.labelled import Labelled
 from trainable.errors import InputError
 from trainable.models.network import Network
 from trainable.run.settings import RunSettings

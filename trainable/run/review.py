@@ -1,16 +1,43 @@
 """What a stored record says about its run's weights, whichever release wrote it."""
 
-from trainable.collapse.detector import accuracies_of, shows_partial_fall
+from collections.abc import Mapping
+from typing import Any
+
+from trainable.collapse.detector import (
+    Accuracies,
+    accuracies_of,
+    is_clearly_above,
+    shows_any_fall,
+    shows_partial_fall,
+)
 from trainable.collapse.rescue import lineage
 from trainable.run.majority import beats_majority, has_learnt
 from trainable.storage.record import Record, Row, Weights
 
+REVIEW_IMAGES = 128  # on which the short cascade judges the runs of earlier releases
 _MANY_UNBROKEN = 30  # images; an attack breaks some of so many, unless the answer is constant
 
 
 def weights_have_learnt(record: Record, weights: Weights) -> bool:
     """Whether these weights of the run beat the majority class on its validation images."""
     return _has_learnt(record, weights.val_clean, weights.val_pgd)
+
+
+def is_judged_by_pgd(record: Record) -> bool:
+    """Whether release 0.2 or an earlier one trained all of the run's epochs."""
+    row = latest_probe(record)
+    return row is not None and "val_short_cascade" not in row
+
+
+def misjudgement(record: Record, settings: Mapping[str, Any]) -> str | None:
+    """Why today's rules would end a run otherwise than PGD did, as far as its record shows."""
+    if not is_judged_by_pgd(record):
+        return None
+    if _shows_missed_fall(record):
+        return "the short cascade shows a collapse that PGD missed"
+    if settings.get("confirm_after_collapse", True) and _may_have_better_weights(record):
+        return "PGD chose weights that mask their gradients, and others may be more robust"
+    return None
 
 
 def passed_over_learning(record: Record) -> bool:
@@ -35,6 +62,8 @@ def has_unchecked_fall(record: Record) -> bool:
     """Whether a run from release 0.1 shows a partial fall, which that release did not look for."""
     if record.collapse_epoch is not None or record.adversarial is False or record.shape is None:
         return False
+    if record.stronger_probes:  # a launch has reviewed it
+        return False
     rows = [row for row in lineage(record.history) if "val_pgd" in row]
     seen = accuracies_of(rows)
     return any(
@@ -47,6 +76,36 @@ def has_unchecked_fall(record: Record) -> bool:
 def latest_probe(record: Record) -> Row | None:
     """The row of the last epoch that was probed. A diverged epoch is not."""
     return next((row for row in reversed(record.history) if "val_pgd" in row), None)
+
+
+def _shows_missed_fall(record: Record) -> bool:
+    if record.collapse_epoch is not None or record.adversarial is False or record.shape is None:
+        return False
+    seen = []
+    for row in lineage(record.history):
+        robust = record.stronger_probes.get(f"short_cascade/raw/{row['epoch']}")
+        if robust is not None:
+            seen.append(Accuracies(row["val_clean"], row["val_fgsm"], robust))
+            if shows_any_fall(seen, min(row["probe_size"], REVIEW_IMAGES), record.shape.classes):
+                return True
+    return False
+
+
+def _may_have_better_weights(record: Record) -> bool:
+    """Most epochs' weights are gone. Their PGD accuracy bounds what the cascade would find."""
+    chosen = record.selected_weights
+    if chosen is None or chosen.figure_key("short_cascade") not in record.stronger_probes:
+        return False
+    robust = record.stronger_probes[chosen.figure_key("short_cascade")]
+    rows = [row for row in lineage(record.history) if "val_pgd" in row]
+    for row in rows[-1:] if record.selected == "last" else rows:
+        for prefix, part in (("val", "raw"), ("val_avg", "averaged")):
+            if f"{prefix}_pgd" in row and has_learnt(row[f"{prefix}_clean"], row):
+                measured = record.stronger_probes.get(f"short_cascade/{part}/{row['epoch']}", 1.0)
+                at_most = min(row[f"{prefix}_pgd"], measured)
+                if is_clearly_above(at_most, robust, min(row["probe_size"], REVIEW_IMAGES)):
+                    return True
+    return False
 
 
 def _has_learnt(record: Record, clean: float, pgd: float) -> bool:

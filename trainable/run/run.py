@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import safetensors.torch
@@ -15,17 +16,16 @@ from trainable.collapse.detector import (
     accuracies_of,
     cascade_confirms,
     has_collapsed,
-    shows_partial_fall,
+    is_suspect,
 )
 from trainable.collapse.probe import Probe
 from trainable.collapse.stronger_probe import StrongerProbe
 from trainable.data.batches import TrainingBatches
-from trainable.data.source import Labelled
+from trainable.data.labelled import Labelled
 from trainable.models.network import Network
 from trainable.models.saved import load_network, packed
 from trainable.run import selection
 from trainable.run.assets import Assets
-from trainable.run.majority import has_learnt
 from trainable.run.natural_start import give_natural_start
 from trainable.run.settings import RunSettings
 from trainable.run.trainer import Trainer
@@ -54,6 +54,9 @@ class Run:
         if self.record.is_final:
             return
         self._hardware = Hardware.pick(self.record.precision or settings.precision, device)
+        if settings.precision == "auto" and self.record.precision is None:
+            shared = folder.shared_precision(self._hardware.precision)
+            self._hardware = replace(self._hardware, precision=shared)
         self._environment = self._hardware.describe() | {"shared_gpu": shared_gpu}
         source = assets.source(settings.data)
         self._shape = source.shape
@@ -85,7 +88,7 @@ class Run:
             row["probe_seconds"] += time.perf_counter() - started
         else:
             self._diverge(record, row)
-        row |= {"peak_memory_gb": self._trainer.engine.memory.gib(), "timestamp": time.time()}
+        row["timestamp"] = time.time()
         if record.is_final:
             record.resume = {}
             record.rollback = None
@@ -107,7 +110,8 @@ class Run:
         def probe_confirms() -> bool:
             trainer.engine.hardware.synchronize()
             started = time.perf_counter()
-            seen = [*accuracies_of(earlier_rows), self._probe.measure(trainer.network)]
+            with trainer.engine.memory.paused():
+                seen = [*accuracies_of(earlier_rows), self._probe.measure(trainer.network)]
             probe_seconds.append(time.perf_counter() - started)
             return has_collapsed(seen, self._probe.size, self._shape.classes)
 
@@ -139,9 +143,14 @@ class Run:
         """What the run's first epoch begins with."""
         network = self._assets.initial_network(self.settings)
         if self.settings.natural_epochs:
-            classes = self._shape.classes
             give_natural_start(
-                network, self.settings, self._folder, self._batches, classes, self._hardware
+                network,
+                self.settings,
+                self._folder,
+                self._batches,
+                self._shape.classes,
+                self._hardware,
+                self._assets.published_digest(self.settings),
             )
         return network
 
@@ -150,31 +159,43 @@ class Run:
         environments = list(old.environments)
         if self._environment not in environments:
             environments.append(self._environment)
+        published = None if old.history else self._assets.published_digest(self.settings)
         return old.model_copy(
             update={
                 "outcome": "unfinished",
                 "error": None,
                 "history": list(old.history),
                 "alignment_parts": dict(old.alignment_parts),
-                "weights": dict(old.weights),
+                "weights": {key: self._judged(held) for key, held in old.weights.items()},
                 "rescues": list(old.rescues),
                 "stronger_probes": dict(old.stronger_probes),
                 "shape": self._shape,
                 "adversarial": self._trainer.method.adversarial,
                 "precision": self._hardware.precision,
+                "pretrained_digest": old.pretrained_digest or published,
                 "environments": environments,
             }
         )
+
+    def _judged(self, weights: Weights) -> Weights:
+        """Those of an earlier release have yet to meet the short cascade."""
+        if weights.val_short_cascade is not None:
+            return weights
+        network = load_network(self._folder, self.record, weights, self._assets.code)
+        _, robust = self._probe.measure_in_full(self._hardware.place(network))
+        return weights.model_copy(update={"val_short_cascade": robust})
 
     def _probe_and_save(self, record: Record, row: Row) -> None:
         started = time.perf_counter()
         epoch = row["epoch"]
         trainer = self._trainer
-        seen = {"raw": self._probe.measure(trainer.network)}
-        row |= {f"val_{name}": value for name, value in seen["raw"]._asdict().items()}
+        seen = {"raw": self._probe.measure_in_full(trainer.network)}
         if trainer.engine.average:
-            seen["averaged"] = self._probe.measure(trainer.engine.average.network)
-            row |= {f"val_avg_{name}": value for name, value in seen["averaged"]._asdict().items()}
+            seen["averaged"] = self._probe.measure_in_full(trainer.engine.average.network)
+        for part, (accuracies, robust) in seen.items():
+            prefix = "val" if part == "raw" else "val_avg"
+            row |= {f"{prefix}_{name}": value for name, value in accuracies._asdict().items()}
+            row[f"{prefix}_short_cascade"] = robust
         if (gamma_star := self._probe.gamma_star(trainer.network)) is not None:
             row["gamma_star"] = gamma_star
         row["val_majority"] = self._probe.majority
@@ -184,9 +205,13 @@ class Run:
             part: self._save(f"{part}-{epoch:04d}", tensors)
             for part, tensors in trainer.state().items()
         }
-        # The raw weights on a tie.
-        better = max(seen, key=lambda part: (has_learnt(seen[part].clean, row), seen[part].pgd))
-        record.weights["last"] = _weights(record.resume[better], epoch, seen[better], better)
+        offered = [_weights(record.resume[part], epoch, part, *seen[part]) for part in seen]
+        merit = partial(selection.merit, row=row, trusts_pgd=self._trusts_pgd)
+        record.weights["last"] = max(offered, key=merit)  # the raw weights on a tie
+
+    @property
+    def _trusts_pgd(self) -> bool:
+        return not self.settings.confirm_after_collapse
 
     def _judge(self, record: Record, schedule_epoch: int) -> None:
         settings = self.settings
@@ -199,8 +224,7 @@ class Run:
                 self._trainer = self._trainer_at(record.resume)
                 return
             record.collapse_epoch = len(record.history) - 1
-        doubts_pgd = settings.confirm_after_collapse and record.adversarial
-        selection.keep_if_best(record, stronger if doubts_pgd else None)
+        selection.keep_if_best(record, self._trusts_pgd)
         if settings.on_collapse == "rescue":
             rescue.keep_rollback_point(record)
         record.selected = settings.select
@@ -208,7 +232,7 @@ class Run:
         is_stopped = collapsed and settings.on_collapse != "continue"
         if is_stopped or schedule_epoch + 1 >= settings.epochs:
             record.outcome = "collapsed" if collapsed else "finished"
-            if settings.confirm_after_collapse:
+            if not self._trusts_pgd:
                 selection.confirm(record, stronger.cascade)
 
     def _network_with(self, record: Record, weights: Weights) -> Network:
@@ -228,9 +252,12 @@ class Run:
         classes = self._shape.classes
         if "collapse_batch" in rows[-1] or has_collapsed(seen, size, classes):
             return True
-        if not shows_partial_fall(seen, size, classes):
+        if not is_suspect(rows, classes):
             return False
-        raw = _weights(record.resume["raw"], rows[-1]["epoch"], seen[-1], "raw")
+        row = rows[-1]
+        raw = _weights(
+            record.resume["raw"], row["epoch"], "raw", seen[-1], row["val_short_cascade"]
+        )
         best = record.weights["best"]
         return cascade_confirms(
             seen[-1], stronger.cascade(raw), stronger.cascade(best), size, classes
@@ -242,7 +269,9 @@ class Run:
         if "last" not in record.weights:
             initial = self._hardware.place(self._first_network())
             file = self._save("initial", initial.state_dict())
-            record.weights["last"] = _weights(file, -1, self._probe.measure(initial), "raw")
+            record.weights["last"] = _weights(
+                file, -1, "raw", *self._probe.measure_in_full(initial)
+            )
         record.weights.setdefault("best", record.weights["last"])
         record.outcome = "diverged"
         record.selected = "last"
@@ -263,7 +292,14 @@ def probe_of(settings: RunSettings, validation: Labelled, hardware: Hardware) ->
     )
 
 
-def _weights(file: StoredFile, epoch: int, seen: Accuracies, part: str) -> Weights:
+def _weights(
+    file: StoredFile, epoch: int, part: str, seen: Accuracies, short_cascade: float
+) -> Weights:
     return Weights(
-        file=file, epoch=epoch, averaged=part != "raw", val_clean=seen.clean, val_pgd=seen.pgd
+        file=file,
+        epoch=epoch,
+        averaged=part != "raw",
+        val_clean=seen.clean,
+        val_pgd=seen.pgd,
+        val_short_cascade=short_cascade,
     )

@@ -2,40 +2,33 @@
 
 from collections.abc import Callable
 
-from trainable.collapse.stronger_probe import StrongerProbe
 from trainable.run.majority import has_learnt
 from trainable.run.review import weights_have_learnt
 from trainable.storage.record import Record, Row, Weights
 
 
-def keep_if_best(record: Record, stronger: StrongerProbe | None) -> None:
-    """Make the last weights the best if they are. Without `stronger`, PGD is trusted."""
+def merit(weights: Weights, row: Row, trusts_pgd: bool) -> tuple[bool, float, float]:
+    """Weights that have learnt beat any others, and then the short cascade decides."""
+    robust = weights.val_pgd if trusts_pgd else weights.val_short_cascade
+    assert robust is not None
+    return has_learnt(weights.val_clean, row), robust, weights.val_clean
+
+
+def keep_if_best(record: Record, trusts_pgd: bool) -> None:
+    """Make the last weights the best if they are. On a tie, the earlier ones stay."""
     last = record.weights["last"]
+    row = record.history[-1]
     keys = ["best"]
     if record.collapse_epoch is None:
         keys.append("best_before_collapse")
     for key in keys:
         held = record.weights.get(key)
-        if held is None or _is_better(last, held, record.history[-1], stronger):
+        if held is None or merit(last, row, trusts_pgd) > merit(held, row, trusts_pgd):
             record.weights[key] = last
 
 
-def _is_better(last: Weights, held: Weights, row: Row, stronger: StrongerProbe | None) -> bool:
-    """Weights that have learnt beat any others. PGD decides, unless masking may have decided it."""
-    last_has_learnt = has_learnt(last.val_clean, row)
-    if last_has_learnt != has_learnt(held.val_clean, row):
-        return last_has_learnt
-    wins_by_pgd = (last.val_pgd, last.val_clean) > (held.val_pgd, held.val_clean)
-    if stronger is None or not stronger.looks_masked(last if wins_by_pgd else held):
-        return wins_by_pgd
-    wins_by_short_cascade = stronger.short_cascade(last) > stronger.short_cascade(held)
-    if wins_by_short_cascade == wins_by_pgd:
-        return wins_by_pgd
-    return stronger.cascade(last) > stronger.cascade(held)
-
-
 def confirm(record: Record, stronger_attack: Callable[[Weights], float]) -> None:
-    """After a collapse, the probe can be fooled: a later best must also win under the cascade."""
+    """A collapsed model can fool the probe, so a later best must win under the whole cascade."""
     best = record.weights["best"]
     earlier = record.weights.get("best_before_collapse")
     if record.selected != "best" or earlier is None or best.epoch == earlier.epoch:

@@ -75,7 +75,7 @@ class RunSettings(Block):
     on_collapse: Literal["stop", "continue", "rescue"] = "stop"
     rescue: RescueSettings = RescueSettings()
     select: Literal["best", "last"] = "best"
-    confirm_after_collapse: bool = True  # the cascade judges a best epoch whose PGD is in doubt
+    confirm_after_collapse: bool = True  # false lets PGD choose the best epoch, and not the cascade
 
     @property
     def threat(self) -> ThreatModel:

@@ -99,6 +99,7 @@ class Trainer:
             "train_seconds": time.perf_counter() - started,
             "forward_passes": round(engine.forward_passes, 6),
             "backward_passes": round(engine.backward_passes, 6),
+            "peak_memory_gb": engine.memory.gib(),
             "train_epsilon": engine.threat.epsilon,
             **self._rates(),
             **self._alignment_columns(),
@@ -140,6 +141,7 @@ class Trainer:
     def _start_epoch(self, epoch: int) -> None:
         engine = self.engine
         engine.forward_passes = engine.backward_passes = 0.0
+        engine.memory.reset()
         engine.clock = replace(engine.clock, epoch=epoch, batch=0)
         engine.randomness.start_epoch(epoch)
         self.alignments = AlignmentLog(len(self._batches), engine.hardware.device)

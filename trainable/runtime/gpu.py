@@ -1,5 +1,6 @@
 """Finds the machine's GPU, and finds out whether it can compute."""
 
+import os
 import socket
 
 import torch
@@ -7,6 +8,11 @@ import torch
 from trainable.errors import InputError
 
 GPU_TYPES = ("cuda", "mps")
+_OUT_OF_MEMORY = (
+    "out of memory",  # CUDA and MPS
+    "_STATUS_ALLOC_FAILED",  # cuBLAS and cuDNN
+    "DefaultCPUAllocator: can't allocate memory",
+)
 
 
 class UnusableGpu(InputError):
@@ -43,10 +49,21 @@ def fault_of(device: torch.device) -> str | None:
     return None
 
 
+def hide_gpus() -> None:
+    """For a process that computes on the CPU. Adam would otherwise open a GPU that others hold."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has an error class for it."""
-    signs = ("MPS backend out of memory", "DefaultCPUAllocator: can't allocate memory")
-    return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+    """Only CUDA's allocator has an error class for it, and TorchScript drops even that."""
+    has_sign = any(sign in str(error) for sign in _OUT_OF_MEMORY)
+    return has_sign or isinstance(error, torch.OutOfMemoryError)
+
+
+def free_cached_memory(device: torch.device) -> None:
+    """cuBLAS and cuDNN allocate beside PyTorch's cache, and cannot take memory back from it."""
+    if device.type in GPU_TYPES:
+        torch.get_device_module(device).empty_cache()
 
 
 def memory_of(device: torch.device) -> int | None:

@@ -1,7 +1,8 @@
 """The device, the precision, and what a run records about both."""
 
 import platform
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Self, TypeVar
@@ -105,9 +106,21 @@ class PeakMemory:
         elif self._device.type == "cpu":
             self._peak = max(self._peak, self._process.memory_info().rss)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What the block allocates does not count."""
+        peak = self._bytes()
+        yield
+        self.reset()
+        self._peak = peak
+
     def gib(self) -> float:
-        on_cuda = self._device.type == "cuda"
-        return (torch.cuda.max_memory_allocated(self._device) if on_cuda else self._peak) / 2**30
+        return self._bytes() / 2**30
+
+    def _bytes(self) -> int:
+        if self._device.type == "cuda":
+            return max(self._peak, torch.cuda.max_memory_allocated(self._device))
+        return self._peak
 
 
 def installed_version(package: str) -> str | None:

@@ -12,6 +12,10 @@ from trainable.settings.merging import flattened
 # The settings that name local files. A file counts by its content, wherever it lies.
 PATH_KEYS = ("data.path", "model.pretrained", "model.file", "method.file", "init", "evaluate.file")
 MODEL_CODE = "model.code"  # among a run's contents: the digest of a user's own model
+DATA_DIVISION = "data.division"  # and that of `Source.division_of`
+FP16_ATTACK = "method.fp16"  # marks the runs of methods whose attack overflowed in release 0.2
+# Of the rules that judge a run. Up to release 0.2, PGD did, and runs had their base ids.
+REVISION = 2
 # These say only where in such files to look, and the content's digest covers what is found there.
 _LOCATORS = ("data.splits",)
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -38,6 +42,11 @@ def run_id(settings: Block, contents: Mapping[str, str]) -> str:
         and key != "data.label"
     }
     return digest(stated | dict(contents))
+
+
+def revised(base_id: str) -> str:
+    """The id of a run that the present rules judge. They choose its weights and when it stops."""
+    return digest([base_id, REVISION])
 
 
 def _departures(block: Block) -> dict[str, Any]:

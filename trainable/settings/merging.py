@@ -10,6 +10,7 @@ Layer = dict[str, Any]
 
 # Where a bare string stands for {name: ...}.
 NAMED_BLOCKS = frozenset({"data", "model", "method", "optimizer", "schedule", "forge_schedule"})
+_MOST_DEPTH = 50
 _PAPER_SPELLINGS = {"fgsm": "fgsmat", "rsfgsm": "fgsmrs"}
 
 
@@ -30,12 +31,16 @@ def merge(*layers: Mapping[str, Any]) -> Layer:
     return merged
 
 
-def nested(layer: Mapping[str, Any], parent: str = "") -> Layer:
+def nested(layer: Mapping[str, Any], parent: str = "", depth: int = 0) -> Layer:
     """A layer in its long form: dotted keys are unfolded, and shorthands spelled out."""
+    if depth > _MOST_DEPTH:
+        raise InputError(
+            f"a setting's path is over the limit of {_MOST_DEPTH} parts, at '{parent}'"
+        )
     unfolded: Layer = {}
     for path, value in layer.items():
         key, _, rest = str(path).partition(".")
-        value = _long_form(key, {rest: value} if rest else value, parent)
+        value = _long_form(key, {rest: value} if rest else value, parent, depth)
         unfolded[key] = _join(unfolded[key], value, key) if key in unfolded else value
     return unfolded
 
@@ -59,9 +64,9 @@ def flattened(layer: Mapping[str, Any], prefix: str = "") -> Layer:
     return flat
 
 
-def _long_form(key: str, value: Any, parent: str) -> Any:
+def _long_form(key: str, value: Any, parent: str, depth: int) -> Any:
     if isinstance(value, Mapping):
-        return nested(value, key)
+        return nested(value, key, depth + 1)
     if key in NAMED_BLOCKS and parent not in ("forge_rate", "args") and isinstance(value, str):
         return {"name": value}
     if key == "forge_rate" and parent == "method" and isinstance(value, str):

@@ -7,5 +7,5 @@ RESERVED_COLUMNS = frozenset(
     "forward_passes backward_passes peak_memory_gb device shared_gpu precision_used classes "
     "selected_epoch selected_averaged selected_by aims_for_robustness beats_majority val_majority "
     "val_clean val_pgd val_cascade candidate_scored_by masking error metric train_passes "
-    "guard_share collapse_batch".split()
+    "guard_share collapse_batch val_short_cascade lowest pretrained_digest".split()
 )

@@ -63,6 +63,15 @@ class Weights(BaseModel):
     averaged: bool
     val_clean: float
     val_pgd: float
+    val_short_cascade: float | None = None  # None up to release 0.2
+
+    @property
+    def part(self) -> str:
+        return "averaged" if self.averaged else "raw"
+
+    def figure_key(self, attack: str) -> str:
+        """Where `Record.stronger_probes` holds their accuracy under that attack."""
+        return f"{attack}/{self.part}/{self.epoch}"
 
 
 class Rollback(BaseModel):
@@ -70,6 +79,7 @@ class Rollback(BaseModel):
 
     schedule_epoch: int
     val_pgd: float
+    val_short_cascade: float = 0.0
     files: dict[str, StoredFile]
 
 
@@ -118,12 +128,13 @@ class Record(BaseModel):
     # The validation accuracy that chose the weights: the cascade's, or APGD's in release 0.1.
     confirmation: dict[str, float] = {}
     stronger_probes: dict[str, float] = {}  # accuracies, by "attack/raw or averaged/epoch"
-    val_cascade: float | None = None  # of the selected weights, once a search has scored them
+    val_cascade: float | None = None  # of the selected weights, once they have been scored
     rollback: Rollback | None = None
     rescues: list[Rescue] = []
     shape: DataShape | None = None
     adversarial: bool | None = None  # whether its method aims for robustness
     precision: str | None = None  # what `precision` resolved to
+    pretrained_digest: str | None = None  # of the weights that `pretrained: true` gave
     environments: list[dict[str, Any]] = []  # versions and hardware; several if the run moved
     elsewhere: Elsewhere | None = None  # of a model that was only tested here: it has no history
 

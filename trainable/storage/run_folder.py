@@ -5,16 +5,19 @@ import re
 import secrets
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from trainable.errors import Damaged, InputError, LaterFormat
-from trainable.storage.copies import Reading, read_either, write_twice
+from trainable.storage.copies import COPIES_FOLDER, Reading, read_either, write_twice
 from trainable.storage.launch import Launch
 from trainable.storage.record import FORMAT, Description, Outcome, Record, StoredFile
 from trainable.storage.seals import sealed, unsealed
 from trainable.storage.store import Store
 
 SETTINGS_FILE = "settings.json"
+TESTS_FOLDER = "evaluations"
+_PRECISION_FILE = "precision.json"
 _WRITER = r"(\d{5,}x)?[0-9a-f]{6}"
 _MANIFEST = re.compile(rf"manifest-\d{{6,}}-{_WRITER}\.json")
 # A commit deletes only what matches this, so a user's own files in the folder are safe.
@@ -22,6 +25,8 @@ _OWN_FILE = re.compile(
     rf"({_MANIFEST.pattern}|(initial|[a-z]+-\d{{4,}})-{_WRITER}\.safetensors)"
     r"(\.[0-9a-f]{8}\.partial)?"
 )
+_RUN_FILE = re.compile(rf"{_OWN_FILE.pattern}|{re.escape(SETTINGS_FILE)}")
+_TEST_FILE = re.compile(r"(results|\w+-[0-9a-f]{16}-\d+-\d+)\.json")
 
 
 def check_format(found: Any, where: object) -> None:
@@ -35,6 +40,13 @@ def check_format(found: Any, where: object) -> None:
         )
 
 
+def _parse_precision(content: bytes) -> str:
+    precision = json.loads(content)["auto"]
+    if precision not in ("fp32", "bf16"):
+        raise ValueError("it names no precision")
+    return precision
+
+
 class RunFolder:
     """Reads and writes the settings, manifests and weights of one run."""
 
@@ -43,6 +55,7 @@ class RunFolder:
     ) -> None:
         self.store = store
         self.starts = (sweep or store) / "starts"  # natural starts, which a sweep's runs share
+        self._sweep = sweep
         self._launch = launch
         self._writer = launch.id if launch else secrets.token_hex(3)
 
@@ -55,7 +68,8 @@ class RunFolder:
     ) -> None:
         """Store what the run is. Paths in the settings may change between launches.
 
-        `origins` are the `model_code` of a user's own model, and the name of the run's `parent`.
+        `origins` are the `model_code` of a user's own model, the name of the run's `parent`, and
+        the `revision` of the rules that judge it.
         """
         description = {
             "format": FORMAT,
@@ -109,6 +123,17 @@ class RunFolder:
         record, warnings = self.last_intact_record()
         self.commit(record)
         return warnings
+
+    def shared_precision(self, resolved: str) -> str:
+        """What `precision: auto` means in the run's sweep. The first run to ask settles it."""
+        if self._sweep is None:
+            return resolved
+        for _ in range(2):  # the second reading shows whether another run wrote at the same time
+            with suppress(Damaged):
+                if settled := self._sweep.read_as(_PRECISION_FILE, _parse_precision):
+                    return settled
+            self._sweep.write_json(_PRECISION_FILE, {"auto": resolved})
+        return resolved
 
     def save(self, stem: str, content: bytes, suffix: str = "safetensors") -> StoredFile:
         """Write tensors, which count for nothing until a manifest names them."""
@@ -168,6 +193,22 @@ class RunFolder:
         for file in record.files():
             target.store.write(file.name, self.load(file))
         target.commit(record)
+
+    def own_files(self) -> list[tuple[Store, str]]:
+        """Those that a run and its tests have written. The deepest come first."""
+        tests = self.store / TESTS_FOLDER
+        places = [
+            (tests / COPIES_FOLDER, _TEST_FILE),
+            (tests, _TEST_FILE),
+            (self.store / COPIES_FOLDER, _RUN_FILE),
+            (self.store, _RUN_FILE),
+        ]
+        return [
+            (place, name)
+            for place, pattern in places
+            for name in place.names()
+            if pattern.fullmatch(name)
+        ]
 
     def check_fence(self) -> None:
         if self._launch is not None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pyarrow import fs
+from pyarrow import ArrowException, fs
 
 from trainable.errors import Damaged, InputError, LaterFormat, StorageError, StorageFull
 from trainable.redaction import redacted
@@ -21,6 +21,7 @@ PARTIAL_SUFFIX = ".partial"
 METADATA_SWITCH = "AWS_EC2_METADATA_DISABLED"
 _MOST_READS = 5  # of a file that keeps being replaced
 _RETRY_PAUSES = (0.1, 0.3, 1.0, 4.0)  # seconds
+_GCS_RETRY_SECONDS = 15  # for each of our own tries; Arrow's default is 15 minutes
 _FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _FORBIDDEN = {errno.EACCES, errno.EPERM, errno.EROFS}
 _WRONG_PATH = {errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG}
@@ -44,8 +45,8 @@ class Store:
             return cls(fs.LocalFileSystem(), str(Path(text).expanduser().resolve()))
         os.environ.setdefault(METADATA_SWITCH, "true")
         try:
-            filesystem, path = fs.FileSystem.from_uri(text)
-        except (OSError, ValueError) as error:
+            filesystem, path = fs.FileSystem.from_uri(_with_retry_limit(text))
+        except (OSError, ValueError, ArrowException) as error:
             raise InputError(redacted(f"cannot open {text}: {error}")) from None
         scheme = "" if filesystem.type_name == "local" else f"{text.partition('://')[0]}://"
         return cls(filesystem, path.rstrip("/"), scheme)
@@ -92,16 +93,11 @@ class Store:
         with suppress(FileNotFoundError):
             self._tried("delete", name, lambda: self.filesystem.delete_file(f"{self.path}/{name}"))
 
-    def total_size(self) -> int:
-        """The bytes in all files under the folder."""
-        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=True)
-        infos = self._tried("list", "", lambda: self.filesystem.get_file_info(selector))
-        return sum(info.size or 0 for info in infos)
-
-    def delete_folder(self) -> None:
-        """With all that it holds."""
-        with suppress(FileNotFoundError):
-            self._tried("delete", "", lambda: self.filesystem.delete_dir(self.path))
+    def delete_if_empty(self) -> None:
+        """The folder itself."""
+        if not self.names():
+            with suppress(FileNotFoundError):
+                self._tried("delete", "", lambda: self.filesystem.delete_dir(self.path))
 
     def sync(self, names: Iterable[str]) -> None:
         """Wait until these files and their names are on the disk. A bucket's writes are already."""
@@ -192,3 +188,11 @@ class Store:
             cause = os.strerror(error.errno) if error.errno else redacted(str(error))
             kind = StorageFull if error.errno in _FULL else StorageError
             raise kind(f"cannot {verb} {self}/{name}: {cause}") from None
+        except ArrowException as error:  # such as for HTTP 400
+            raise StorageError(f"cannot {verb} {self}/{name}: {redacted(str(error))}") from None
+
+
+def _with_retry_limit(uri: str) -> str:
+    if not uri.startswith(("gs://", "gcs://")) or "retry_limit_seconds=" in uri:
+        return uri
+    return f"{uri}{'&' if '?' in uri else '?'}retry_limit_seconds={_GCS_RETRY_SECONDS}"

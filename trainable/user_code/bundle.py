@@ -1,6 +1,7 @@
 """A user's Python file together with the modules beside it that it imports."""
 
 import ast
+import json
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,12 @@ from trainable.settings.identity import digest
 from trainable.storage.store import Store
 
 CODE_FOLDER = "code"
-OWN_PACKAGES = frozenset({"analysis", "blacksmith", "sweeps", "trainable"})
+OWN_FOLDERS = [
+    Path(__file__).resolve().parents[2] / package
+    for package in ("analysis", "blacksmith", "sweeps", "trainable")
+]
+# A user's file takes its base classes from these, even beside a method file of such a name.
+_INTERFACE = ("blacksmith", "trainable")
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,18 @@ class CodeBundle:
     @property
     def digest(self) -> str:
         """Of the text, whatever the main file is called and wherever it lies."""
+        return digest(self._texts)
+
+    @property
+    def content(self) -> bytes:
+        """All that running the bundle may run."""
+        return json.dumps(self._texts, sort_keys=True).encode()
+
+    @property
+    def _texts(self) -> object:
         text = self.files[self.main]
         siblings = {name: other for name, other in self.files.items() if name != self.main}
-        return digest([text, siblings] if siblings else text)
+        return [text, siblings] if siblings else text
 
     @property
     def stored_path(self) -> str:
@@ -82,6 +97,8 @@ def _text_of(file: Path) -> str:
 def _files_imported_by(name: str, text: str, folder: Path) -> Iterator[str]:
     for parts in _imports(name, text):
         if not (folder / f"{parts[0]}.py").is_file() and _yields_to_a_library(folder / parts[0]):
+            continue
+        if (folder / parts[0]).resolve() in OWN_FOLDERS:
             continue
         for length in range(1, len(parts) + 1):
             stem = "/".join(parts[:length])
@@ -121,4 +138,4 @@ def _imports(name: str, text: str) -> Iterator[list[str]]:
 
 def is_never_local(module: str) -> bool:
     """Whether a file of this name beside the user's must not stand in for the real module."""
-    return module in sys.stdlib_module_names or module in OWN_PACKAGES
+    return module in sys.stdlib_module_names or module in _INTERFACE

@@ -26,7 +26,7 @@ import torch
 from pydantic import BaseModel
 
 from trainable.settings.identity import digest
-from trainable.user_code.bundle import OWN_PACKAGES
+from trainable.user_code.bundle import OWN_FOLDERS
 
 # Objects of these libraries are data, and count by their attributes.
 _DATA_LIBRARIES = ("argparse", "types", "torch", "torchvision", "timm", "kornia")
@@ -207,14 +207,18 @@ def _package_of(definition: Any) -> str:
 
 
 def _is_library(package: str) -> bool:
-    if package in sys.stdlib_module_names or package in OWN_PACKAGES:
-        return True
+    """By where it lies, since a user's module may have any name."""
     module = sys.modules.get(package)
     spec = getattr(module, "__spec__", None) if module else find_spec(package)
     if spec is None:
         return module is None
+    if spec.origin in ("built-in", "frozen"):
+        return True
     place = spec.origin or next(iter(spec.submodule_search_locations or []), None)
-    return place is not None and any(map(Path(place).is_relative_to, _library_folders()))
+    if place is None:
+        return False
+    is_ours = any(map(Path(place).resolve().is_relative_to, OWN_FOLDERS))
+    return is_ours or any(map(Path(place).is_relative_to, _library_folders()))
 
 
 @cache

@@ -10,6 +10,7 @@ from trainable.user_code.bundle import CODE_FOLDER, CodeBundle, store_source
 from trainable.user_code.fingerprint import Fingerprint, is_of_a_library
 from trainable.user_code.importing import PACKAGE_PREFIX
 from trainable.user_code.registry import IN_PROGRAM, Kind, definitions_in, empty_registries
+from trainable.user_code.trust import Trust
 
 
 class OwnCode:
@@ -17,6 +18,7 @@ class OwnCode:
 
     def __init__(self, bundles: Mapping[str, CodeBundle] | None = None) -> None:
         self.bundles = dict(bundles or {})  # by the path that a `file` key gives
+        self.trust = Trust()
         self.program_modules: set[str] = set()  # of the user's program, that its definitions use
         self._registered = empty_registries()  # by the user's program
         self._digests: dict[tuple[Kind, str | None, str], str] = {}
@@ -70,6 +72,8 @@ class OwnCode:
     def _bundle(self, file: str) -> CodeBundle:
         if file not in self.bundles:
             self.bundles[file] = CodeBundle.read(file)
+        if not self.trust.covers(self.bundles[file].content):
+            self.trust.grant(self.bundles[file].content)  # the user's settings name it
         return self.bundles[file]
 
     def _digest_in_file(self, bundle: CodeBundle, definition: Any) -> str:

@@ -1,0 +1,59 @@
+"""Refuses a run that would be validated or tested on images that its parent was trained on."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from trainable.data.settings import Data, DataSettings
+from trainable.data.source import Source
+from trainable.errors import InputError
+from trainable.run.settings import RunSettings
+from trainable.settings.identity import DATA_DIVISION
+
+_DATA: TypeAdapter[DataSettings] = TypeAdapter(Data)
+
+
+def check_unseen(
+    settings: RunSettings, ancestor: Mapping[str, Any], source_of: Callable[[DataSettings], Source]
+) -> bool:
+    """`ancestor` is a run's description. Returns false if its images cannot be had to compare."""
+    if "epochs" not in ancestor["settings"]:  # a model from elsewhere
+        return True
+    data = _DATA.validate_python(ancestor["settings"]["data"])
+    seed = ancestor["settings"]["seed"]
+    content = ancestor["contents"].get("data.path")
+    ours = source_of(settings.data)
+    if ours.content is None and content is None:
+        if data.name == settings.data.name:
+            # By their places, since a published set may hold an image twice.
+            validated = ours.validation_rows(settings.data, settings.seed)
+            _refuse("validation", np.isin(validated, ours.training_rows(data, seed)), ancestor)
+        return True
+
+    theirs = ours
+    if content != ours.content:
+        try:
+            theirs = source_of(data.model_copy(update={"image_size": ours.shape.side}))
+        except InputError:
+            return False
+        if theirs.content != content:
+            return False
+    if theirs.division_of(data) == ancestor["contents"].get(DATA_DIVISION):
+        seen = theirs.train.take(theirs.training_rows(data, seed)).marks()
+    else:  # it divided the images otherwise, so it may have seen any of them
+        seen = theirs.train.marks()
+    _, validation, test = ours.split(settings.data, settings.seed)
+    _refuse("validation", np.isin(validation.marks(), seen), ancestor)
+    _refuse("test", np.isin(test.marks(), seen), ancestor)
+    return True
+
+
+def _refuse(split: str, is_seen: np.ndarray, ancestor: Mapping[str, Any]) -> None:
+    if is_seen.any():
+        raise InputError(
+            f"init: the run {ancestor['run_id'][:8]} was trained on {is_seen.sum()} of this run's "
+            f"{len(is_seen)} {split} images. Give both the same data, data.val_size and "
+            "data.val_split, and with a seeded split the same seed"
+        )
