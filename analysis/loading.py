@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from importlib import import_module
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ def load(*sources: Source, unit: str | None = None) -> Results:
     for source in sources:
         part = source if isinstance(source, Results) else _read(os.fspath(source), unit)
         if not any(part.runs.equals(earlier.runs) for earlier in parts):
-            parts.append(part)
+            parts.append(_told_apart(part, parts))
     runs = pd.concat([part.runs for part in parts], ignore_index=True)
     roles = _joined_roles(parts)
     runs.attrs = {}  # pandas copies them at every step
@@ -155,12 +156,31 @@ def _once_each(runs: pd.DataFrame, roles: Roles) -> pd.DataFrame:
 
 
 def _without_copies(runs: pd.DataFrame, settings: list[str]) -> pd.DataFrame:
-    """Of our own runs. Two releases give one run two ids, and an id does not cover CONDITIONS."""
-    conditions = [column for column in CONDITIONS if column in runs]
-    runs = runs.drop_duplicates(["run_id", *conditions])
+    """Of our own runs. Two releases give one run two ids."""
+    runs = runs.drop_duplicates("run_id")
     is_trained = runs.get("epochs_done", pd.Series(None, runs.index)).notna() & ~_is_search(runs)
-    is_copy = runs[is_trained].duplicated([*settings, "seed", *conditions])
+    same_run = runs[is_trained].groupby([*settings, "seed"], dropna=False).ngroup()
+    # A copy that does not state a condition agrees with the first that does.
+    stated = runs[is_trained].reindex(columns=CONDITIONS)
+    conditions = stated.fillna(stated.groupby(same_run).transform("first"))
+    is_copy = conditions.assign(same_run=same_run).duplicated()
     return runs.drop(is_copy.index[is_copy])
+
+
+def _told_apart(part: Results, earlier: list[Results]) -> Results:
+    """An id does not cover CONDITIONS. A run that met others than its namesake gets another id."""
+    for other, column in product(earlier, CONDITIONS):
+        if all({"run_id", column} <= set(results.runs) for results in (part, other)):
+            theirs = other.runs.dropna(subset=column).set_index("run_id")[column].to_dict()
+            ours = part.runs.dropna(subset=column).set_index("run_id")[column].to_dict()
+            renamed = {
+                run_id: f"{run_id} {value}"
+                for run_id, value in ours.items()
+                if theirs.get(run_id, value) != value
+            }
+            frames = (frame.replace({"run_id": renamed}) for frame in (part.runs, part.epochs))
+            part = Results(*frames) if renamed else part
+    return part
 
 
 def _is_search(runs: pd.DataFrame) -> pd.Series:

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 _ROUNDING = 1e-20  # a variance below this is zero
-# Two models are right on partly the same test images. Those that train alike correlate more.
+# Two models are right on partly the same test images. This is typical of the demos on digits.
 _IMAGE_CORRELATION = 0.5
 _MOST_LENT_FREEDOM = 4
 

@@ -9,7 +9,7 @@ base:
   precision: fp32 # a network this small is slower in bf16
   probe: {gamma_images: 0}
 seeds: [0, 1]
-search: # scored by the cascade, as every new study is
+search:
   candidates: 12
   first: [{}] # the paper's own values
   space:

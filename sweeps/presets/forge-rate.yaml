@@ -4,7 +4,7 @@ base:
   on_collapse: stop
   select: best
 grid: null
-search: # scored by the cascade, as every new study is
+search:
   candidates: 40
   first: [{}] # the paper's own values
   space:

@@ -256,6 +256,7 @@ def test_runs_from_other_cached_weights_share_no_mean_on_a_mock_hub(tmp_path, mo
     assert ids[0] == ids[2]
     table = blacksmith.summarize(*(tmp_path / name for name in "012"), metrics="clean")
     assert sorted(table["n"]) == [1, 2]
+    assert "pretrained weights" in blacksmith.report(tmp_path / "0", tmp_path / "2", format="html")
 
 
 def tf32_flags(script):

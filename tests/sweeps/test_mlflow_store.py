@@ -4,11 +4,14 @@ import shutil
 import sqlite3
 from contextlib import closing, contextmanager
 
+import alembic.command
 import pytest
 from mlflow import MlflowClient
+from mlflow.store.db.utils import _get_alembic_config
 
 import blacksmith
 from sweeps.commands.ui import bring_up_to_date
+from sweeps.storage.sqlite import sqlite_uri
 from sweeps.storage.sweep_folder import SweepFolder
 from sweeps.tracking.mirror import Mirror
 from tests.support import ended, free_port, grid_without_ray, start, tiny
@@ -108,6 +111,16 @@ def test_a_store_of_another_release_of_mlflow_is_kept_and_replaced(sweep):
     shutil.copytree(sweep, sweep.with_name("new process"))  # MLflow checks a path only once
     assert len(mirrored(sweep.with_name("new process"))[2]) == 3
     assert (sweep.with_name("new process") / "mlflow.db.other-release").read_bytes() == theirs
+
+
+@pytest.mark.slow
+def test_a_store_of_an_earlier_release_of_mlflow_is_migrated_with_the_user_s_notes(sweep):
+    client, parent, _ = mirrored(sweep)
+    client.set_tag(parent.info.run_id, "reviewed", "yes")
+    alembic.command.downgrade(_get_alembic_config(sqlite_uri(sweep / "mlflow.db")), "-1")
+    moved = shutil.copytree(sweep, sweep.with_name("new process"))
+    assert mirrored(moved)[1].data.tags["reviewed"] == "yes"
+    assert (moved / "mlflow.db.other-release").exists()
 
 
 def test_the_experiment_may_have_a_name_of_its_own(sweep):

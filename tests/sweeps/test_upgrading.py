@@ -56,7 +56,7 @@ def test_only_the_runs_that_a_correction_changes_are_trained_again(stored, capsy
     grid_without_ray(keys_of(stored), out)
     said = capsys.readouterr().err
     for text in (planned, said):
-        assert "masked seed=0 is trained again, since the short cascade shows a collapse" in text
+        assert "masked seed=0 is trained again, since the short cascade shows a fall" in text
         assert "leaky seed=0 is trained again, since its validation images" in text
         assert "honest seed=0 is trained again" not in text
         assert "no longer lists" not in text

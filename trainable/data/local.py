@@ -56,17 +56,17 @@ def local_source(found: Found, content: Iterable[bytes], may_repeat: bool = Fals
         return replace(source, train=test.take(slice(0)), content=content_digest, notes=(*notes,))
 
     validation = found.validation
-    marks = None
+    marks = former_marks = None
     if validation is not None:
         validation = validation.take(fair_order(validation.labels).rows)
         division.append(hashlib.sha256(b"".join(validation.content())).hexdigest())
     if not may_repeat:
-        count = len(train.labels)
+        former_marks = train.marks()
         train = _without(train, "training", test, "test", notes)
         if validation is not None:
             validation = _without(validation, "validation", test, "test", notes)
             train = _without(train, "training", validation, "validation", notes)
-        if len(train.labels) < count:
+        if len(train.labels) < len(former_marks):
             division.append("repeats left out")
             cause = "has no training image that is not also a test or validation image"
             _check_classes(train, found.class_names, cause)
@@ -76,6 +76,7 @@ def local_source(found: Found, content: Iterable[bytes], may_repeat: bool = Fals
         is_test_held_out=found.test is None,
         validation=validation,
         marks=marks,
+        former_marks=former_marks,
         content=content_digest,
         division=digest(division) if division else None,
         notes=(*notes,),

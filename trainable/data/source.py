@@ -38,6 +38,7 @@ class Source:
     is_test_held_out: bool = False  # of the training images, for lack of a test split
     validation: Labelled | None = None  # the user's own split
     marks: np.ndarray | None = None  # of the training images, where none may repeat a held-out one
+    former_marks: np.ndarray | None = None  # of those and the repeats, which release 0.2 kept
     division: str | None = None  # a digest of how its division differs from that of release 0.2
 
     @property

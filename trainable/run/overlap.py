@@ -43,7 +43,7 @@ def check_unseen(
     if theirs.division_of(data) == ancestor["contents"].get(DATA_DIVISION):
         seen = theirs.train.take(theirs.training_rows(data, seed)).marks()
     else:  # it divided the images otherwise, so it may have seen any of them
-        seen = theirs.train.marks()
+        seen = theirs.train.marks() if theirs.former_marks is None else theirs.former_marks
     _, validation, test = ours.split(settings.data, settings.seed)
     _refuse("validation", np.isin(validation.marks(), seen), ancestor)
     _refuse("test", np.isin(test.marks(), seen), ancestor)

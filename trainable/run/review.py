@@ -6,6 +6,7 @@ from typing import Any
 from trainable.collapse.detector import (
     Accuracies,
     accuracies_of,
+    cascade_confirms,
     is_clearly_above,
     shows_any_fall,
     shows_partial_fall,
@@ -34,7 +35,7 @@ def misjudgement(record: Record, settings: Mapping[str, Any]) -> str | None:
     if not is_judged_by_pgd(record):
         return None
     if _shows_missed_fall(record):
-        return "the short cascade shows a collapse that PGD missed"
+        return "the short cascade shows a fall that PGD missed"
     if settings.get("confirm_after_collapse", True) and _may_have_better_weights(record):
         return "PGD chose weights that mask their gradients, and others may be more robust"
     return None
@@ -79,15 +80,25 @@ def latest_probe(record: Record) -> Row | None:
 
 
 def _shows_missed_fall(record: Record) -> bool:
+    """By the short cascade, unless the record shows that the whole one would not confirm it."""
     if record.collapse_epoch is not None or record.adversarial is False or record.shape is None:
         return False
+    figures = record.stronger_probes
+    classes = record.shape.classes
     seen = []
+    best_cascade = 0.0
     for row in lineage(record.history):
-        robust = record.stronger_probes.get(f"short_cascade/raw/{row['epoch']}")
+        robust = figures.get(f"short_cascade/raw/{row['epoch']}")
+        cascade = figures.get(f"cascade/raw/{row['epoch']}")
         if robust is not None:
+            size = row["probe_size"]
             seen.append(Accuracies(row["val_clean"], row["val_fgsm"], robust))
-            if shows_any_fall(seen, min(row["probe_size"], REVIEW_IMAGES), record.shape.classes):
+            is_cleared = bool(cascade and best_cascade) and not cascade_confirms(
+                seen[-1], cascade or 0.0, best_cascade, size, classes
+            )
+            if shows_any_fall(seen, min(size, REVIEW_IMAGES), classes) and not is_cleared:
                 return True
+        best_cascade = max(best_cascade, cascade or 0.0)
     return False
 
 
