@@ -77,14 +77,7 @@ def _gain(tuned: pd.DataFrame, default: pd.DataFrame, results: Results) -> Itera
     valued = summary.runs.assign(value=summary.values(str(metric)).mask(summary.has_collapsed))
     pairs = valued.pivot(index="seed", columns="tuning", values="value")
     pairs = pairs.reindex(columns=["tuned", "default"]).astype(float).dropna()
-    collapses = {
-        side: (
-            int(summary.has_collapsed[rows].sum()),
-            int(summary.is_known_if_collapsed[rows].sum()),
-        )
-        for side, rows in summary.runs.groupby("tuning").groups.items()
-    }
-    won, lost = (collapses.get(side, (0, 0)) for side in ("tuned", "default"))
+    won, lost = (_collapses_of(side, summary) for side in ("tuned", "default"))
     if won[1] and lost[1]:
         yield (
             f"Collapses: the winner in {collapse_chance(*won, _CONFIDENCE)}, and the defaults in "
@@ -107,6 +100,12 @@ def _gain(tuned: pd.DataFrame, default: pd.DataFrame, results: Results) -> Itera
             f"Warning: {labels.count('tuned')} of the winner's fresh runs and "
             f"{labels.count('default')} of the defaults' do not beat the majority class."
         )
+
+
+def _collapses_of(side: str, summary: Summary) -> tuple[int, int]:
+    """How many of its fresh runs collapsed, and of how many that is known."""
+    rows = summary.runs["tuning"] == side
+    return int(summary.has_collapsed[rows].sum()), int(summary.is_known_if_collapsed[rows].sum())
 
 
 def _scoring_attack(summary: Summary) -> str | None:

@@ -240,9 +240,8 @@ class Summary:
         if not is_rate and not re.search("memory|passes", metric):
             usable = usable & ~self.is_cut_short
         if metric == self.stem(metric) and self._depends_on_device(metric):
-            usable = usable & (
-                self.fact("device").where(usable).groupby(self.group).transform("nunique") < 2
-            )
+            devices = self.fact("device").where(usable).groupby(self.group).transform("nunique")
+            usable = usable & (devices < 2)
         given = self.runs[metric].astype(float) if given is None else given
         return (100 if is_rate else 1) * given.where(usable)
 
@@ -270,9 +269,8 @@ class Summary:
 
     def images_of(self, metric: str) -> pd.Series:
         """How many each run was tested on. NaN where that is not known, as for any cost."""
-        return pd.to_numeric(self.fact(f"{self.stem(metric)}_images"), errors="coerce").astype(
-            float
-        )
+        images = self.fact(f"{self.stem(metric)}_images")
+        return pd.to_numeric(images, errors="coerce").astype(float)
 
     def stem(self, metric: str) -> str:
         """The column that a metric such as `pgd10 [20 images]` is a part of."""
@@ -287,7 +285,9 @@ class Summary:
         attacks = self._attacks_to_rank_by()
         if len(attacks) < 2:
             return next(iter(attacks), None)
-        lowest = self.runs[attacks].astype(float).min(axis=1, skipna=False)
+        # The worst case is of the images that all attacks saw, where their own figures may not be.
+        compared = ["worst_case"] if "worst_case" in attacks else attacks
+        lowest = self.runs[compared].astype(float).min(axis=1, skipna=False)
         floor = self.sample(attacks[0], lowest).mean
         for metric in attacks:
             means = self.sample(metric).mean
@@ -314,12 +314,8 @@ class Summary:
         def weakness(metric: str) -> tuple[int, int, bool, float]:
             stem = self.stem(metric)
             rank = [*STRONGEST_FIRST, stem].index(stem)
-            return (
-                int((samples[metric].n == 0).sum()),
-                rank,
-                stem == "worst_case",
-                np.nansum(samples[metric].mean),
-            )
+            groups_without = int((samples[metric].n == 0).sum())
+            return groups_without, rank, stem == "worst_case", np.nansum(samples[metric].mean)
 
         attacks.sort(key=weakness)
         is_tested = {metric: (sample.n > 0).tolist() for metric, sample in samples.items()}

@@ -272,9 +272,8 @@ def _is_edited(key: str, held: Mapping[str, str]) -> bool:
 
 
 def _may_be_users(tag: str) -> bool:
-    return tag == _NOTE_TAG or not (
-        tag in TAG_COLUMNS or tag.startswith(("mlflow.", "blacksmith."))
-    )
+    is_ours = tag in TAG_COLUMNS or tag.startswith(("mlflow.", "blacksmith."))
+    return tag == _NOTE_TAG or not is_ours
 
 
 def _alignment_within(row: Row, parts: list[float | None]) -> list[Metric]:

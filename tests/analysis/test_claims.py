@@ -72,7 +72,7 @@ def test_seeds_that_agree_leave_the_noise_of_the_test_images():
 
 @pytest.mark.parametrize(
     "second",
-    [{"worst_case": [0.07, 0.07, 0.3, 0.3]}, {"cw": [0.07, 0.07, 0.5, 0.5]}],
+    [{"worst_case": [0.07, 0.07, 0.3, 0.3]}, {"cw": [0.07, 0.07, 0.7, 0.7]}],
     ids=["the worst case", "no attack is the strongest on both"],
 )
 def test_recipes_are_ranked_by_their_lowest_figure(second):

@@ -1,6 +1,7 @@
 """The cascade ranks a default sweep, decides ASHA's rungs, picks the best run, and confirms."""
 
 import json
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -29,10 +30,9 @@ def test_a_sweep_without_evaluate_shows_and_ranks_by_the_cascade(masked_and_hone
     assert "hides=False is the best" in blacksmith.report(folder, format="html")
 
 
-def test_the_best_run_is_exported_by_the_cascade_whatever_was_tested(tmp_path):
-    base = MASKED | {"select": "last", "on_collapse": "continue"}
-    keys = {"base": base, "grid": {"method.hides": [True, False]}, "evaluate": []}
-    runs = grid_without_ray(keys, tmp_path / "sweep").runs
+def test_the_best_run_is_exported_by_the_cascade_even_without_any_test(masked_and_honest, tmp_path):
+    folder, runs = masked_and_honest
+    shutil.copytree(folder, tmp_path / "sweep", ignore=shutil.ignore_patterns("evaluations"))
     assert runs["val_pgd"].idxmax() == 0
     command("export", tmp_path / "sweep", tmp_path / "best", "--best")
     assert json.loads((tmp_path / "best/settings.json").read_text())["run_id"] == runs["run_id"][1]
