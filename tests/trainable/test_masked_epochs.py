@@ -134,3 +134,11 @@ def test_the_short_cascade_chooses_whatever_pgd_says(tmp_path, monkeypatch, hone
 def test_a_fall_under_the_short_cascade_is_a_collapse(tmp_path, monkeypatch, last, outcome):
     settings = scripted(monkeypatch, [(0.6, 0.48, 0.41), last])
     assert finish(open_run(tmp_path, settings)).outcome == outcome
+
+
+@pytest.mark.parametrize(("cascade", "collapse_epoch"), [(0.42, None), (0.17, 2)])
+def test_a_hidden_fall_must_last_a_second_epoch(tmp_path, monkeypatch, cascade, collapse_epoch):
+    epochs = [(0.51, 0.47, 0.43), (0.45, 0.24, 0.16), (0.48, 0.44, cascade), (0.5, 0.46, 0.42)]
+    assert (
+        finish(open_run(tmp_path, scripted(monkeypatch, epochs))).collapse_epoch == collapse_epoch
+    )

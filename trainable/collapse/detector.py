@@ -4,8 +4,8 @@ Two signs count. A *fall*: PGD accuracy has lost most of its recent best. A *gap
 is high while PGD accuracy is a small part of it, which also catches a slow slide and a run that
 never became robust. Each must stand clear of the probe's sampling noise and of chance.
 
-A *partial fall* under PGD, and any fall under the short cascade, is only a suspicion. The whole
-cascade must confirm it.
+A *partial fall* under PGD is only a suspicion, and so is a *hidden fall*, which the short cascade
+alone shows. The whole cascade must confirm either.
 """
 
 import bisect
@@ -64,24 +64,29 @@ def first_collapse(
     return None
 
 
-def is_suspect(rows: Sequence[Row], classes: int) -> bool:
-    """Whether the last epoch shows a partial fall under PGD, or a fall under the short cascade."""
+def is_suspect(rows: Sequence[Row], classes: int, is_last: bool) -> bool:
+    """Whether the latest epoch shows a partial fall under PGD, or a hidden fall."""
     size = rows[-1]["probe_size"]
     by_short_cascade = [
         Accuracies(row["val_clean"], row["val_fgsm"], row["val_short_cascade"])
         for row in rows
         if "val_short_cascade" in row
     ]
-    return shows_partial_fall(accuracies_of(rows), size, classes) or shows_any_fall(
-        by_short_cascade, size, classes
-    )
+    if shows_partial_fall(accuracies_of(rows), size, classes):
+        return True
+    return shows_hidden_fall(by_short_cascade, size, classes, is_last)
 
 
-def shows_any_fall(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:
-    """Whether the last epoch shows a fall or a partial fall from the best epoch so far."""
-    best = max(history, key=lambda epoch: epoch.pgd)
-    has_fallen = _fell(best, history[-1], 1 / classes + ABOVE_CHANCE, probe_size)
-    return has_fallen or shows_partial_fall(history, probe_size, classes)
+def shows_hidden_fall(
+    history: Sequence[Accuracies], size: int, classes: int, is_last: bool
+) -> bool:
+    """Whether the short cascade, in place of PGD, has fallen in two epochs in a row or in the last.
+
+    A healthy run can dip for one epoch while its learning rate is high.
+    """
+    if not _shows_any_fall(history, size, classes):
+        return False
+    return is_last or _shows_any_fall(history[:-1], size, classes)
 
 
 def shows_partial_fall(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:
@@ -106,6 +111,12 @@ def cascade_confirms(
 def is_far_below(low: float, high: float, size: int) -> bool:
     """Whether one accuracy on `size` images is clearly under `PARTIAL_FALL_TO` of another."""
     return low < PARTIAL_FALL_TO * high and is_clearly_above(high, low, size)
+
+
+def _shows_any_fall(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:
+    best = max(history, key=lambda epoch: epoch.pgd)
+    has_fallen = _fell(best, history[-1], 1 / classes + ABOVE_CHANCE, probe_size)
+    return has_fallen or shows_partial_fall(history, probe_size, classes)
 
 
 def _shows_gap(now: Accuracies, floor: float, size: int) -> bool:

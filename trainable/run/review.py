@@ -6,9 +6,8 @@ from typing import Any
 from trainable.collapse.detector import (
     Accuracies,
     accuracies_of,
-    cascade_confirms,
     is_clearly_above,
-    shows_any_fall,
+    shows_hidden_fall,
     shows_partial_fall,
 )
 from trainable.collapse.rescue import lineage
@@ -80,25 +79,17 @@ def latest_probe(record: Record) -> Row | None:
 
 
 def _shows_missed_fall(record: Record) -> bool:
-    """By the short cascade, unless the record shows that the whole one would not confirm it."""
     if record.collapse_epoch is not None or record.adversarial is False or record.shape is None:
         return False
-    figures = record.stronger_probes
-    classes = record.shape.classes
     seen = []
-    best_cascade = 0.0
     for row in lineage(record.history):
-        robust = figures.get(f"short_cascade/raw/{row['epoch']}")
-        cascade = figures.get(f"cascade/raw/{row['epoch']}")
+        robust = record.stronger_probes.get(f"short_cascade/raw/{row['epoch']}")
         if robust is not None:
-            size = row["probe_size"]
             seen.append(Accuracies(row["val_clean"], row["val_fgsm"], robust))
-            is_cleared = bool(cascade and best_cascade) and not cascade_confirms(
-                seen[-1], cascade or 0.0, best_cascade, size, classes
-            )
-            if shows_any_fall(seen, min(size, REVIEW_IMAGES), classes) and not is_cleared:
+            is_last = record.is_final and row is record.history[-1]
+            size = min(row["probe_size"], REVIEW_IMAGES)
+            if shows_hidden_fall(seen, size, record.shape.classes, is_last):
                 return True
-        best_cascade = max(best_cascade, cascade or 0.0)
     return False
 
 
