@@ -101,7 +101,9 @@ def _read_spec(file: Path) -> dict[str, Any]:
         content = YAML(typ="safe", pure=True).load(file.read_bytes()) or {}
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
-    except (YAMLError, RecursionError) as error:
+    except InputError:
+        raise
+    except (YAMLError, RecursionError, ValueError) as error:  # the last for a very long number
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}" if mark else ""
         raise InputError(

@@ -25,7 +25,7 @@ def test_an_own_model_and_method_go_through_a_sweep_to_a_latex_table(tmp_path):
     assert (runs["pgd10"] > 0.3).all()
     assert (runs["sign_noise"] > runs["pgd10"]).all()
     table = (tmp_path / "table.tex").read_text()
-    assert f"{100 * runs['pgd10'][:2].mean():.2f}" in table
+    assert f"{100 * runs['cascade'][:2].mean():.2f}" in table
     compile_latex(tmp_path, table)
 
 

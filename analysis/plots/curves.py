@@ -17,7 +17,12 @@ PROBES: dict[str, dict[str, Any]] = {
     "val_clean": {"label": "clean", "color": GREY, "linestyle": ":", "linewidth": 1.1},
     "val_fgsm": {"label": "FGSM", "color": VERMILION, "linestyle": "--", "linewidth": 1.0},
     "val_pgd": {"label": "PGD", "color": BLUE, "linestyle": "-", "linewidth": 1.4},
-    "val_short_cascade": {"label": "cascade", "color": GREEN, "linestyle": "-.", "linewidth": 1.0},
+    "val_short_cascade": {
+        "label": "short cascade",
+        "color": GREEN,
+        "linestyle": "-.",
+        "linewidth": 1.0,
+    },
 }
 _HOLLOW = {"markerfacecolor": "none", "markersize": 9}
 EVENTS: dict[str, dict[str, Any]] = {
