@@ -13,6 +13,9 @@ from trainable.collapse.rescue import schedule_epoch
 from trainable.run.majority import has_learnt
 from trainable.storage.record import Row
 
+# At an early rung the cascade often leaves nothing of any run. PGD then orders them, and only then.
+_TIE_BREAK = 1e-6
+
 
 class Rungs:
     """The scores with which runs reached each rung. With a quorum of one, this is Ray's ASHA."""
@@ -96,6 +99,8 @@ def score_of(result: Row, objective: str) -> float:
     for weights in ("val", "val_avg"):
         if f"{weights}_{accuracy}" in result:
             score = result[f"{weights}_{accuracy}"]
+            if accuracy == "short_cascade":
+                score += _TIE_BREAK * result[f"{weights}_pgd"]
             # A constant classifier looks robust, so it ranks under every run that has learnt.
             scores.append(score if has_learnt(result[f"{weights}_clean"], result) else score - 1)
     return max(scores)

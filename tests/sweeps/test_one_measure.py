@@ -58,6 +58,7 @@ def decisions(*trials):
 
 def test_rungs_go_by_the_short_cascade():
     assert decisions(({}, 0.535, 0.40), ({}, 0.50, 0.49), ({}, 0.9, 0.1)) == ["CONTINUE", "STOP"]
+    assert decisions(({}, 0.05, 0.0), ({}, 0.0, 0.0)) == ["STOP"]
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def page_at(address, **options):
 @pytest.mark.slow
 def test_the_printed_address_lists_the_runs_with_the_most_robust_first(grid):
     runs = analysis.load(grid).runs
-    robust = {f"{run.method} seed={run.seed}": run.pgd10 for run in runs.itertuples()}
+    robust = {f"{run.method} seed={run.seed}": run.cascade for run in runs.itertuples()}
     server = start("ui", grid, "--port", free_port())
     try:
         with page_at(

@@ -216,8 +216,7 @@ class Run:
     def _judge(self, record: Record, schedule_epoch: int) -> None:
         settings = self.settings
         stronger = StrongerProbe(self._probe, record, partial(self._network_with, record))
-        is_last = schedule_epoch + 1 >= settings.epochs
-        if record.collapse_epoch is None and self._has_collapsed(record, stronger, is_last):
+        if record.collapse_epoch is None and self._has_collapsed(record, stronger):
             if settings.on_collapse == "rescue" and len(record.rescues) < settings.rescue.tries:
                 record.selected = record.selected or "last"
                 rescue.roll_back(record, settings.rescue, settings.epochs)
@@ -231,7 +230,7 @@ class Run:
         record.selected = settings.select
         collapsed = record.collapse_epoch is not None
         is_stopped = collapsed and settings.on_collapse != "continue"
-        if is_stopped or is_last:
+        if is_stopped or schedule_epoch + 1 >= settings.epochs:
             record.outcome = "collapsed" if collapsed else "finished"
             if not self._trusts_pgd:
                 selection.confirm(record, stronger.cascade)
@@ -244,7 +243,7 @@ class Run:
         average = self._trainer.engine.average
         return average.network if average and weights.averaged else self._trainer.network
 
-    def _has_collapsed(self, record: Record, stronger: StrongerProbe, is_last: bool) -> bool:
+    def _has_collapsed(self, record: Record, stronger: StrongerProbe) -> bool:
         if not record.adversarial:
             return False
         rows = rescue.lineage(record.history)
@@ -253,7 +252,7 @@ class Run:
         classes = self._shape.classes
         if "collapse_batch" in rows[-1] or has_collapsed(seen, size, classes):
             return True
-        if not is_suspect(rows, classes, is_last):
+        if not is_suspect(rows, classes, is_last=len(rows) >= self.settings.epochs):
             return False
         row = rows[-1]
         raw = _weights(
