@@ -230,6 +230,7 @@ def test_storage_that_workers_cannot_see_is_refused(tmp_path, monkeypatch):
         check_workers(Launch.begin(private), Allocation(1, 0, "cpu", 1, 60))
 
 
+@pytest.mark.slow
 def test_a_sweep_in_a_bucket(tmp_path, bucket, first_launch):
     done = command("run", sweep_file(tmp_path, **GRID), "--out", bucket)
     assert done.code == 0, done.err

@@ -4,16 +4,14 @@ import shutil
 import sqlite3
 from contextlib import closing, contextmanager
 
-import alembic.command
 import pytest
-from mlflow import MlflowClient
-from mlflow.store.db.utils import _get_alembic_config
 
 import blacksmith
 from sweeps.commands.ui import bring_up_to_date
 from sweeps.storage.sqlite import sqlite_uri
 from sweeps.storage.sweep_folder import SweepFolder
 from sweeps.tracking.mirror import Mirror
+from sweeps.tracking.store import configure_mlflow
 from tests.support import ended, free_port, grid_without_ray, start, tiny
 from tests.sweeps.helpers import tracked
 
@@ -30,6 +28,15 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def sweep(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "sweep")
+
+
+@pytest.fixture
+def client_class():
+    """MLflow reads its settings on import, so no test module imports it while it is collected."""
+    configure_mlflow()
+    from mlflow import MlflowClient
+
+    return MlflowClient
 
 
 def mirrored(folder, warn=pytest.fail, experiment="small"):
@@ -67,8 +74,8 @@ def test_a_user_s_note_and_name_stay(sweep):
     assert all("test_pgd2" in child.data.metrics for child in children)
 
 
-def test_a_failed_upload_holds_up_nothing_else_and_is_made_up_for(sweep, monkeypatch):
-    log_artifacts = MlflowClient.log_artifacts
+def test_a_failed_upload_holds_up_nothing_else_and_is_made_up_for(sweep, monkeypatch, client_class):
+    log_artifacts = client_class.log_artifacts
     calls = []
 
     def fail_once(*arguments):
@@ -77,7 +84,7 @@ def test_a_failed_upload_holds_up_nothing_else_and_is_made_up_for(sweep, monkeyp
             raise OSError("the store has refused it")
         log_artifacts(*arguments)
 
-    monkeypatch.setattr(MlflowClient, "log_artifacts", fail_once)
+    monkeypatch.setattr(client_class, "log_artifacts", fail_once)
     warnings = []
     client, parent, children = mirrored(sweep, warnings.append)
     assert ["test_fgsm" in child.data.metrics for child in children] == [True] * 3
@@ -87,15 +94,15 @@ def test_a_failed_upload_holds_up_nothing_else_and_is_made_up_for(sweep, monkeyp
     assert all(client.list_artifacts(run.info.run_id) for run in (parent, *children))
 
 
-def test_duplicates_are_deleted_without_skipping_a_page(sweep, monkeypatch):
+def test_duplicates_are_deleted_without_skipping_a_page(sweep, monkeypatch, client_class):
     client, _, children = mirrored(sweep)
     tags = {key: value for key, value in children[0].data.tags.items() if "blacksmith" in key}
     for _ in range(3):
         client.create_run(children[0].info.experiment_id, tags=tags)
-    search_runs = MlflowClient.search_runs
+    search_runs = client_class.search_runs
     with monkeypatch.context() as patch:
         patch.setattr(
-            MlflowClient,
+            client_class,
             "search_runs",
             lambda *a, **keys: search_runs(*a, **keys | {"max_results": 2}),
         )
@@ -103,6 +110,7 @@ def test_duplicates_are_deleted_without_skipping_a_page(sweep, monkeypatch):
     assert len(tracked(sweep, "small")[2]) == 3
 
 
+@pytest.mark.slow
 def test_a_store_of_another_release_of_mlflow_is_kept_and_replaced(sweep):
     mirrored(sweep)
     with closing(sqlite3.connect(sweep / "mlflow.db")) as store, store:
@@ -117,7 +125,10 @@ def test_a_store_of_another_release_of_mlflow_is_kept_and_replaced(sweep):
 def test_a_store_of_an_earlier_release_of_mlflow_is_migrated_with_the_user_s_notes(sweep):
     client, parent, _ = mirrored(sweep)
     client.set_tag(parent.info.run_id, "reviewed", "yes")
-    alembic.command.downgrade(_get_alembic_config(sqlite_uri(sweep / "mlflow.db")), "-1")
+    from alembic.command import downgrade
+    from mlflow.store.db.utils import _get_alembic_config
+
+    downgrade(_get_alembic_config(sqlite_uri(sweep / "mlflow.db")), "-1")
     moved = shutil.copytree(sweep, sweep.with_name("new process"))
     assert mirrored(moved)[1].data.tags["reviewed"] == "yes"
     assert (moved / "mlflow.db.other-release").exists()

@@ -74,6 +74,7 @@ def test_only_the_runs_that_a_correction_changes_are_trained_again(stored, capsy
     assert [run.record for run in by_recipe(out).values()] == [r.record for r in after.values()]
 
 
+@pytest.mark.slow
 def test_two_releases_runs_of_one_seed_are_never_two_seeds(stored):
     grid_without_ray(keys_of(stored), stored / "fresh")
     table = blacksmith.summarize(stored / "sweep", stored / "fresh").query("metric == 'pgd10'")
@@ -81,6 +82,7 @@ def test_two_releases_runs_of_one_seed_are_never_two_seeds(stored):
     assert table["recipe"].value_counts().to_dict() == {"honest": 1, "masked": 2, "leaky": 2}
 
 
+@pytest.mark.slow
 def test_the_best_of_an_earlier_release_s_runs_is_found_by_the_cascade(stored):
     exported = command("export", stored / "sweep", stored / "out", "--best", "--recipe", "honest")
     assert exported.code == 0

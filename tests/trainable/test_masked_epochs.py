@@ -51,6 +51,7 @@ def test_a_real_slide_is_confirmed_against_the_best_weights(tmp_path, partial_fa
     assert record.stronger_probes[f"cascade/raw/{record.collapse_epoch}"] < 0.1
 
 
+@pytest.mark.slow
 def test_a_suspicion_alone_stops_no_run(tmp_path, partial_falls_only, monkeypatch):
     monkeypatch.setattr(Probe, "under_cascade", lambda *_: 0.3)
     record = finish(open_run(tmp_path, COLLAPSING | {"confirm_after_collapse": False}))
