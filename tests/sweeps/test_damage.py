@@ -181,6 +181,7 @@ def test_a_single_run_overwrites_no_file_either(tmp_path):
     assert contents(tmp_path) == {tmp_path / "epochs.parquet": b"mine"}
 
 
+@pytest.mark.slow
 def test_unrelated_files_may_lie_beside_a_sweep_and_in_its_runs(tmp_path):
     (tmp_path / "runs/tensorboard").mkdir(parents=True)
     (tmp_path / "runs/tensorboard/events").write_text("mine")

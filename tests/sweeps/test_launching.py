@@ -105,6 +105,7 @@ def test_evaluate_adds_to_the_table_and_to_mlflow(moved):
     assert_mirrored(moved, moved)
 
 
+@pytest.mark.slow
 def test_failed_runs_spare_the_others_and_a_later_launch_retries_them(tmp_path):
     control, out = tmp_path / "control", tmp_path / "out"
     file = sweep_file(tmp_path, base=faulty(control), seeds=[0, 1, 2, 3])

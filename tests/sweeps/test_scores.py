@@ -48,6 +48,7 @@ def test_a_new_study_does_not_crown_the_masked_candidate(tmp_path, local_ray):
     assert set(result.runs.query("role == 'confirm'")["method.hides"]) == {False}
 
 
+@pytest.mark.slow
 def test_a_stored_study_is_scored_by_the_cascade_without_training_again(by_pgd, tmp_path):
     stored, first = by_pgd
     assert f"#{MASKED} winner, validation PGD" in first.searches
@@ -59,6 +60,7 @@ def test_a_stored_study_is_scored_by_the_cascade_without_training_again(by_pgd, 
     assert searched(rescored)["train_seconds"].equals(searched(first)["train_seconds"])
 
 
+@pytest.mark.slow
 def test_a_score_that_fails_costs_its_candidate_and_is_tried_at_the_next_launch(by_pgd, tmp_path):
     out = shutil.copytree(by_pgd[0], tmp_path / "out")
     sweep = {"name": "scores", "base": BASE, "search": SEARCH | {"score": "cascade"}}
