@@ -12,7 +12,8 @@ from trainable.run.assets import Assets
 repository, out = sys.argv[1:]
 photos = np.stack([photo[:224, :224] for photo in load_sample_images().images])
 labels = np.arange(8) % 2
-np.savez(f"{out}.npz", x_train=photos[labels], y_train=labels, x_test=photos, y_test=labels[:2])
+noise = np.random.RandomState(0).randint(256, size=(8, 224, 224, 3), dtype=np.uint8)
+np.savez(f"{out}.npz", x_train=noise, y_train=labels, x_test=photos, y_test=labels[:2])
 model = {"name": "vit_base_patch16_224", "pretrained": repository, "normalize": "pretrained"}
 data = {"name": "npz", "path": f"{out}.npz"}
 assets = Assets()
