@@ -27,7 +27,7 @@ test-slow: setup
 test-hub: setup
 	$(BIN)/pytest -m hub
 
-# Needs a network. Each new environment takes about 6 GB, and is deleted afterwards.
+# Needs a network. Its new environment takes about 6 GB, and is deleted afterwards.
 test-install: setup
 	.ci/install-check
 

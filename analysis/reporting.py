@@ -3,25 +3,27 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import pandas as pd
 
-from .errors import InputError
-from .loading import Results, Source, load
-from .naming import Naming
-from .options import Options
-from .selection import check_names, selected
-from .summary import Summary
-from .tables import formats
-from .tables.figures import figures_of, long_form
-from .tables.layout import METRIC, lay_out
+from blacksmith.analysis.choices.naming import Naming
+from blacksmith.analysis.choices.options import Keywords, Options
+from blacksmith.analysis.choices.selection import check_names, selected
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.reading.loading import Results, Source, load
+from blacksmith.analysis.tables import formats
+from blacksmith.analysis.tables.figures import figures_of, long_form
+from blacksmith.analysis.tables.layout import METRIC, lay_out
+from blacksmith.common.errors import InputError
 
 NOTHING_YET = "No run is ready for the table yet."
 
 
-def report(*sources: Source, format: str | None = None, bold: bool = False, **options: Any) -> str:
-    """The table as text, by default for a terminal.
+def report(
+    *sources: Source, format: str | None = None, bold: bool = False, **options: Unpack[Keywords]
+) -> str:
+    """Return the table as text, by default for a terminal.
 
     `options` are the keys of a spec file, such as `ddof=0`, or `spec` with the path of one. `bold`
     marks a terminal table's best with escape codes, and not with a star.
@@ -34,24 +36,26 @@ def report(*sources: Source, format: str | None = None, bold: bool = False, **op
         return formats.as_csv(long_form(summary, figures))
     table = lay_out(summary, figures, chosen) if len(summary) else None
     if kind == "html":
-        from .page import as_page  # matplotlib takes half a second to import
+        from blacksmith.analysis.report.page import as_page  # matplotlib is slow to import
 
         return as_page(summary, table)
     if table is None:
-        return "\n".join([NOTHING_YET, *summary.results.listed("notes")]) + "\n"
+        return "\n".join([NOTHING_YET, *summary.facts.notes]) + "\n"
     return formats.as_kind(table, kind, bold)
 
 
-def summarize(*sources: Source, **options: Any) -> pd.DataFrame:
-    """The table's numbers, with a row per group and metric as in the CSV format."""
+def summarize(*sources: Source, **options: Unpack[Keywords]) -> pd.DataFrame:
+    """Return the table's numbers, with a row per group and metric as in the CSV format."""
     chosen = Options.of(**options)
     summary = _for_a_table(load(*sources, unit=chosen.unit), chosen)
     return long_form(summary, figures_of(summary, chosen) if len(summary) else {})
 
 
-def save_plots(*sources: Source, out: str | os.PathLike[str], **options: Any) -> list[Path]:
+def save_plots(
+    *sources: Source, out: str | os.PathLike[str], **options: Unpack[Keywords]
+) -> list[Path]:
     """Write every plot that the runs allow into the folder `out`, as PNG and as PDF."""
-    from .plots import all_plots
+    from blacksmith.analysis.plots import all_plots
 
     folder = Path(out).expanduser()
     files = []
@@ -64,12 +68,12 @@ def save_plots(*sources: Source, out: str | os.PathLike[str], **options: Any) ->
     return files
 
 
-def plot(*sources: Source, out: str | os.PathLike[str], **options: Any) -> str:
+def plot(*sources: Source, out: str | os.PathLike[str], **options: Unpack[Keywords]) -> str:
     """Write one figure for a paper into the .pdf or .png file `out`, and return its caption.
 
     It shows `y` against `x`, which is "epoch" or a setting. `options` are those of `report`.
     """
-    from .plots import canvas, paper
+    from blacksmith.analysis.plots import canvas, paper
 
     file = Path(out).expanduser()
     canvas.picture_kind(file)

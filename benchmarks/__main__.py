@@ -4,7 +4,7 @@ import argparse
 
 from benchmarks import attacks, cascade, l2, platform_cost, training
 from benchmarks.timing import Scale
-from trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.hardware import Hardware
 
 # Only `sweep` starts Ray and MLflow.
 BENCHMARKS = {

@@ -16,28 +16,29 @@ from torch import Tensor
 from benchmarks.apart import Apart, Work
 from benchmarks.timing import Scale, interleaved, ratio, show, spread
 from benchmarks.training import OURS
-from trainable.attacks.attacked_model import AttackedModel, under_attack
-from trainable.collapse.probe import SHORT_CASCADE_IMAGES
-from trainable.data.batches import TrainingBatches, on_device, to_pixels
-from trainable.data.labelled import Labelled
-from trainable.data.loading import load_source
-from trainable.data.published import read_digits
-from trainable.data.settings import Parquet
-from trainable.evaluation.measure import attack_flags
-from trainable.evaluation.settings import Attack
-from trainable.models.building import build_network
-from trainable.models.network import Network
-from trainable.models.saved import packed
-from trainable.run.run import probe_of
-from trainable.run.settings import RunSettings, parse_settings
-from trainable.run.trainer import Trainer
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import HostDraws, seeded_globally
-from trainable.storage.record import Record
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
-from trainable.threat import Linf
-from trainable.user_code.own_code import OwnCode
+from blacksmith.common.storage.record import Record
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.attacks.attacked_model import AttackedModel, under_attack
+from blacksmith.trainable.attacks.pgd import PgdRunner
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.attacks.target import Target
+from blacksmith.trainable.collapse.probe import SHORT_CASCADE_IMAGES
+from blacksmith.trainable.data.batches import TrainingBatches, on_device, to_pixels
+from blacksmith.trainable.data.loading import load_source
+from blacksmith.trainable.data.parquet import Parquet
+from blacksmith.trainable.data.published import read_digits
+from blacksmith.trainable.data.source import Labelled
+from blacksmith.trainable.models.building import build_network
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.models.saved import packed
+from blacksmith.trainable.run.run import probe_of
+from blacksmith.trainable.run.settings import RunSettings, parse_settings
+from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import HostDraws, seeded_globally
+from blacksmith.trainable.threat import Linf
+from blacksmith.trainable.user_code.own_code import OwnCode
 
 EPOCH_IMAGES, PROBE_IMAGES = 49_000, 1000
 
@@ -132,7 +133,8 @@ def _attack_of(contender: str, network: Network, x: Tensor, y: Tensor, epsilon: 
         attack = Attack(name="pgd50", epsilon=epsilon, step=epsilon / 4)
         draw = HostDraws(torch.Generator().manual_seed(0))
         with under_attack(network, Hardware(device, contender)) as attacked:
-            flags = attack_flags(attacked, x, y, attack, Linf(attack.epsilon), draw, OwnCode())
+            target = Target(attacked, x, y, Linf(epsilon), draw, len(x))
+            flags = PgdRunner(attack, OwnCode()).flags(target)
             return float(flags["robust"].float().mean())
 
     return theirs if contender == "torchattacks" else ours

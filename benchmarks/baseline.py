@@ -11,8 +11,8 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from trainable.data.labelled import Labelled
-from trainable.run.settings import RunSettings
+from blacksmith.trainable.data.source import Labelled
+from blacksmith.trainable.run.settings import RunSettings
 
 
 class Images(Dataset):

@@ -14,15 +14,15 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.timing import Scale
-from trainable.data.batches import on_device, to_pixels
-from trainable.evaluation.in_memory import evaluate_model
-from trainable.models.saved import load_model
-from trainable.run.assets import Assets
-from trainable.run.run import Run
-from trainable.runtime.hardware import Hardware
-from trainable.settings.merging import merge
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
+from blacksmith.common.settings.merging import merge
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.data.batches import on_device, to_pixels
+from blacksmith.trainable.evaluation.in_memory import evaluate_model
+from blacksmith.trainable.models.saved import load_model
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.run import Run
+from blacksmith.trainable.runtime.hardware import Hardware
 
 _SHARED_CIFAR = Path(os.environ.get("BLACKSMITH_SHARED", "../shared")) / "data/cifar10-jpeg"
 _COMMON = {"precision": "fp32", "select": "last", "on_collapse": "continue", "batch_size": 64}

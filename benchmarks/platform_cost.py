@@ -17,8 +17,8 @@ COMMAND = str(Path(sys.executable).with_name("blacksmith"))
 # Trains and tests each seed that it is given, and prints when the first could start.
 BARE = """
 import json, sys, time
-from sweeps.commands.train import train
-from trainable.data.published import read_digits
+from blacksmith.sweeps.commands.train import train
+from blacksmith.trainable.data.published import read_digits
 read_digits(None)
 print(time.time())
 for seed in sys.argv[3:]:

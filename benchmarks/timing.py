@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.hardware import Hardware
 
 
 @dataclass(frozen=True)

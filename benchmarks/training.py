@@ -15,15 +15,15 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.apart import Apart, Work
 from benchmarks.baseline import PlainLoop
 from benchmarks.timing import Scale, interleaved, ratio, show
-from trainable.data.batches import TrainingBatches
-from trainable.data.labelled import Labelled
-from trainable.models.building import build_network
-from trainable.run.settings import RunSettings, parse_settings
-from trainable.run.trainer import Trainer
-from trainable.runtime.exact import exact_fp32
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import Randomness
-from trainable.storage.record import DataShape
+from blacksmith.common.storage.record import DataShape
+from blacksmith.trainable.data.batches import TrainingBatches
+from blacksmith.trainable.data.source import Labelled
+from blacksmith.trainable.models.building import build_network
+from blacksmith.trainable.run.settings import RunSettings, parse_settings
+from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.runtime.exact import exact_fp32
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import Randomness
 
 SHAPE = DataShape(class_names=list("0123456789"), channels=3, side=32)
 OURS = {"fp32": "fp32", "bf16": "auto (bf16)"}

@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 
 import blacksmith
-from sweeps.cli import app
+from blacksmith.sweeps.cli import app
 
 FOLDER = Path(__file__).parent
 _MADE = "<!-- `make reference` writes this page. Edit the code, not the page. -->"

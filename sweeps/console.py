@@ -8,19 +8,19 @@ import rich.console
 from rich.live import Live
 from rich.text import Text
 
-from trainable.storage.record import Row
+from blacksmith.common.storage.record import Row
 
 _PLAIN_SECONDS = 30  # between updates
 _LIVE_SECONDS = 0.5
 
 
 def duration(seconds: float) -> str:
-    """As 0:01:30."""
+    """Write a time as 0:01:30."""
     return str(timedelta(seconds=round(seconds)))
 
 
 def probe_text(row: Row) -> str:
-    """What the probe saw after an epoch, in a few words."""
+    """Say in a few words what the probe saw after an epoch."""
     if "val_pgd" not in row:
         return "the loss or the weights are not finite"
     names = {"clean": "clean", "fgsm": "FGSM", "pgd": "PGD", "short_cascade": "short cascade"}
@@ -59,7 +59,6 @@ class Console:
         self.say(f"warning: {line}")
 
     def is_due(self) -> bool:
-        """Whether it is time to show the progress again."""
         interval = _LIVE_SECONDS if self._output.is_terminal else _PLAIN_SECONDS
         return time.monotonic() - self._shown >= interval
 

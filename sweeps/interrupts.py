@@ -37,7 +37,7 @@ def handlers_kept() -> Iterator[None]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Within the block, Ctrl-C and SIGTERM raise Interrupted."""
+    """Make Ctrl-C and SIGTERM raise Interrupted within the block."""
 
     def receive(number: int, _: object) -> None:
         _received.append(number)

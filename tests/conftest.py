@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -32,10 +33,23 @@ def shared():
     return SHARED
 
 
+@pytest.fixture(scope="session")
+def _trained_grid(tmp_path_factory):
+    from tests.support import GRID, grid_without_ray
+
+    return grid_without_ray(GRID, tmp_path_factory.mktemp("grid")).folder
+
+
+@pytest.fixture
+def sweep(_trained_grid, tmp_path):
+    """A copy of a finished sweep of two methods on two seeds."""
+    return shutil.copytree(_trained_grid, tmp_path / "sweep")
+
+
 @pytest.fixture(scope="module")
 def local_ray():
     """One Ray for a module's sweeps, which saves each of them its start-up."""
-    from sweeps.execution.ray_session import ray_session
+    from blacksmith.sweeps.execution.ray_session import ray_session
 
     with ray_session(None):
         yield

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
 from tests.support import tiny
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
 
 CLASSES = ("bar", "post")
 

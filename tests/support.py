@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from trainable.settings.merging import merge
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
+from blacksmith.common.settings.merging import merge
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
 
 ROOT = Path(__file__).parent.parent
 BLACKSMITH = str(Path(sys.executable).with_name("blacksmith"))
@@ -37,6 +37,7 @@ COLLAPSING = {
     "optimizer": {"lr": 0.2},
     "precision": "fp32",
 }
+GRID = {"base": TINY, "grid": {"method": ["fgsm_rs", "pgd2"]}, "seeds": [0, 1]}
 
 
 def tiny(**changes):
@@ -44,9 +45,9 @@ def tiny(**changes):
 
 
 def open_run(folder, settings, assets=None, device="cpu"):
-    from trainable.run.assets import Assets
-    from trainable.run.run import Run
-    from trainable.run.settings import parse_settings
+    from blacksmith.trainable.run.assets import Assets
+    from blacksmith.trainable.run.run import Run
+    from blacksmith.trainable.run.settings import parse_settings
 
     assets, run_folder = assets or Assets(), RunFolder(Store.at(folder))
     spec = assets.identify(parse_settings(settings))
@@ -74,7 +75,7 @@ class Finished(NamedTuple):
 
 def command(*arguments):
     """The `blacksmith` command, in this process."""
-    from sweeps.cli import main
+    from blacksmith.sweeps.cli import main
 
     out, err = io.StringIO(), io.StringIO()
     with (
@@ -101,7 +102,7 @@ def ended(process):
 
 
 def sweep_file(folder, name="sweep", **keys):
-    from sweeps.sweep_file.yaml_text import dump_yaml
+    from blacksmith.common.yaml_text import dump_yaml
 
     file = Path(folder) / f"{name}.yml"
     file.write_text(dump_yaml(keys))
@@ -128,11 +129,11 @@ def is_listening(port):
 
 def grid_without_ray(keys, out):
     """A real grid's folder, trained and tested in this process, which saves Ray's start-up."""
-    from sweeps.commands.results import write_results
-    from sweeps.console import Console
-    from sweeps.execution.evaluation import evaluate_here
-    from sweeps.launch.opening import open_sweep
-    from trainable.run.run import Run
+    from blacksmith.sweeps.commands.results import write_results
+    from blacksmith.sweeps.console import Console
+    from blacksmith.sweeps.execution.evaluation import evaluate_here
+    from blacksmith.sweeps.launch.opening import open_sweep
+    from blacksmith.trainable.run.run import Run
 
     with open_sweep(keys, out=out) as sweep:
         assets = sweep.plan.assets

@@ -4,12 +4,12 @@ import re
 
 import pytest
 
+from blacksmith.sweeps.sweep_file.plan import make_plan
+from blacksmith.sweeps.sweep_file.reading import presets, read_sweep
+from blacksmith.trainable.methods.registry import METHODS, is_built_in
+from blacksmith.trainable.run.settings import RunSettings
 from docs.make_reference import PAGES as GENERATED
-from sweeps.sweep_file.plan import make_plan
-from sweeps.sweep_file.reading import presets, read_sweep
 from tests.support import ROOT
-from trainable.methods.registry import METHODS, is_built_in
-from trainable.run.settings import RunSettings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -1,4 +1,4 @@
-"""`import blacksmith`, also from a script that lies beside files with our packages' names."""
+"""`import blacksmith`, also from a script beside a user's own `analysis` or `sweeps`."""
 
 import ast
 import subprocess
@@ -6,10 +6,8 @@ import sys
 
 import pytest
 
-import analysis
 import blacksmith
-import sweeps
-import trainable
+from blacksmith.analysis.choices.options import Keywords, Options
 from tests.support import ROOT, tiny
 
 
@@ -19,16 +17,26 @@ def script(folder, text):
 
 
 def test_it_offers_every_public_name_with_a_docstring_and_in_the_manual():
-    assert set(blacksmith.__all__) == {*analysis.__all__, *sweeps.__all__, *trainable.__all__}
     manual = (ROOT / "docs/api.md").read_text()
     for name in blacksmith.__all__:
         assert getattr(blacksmith, name).__doc__
         assert f"## {name}\n" in manual
 
 
+def test_a_type_checker_finds_each_name_where_the_program_does():
+    tree = ast.parse((ROOT / "src/blacksmith/__init__.py").read_text())
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    typed = {node.names[0].asname: node.module for node in imports if node.names[0].asname}
+    assert typed == {name: getattr(blacksmith, name).__module__ for name in blacksmith.__all__}
+
+
+def test_a_type_checker_knows_every_option_of_a_table():
+    assert set(Keywords.__annotations__) - {"spec"} == set(Options.model_fields) - {"format"}
+
+
 def test_every_public_class_and_function_says_what_it_is_for():
     silent = []
-    for package in ("analysis", "blacksmith", "sweeps", "trainable"):
+    for package in ("analysis", "src/blacksmith/common", "sweeps", "trainable"):
         for file in (ROOT / package).rglob("*.py"):
             for node in ast.parse(file.read_text()).body:
                 is_public = isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name[0] != "_"
@@ -44,7 +52,7 @@ def test_importing_it_loads_no_library(tmp_path):
 
 def test_checking_a_cnn_s_sweep_imports_neither_timm_nor_torchvision(tmp_path):
     text = (
-        "import sys\nfrom sweeps.commands import run, dry_run\n"
+        "import sys\nfrom blacksmith.sweeps.commands import run, dry_run\n"
         f"dry_run.planned_runs(run.read_sweep({{'base': {tiny()}}}, ()), None, False, None)\n"
         "print({'timm', 'torchvision'} & set(sys.modules))"
     )
@@ -56,30 +64,19 @@ def test_one_error_class_serves_all_of_it(tmp_path):
         blacksmith.report(tmp_path / "absent.csv")
 
 
-@pytest.mark.parametrize("first", ["analysis", "blacksmith"])
-def test_beside_the_user_s_own_analysis_module(tmp_path, first):
-    (tmp_path / "analysis.py").write_text("OWNER = 'the user'")
-    (tmp_path / "sweeps").mkdir()  # a folder of sweep files hides nothing
-    work = f"blacksmith.train({tiny(epochs=1)}, out='run')"
-    if first == "blacksmith":
-        (tmp_path / "run").write_text("method,clean\nfgsm_rs,0.5\n")
-        work = ""
+def test_beside_the_user_s_own_modules_of_our_parts_names(tmp_path):
+    (tmp_path / "analysis").mkdir()
+    for file in ("analysis/figures.py", "sweeps.py", "trainable.py"):
+        (tmp_path / file).write_text("OWNER = 'the user'")
     text = (
-        f"import {first}\nimport blacksmith\n{work}\n"
-        "print(blacksmith.report('run', format='html'))\nimport analysis\nprint(analysis.OWNER)"
+        f"import blacksmith\nblacksmith.train({tiny(epochs=1)}, out='run')\n"
+        "print(blacksmith.report('run'))\nimport analysis.figures, sweeps, trainable\n"
+        "print({analysis.figures.OWNER, sweeps.OWNER, trainable.OWNER})"
     )
     done = script(tmp_path, text)
     assert done.returncode == 0, done.stderr
     assert "fgsm_rs" in done.stdout
-    assert done.stdout.endswith("the user\n")
-
-
-@pytest.mark.parametrize("file", ["trainable.py", "sweeps.py", "sweeps/__init__.py"])
-def test_a_clash_that_cannot_be_survived_names_the_file(tmp_path, file):
-    (tmp_path / file).parent.mkdir(exist_ok=True)
-    (tmp_path / file).touch()
-    done = script(tmp_path, "import blacksmith\nblacksmith.run")
-    assert f"ImportError: {tmp_path / file} hides the package" in done.stderr
+    assert done.stdout.endswith("{'the user'}\n")
 
 
 def test_a_run_s_id_covers_the_user_s_own_analysis_module(tmp_path):
@@ -89,7 +86,7 @@ def test_a_run_s_id_covers_the_user_s_own_analysis_module(tmp_path):
         "class Mine(blacksmith.Method):\n"
         "    def step(self, batch):\n"
         "        self.update(analysis.scaled(self.forward(batch.images).sum()))\n"
-        "from trainable.run.assets import Assets\n"
+        "from blacksmith.trainable.run.assets import Assets\n"
         f"print(Assets().identify(Assets().parse({tiny(method='mine')})).id)"
     )
     ids = set()

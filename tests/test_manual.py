@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-import analysis
+import blacksmith
 from tests.manual import compile_latex, files_in, follow, needs_latex
 from tests.support import ROOT
 
@@ -20,7 +20,7 @@ def test_an_own_model_and_method_go_through_a_sweep_to_a_latex_table(tmp_path):
     files = files_in("docs/own-code.md")
     assert [len(files[name].splitlines()) for name in ("net.py", "mixed.py")] == [15, 15]
     follow("docs/own-code.md", tmp_path)
-    runs = analysis.load(tmp_path / "results/mine").runs
+    runs = blacksmith.load(tmp_path / "results/mine").runs
     assert runs["method"].tolist() == ["mixed_fgsm"] * 2 + ["n_fgsm"] * 2 + ["trades"] * 2
     assert (runs["pgd10"] > 0.3).all()
     assert (runs["sign_noise"] > runs["pgd10"]).all()
@@ -41,7 +41,9 @@ def clone(tmp_path_factory):
     from this one. Its `make` uses this environment's programs, and runs one file of tests.
     """
     folder = tmp_path_factory.mktemp("readme") / "clone"
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "results", "__pycache__"))
+    shutil.copytree(
+        ROOT, folder, symlinks=True, ignore=shutil.ignore_patterns(".*", "results", "__pycache__")
+    )
     (folder / ".venv").mkdir()
     (folder / ".venv/installed").touch()
     environment = {
@@ -59,7 +61,7 @@ def clone(tmp_path_factory):
 @needs_latex
 def test_the_readme_installs_the_package_and_its_table_compiles(clone):
     printed = (clone / "printed.txt").read_text()
-    assert list(clone.glob(".venv/lib/*/site-packages/sweeps/template.yaml"))
+    assert list(clone.glob(".venv/lib/*/site-packages/blacksmith/sweeps/template.yaml"))
     assert printed.count("quickstart (digits, ε = 0.2)") == 2  # `make demo` finds it done
     assert re.search(r"\d+ passed", printed)
     table = (clone / "table.tex").read_text()
@@ -82,7 +84,7 @@ def test_the_pages_that_go_on_from_the_quickstart(clone, tmp_path, page, made):
 def test_the_tutorial(tmp_path):
     printed = follow("docs/tutorial.md", tmp_path)
     assert "shapes: done. 6 runs" in printed
-    means = analysis.load(tmp_path / "results/shapes").runs.groupby("method")["cascade"].mean()
+    means = blacksmith.load(tmp_path / "results/shapes").runs.groupby("method")["cascade"].mean()
     assert means["pgd2"] > means["natural"] + 0.2
     table = (tmp_path / "table.tex").read_text()
     assert re.findall(r"^(PGD-2|N-FGSM|No defence) &", table, re.M) == [

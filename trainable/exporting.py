@@ -1,6 +1,5 @@
 """Writes a run's model so that PyTorch alone can load and attack it."""
 
-import json
 import os
 import warnings
 from contextlib import ExitStack
@@ -9,14 +8,12 @@ from typing import Any
 
 import torch
 
-from trainable.errors import InputError, suggest
-from trainable.models.saved import load_network, packed
-from trainable.run.parent import EXPORTED_PROGRAM, EXPORTED_WEIGHTS
-from trainable.runtime.exact import exact_fp32
-from trainable.storage.run_folder import SETTINGS_FILE, RunFolder
-from trainable.storage.store import Store
-
-_WEIGHTS = ("selected", "best", "last")
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.run_folder import SETTINGS_FILE, RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.models.saved import load_network, packed
+from blacksmith.trainable.run.parent import EXPORTED_PROGRAM, EXPORTED_WEIGHTS
+from blacksmith.trainable.runtime.exact import exact_fp32
 
 
 def export(
@@ -30,14 +27,10 @@ def export(
 
 
 def export_from(folder: RunFolder, out: str | os.PathLike[str], weights: str) -> list[Path]:
-    """As `export`, from a folder that is open."""
+    """Do what `export` does, for a folder that is open."""
     target = Path(out).expanduser()
     description = folder.description()
     record = folder.record()
-    if weights not in _WEIGHTS:
-        raise InputError(
-            f"weights = '{weights}': is not one of the choices. {suggest(weights, _WEIGHTS)}"
-        )
     if record.elsewhere is not None:
         raise InputError(f"{folder.store} was not trained here: it is {record.elsewhere.origin}")
     chosen = record.weights_named(weights)
@@ -66,12 +59,12 @@ def export_from(folder: RunFolder, out: str | os.PathLike[str], weights: str) ->
         "outcome": record.outcome,
         "input_shape": shape,
         "class_names": record.shape.class_names,
+        "weights": chosen.model_dump(exclude={"file"}),
     }
-    facts["weights"] = chosen.model_dump(exclude={"file"})
     contents = {
         EXPORTED_PROGRAM: traced.save_to_buffer(),
         EXPORTED_WEIGHTS: packed(network.state_dict()),
-        SETTINGS_FILE: json.dumps(description | facts, indent=1).encode(),
+        SETTINGS_FILE: description.model_copy(update=facts).as_json(),
     }
     _write_all_or_none(Store.at(target), contents)
     return files
@@ -86,14 +79,14 @@ def _write_all_or_none(store: Store, contents: dict[str, bytes]) -> None:
 
 
 def _names_a_device(traced: Any) -> bool:
-    """A tensor that `forward` makes is traced with its device as a constant."""
+    # A tensor that `forward` makes is traced with its device as a constant.
     graph = traced.inlined_graph  # its nodes live only as long as it does
     constants = graph.findAllNodes("prim::Constant")
     return any(str(node.output().type()) == "Device" and node.hasUses() for node in constants)
 
 
 def _traced(network: torch.nn.Module, shape: list[int]) -> Any:
-    """A trace, because torch.export's modules refuse .eval(), which attack libraries call."""
+    """Trace a network, since torch.export's modules refuse the .eval() that attacks call."""
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), exact_fp32():
         traced = torch.jit.trace(network, torch.full([2, *shape], 0.5), check_trace=False)
         for count in (1, 3):

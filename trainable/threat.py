@@ -12,7 +12,8 @@ from typing import ClassVar, Protocol, Self
 import torch
 from torch import Tensor
 
-from trainable.settings.blocks import radius_text
+from blacksmith.common.catalogue import NORMS, class_of
+from blacksmith.common.settings.blocks import radius_text
 
 # The published trainers divide by a length plus these, and their recorded steps depend on it.
 _UNDER_A_GRADIENT = 1e-10
@@ -23,10 +24,10 @@ class Draws(Protocol):
     """A source of random numbers."""
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
-        """Draws from [0,1)."""
+        """Draw numbers from [0,1)."""
 
     def normal(self, shape: Sequence[int]) -> Tensor:
-        """Standard normal draws."""
+        """Draw standard normal numbers."""
 
 
 @dataclass(frozen=True)
@@ -38,39 +39,37 @@ class ThreatModel(ABC):
     name: ClassVar[str]  # as the setting `norm` does
 
     def __str__(self) -> str:
-        return f"{self.norm.replace('inf', '∞')} ε = {radius_text(self.epsilon)}"
+        return f"{NORMS[self.name].title} ε = {radius_text(self.epsilon)}"
 
     def scaled(self, factor: float) -> Self:
-        """The same norm with a multiple of the radius."""
         return self.with_radius(self.epsilon * factor)
 
     def with_radius(self, radius: float) -> Self:
-        """The same norm with another radius."""
         return replace(self, epsilon=radius)
 
     def random_start(self, images: Tensor, draws: Draws) -> Tensor:
-        """A random point in the ball around each image."""
+        """Draw a random point in the ball around each image."""
         return (images + self.noise(images, draws)).clamp_(0, 1)
 
     @abstractmethod
     def lengths(self, changes: Tensor) -> Tensor:
-        """Each image's norm, as N×1×1×1."""
+        """Return each image's norm, as N×1×1×1."""
 
     @abstractmethod
     def noise(self, like: Tensor, draws: Draws) -> Tensor:
-        """A draw from the ball around 0, shaped and laid out as `like`."""
+        """Draw from the ball around 0, in the shape and layout of `like`."""
 
     @abstractmethod
     def step(self, points: Tensor, gradient: Tensor, size: float) -> Tensor:
-        """The steepest ascent of that size in this norm. It may leave the ball and [0,1]."""
+        """Take the steepest step of that size in this norm. It may leave the ball and [0,1]."""
 
     @abstractmethod
     def project(self, points: Tensor, images: Tensor) -> Tensor:
-        """Each point, moved into the ball around its image and into [0,1]."""
+        """Move each point into the ball around its image, and into [0,1]."""
 
 
 class Linf(ThreatModel):
-    """No pixel changes by more than ε."""
+    """The L∞ ball, in which no pixel changes by more than ε."""
 
     norm = "Linf"
     name = "linf"
@@ -96,7 +95,7 @@ class Linf(ThreatModel):
 
 
 class L2(ThreatModel):
-    """The change of a whole image has a Euclidean length of at most ε."""
+    """The L2 ball, in which a whole image's change has a Euclidean length of at most ε."""
 
     norm = "L2"
     name = "l2"
@@ -105,7 +104,7 @@ class L2(ThreatModel):
         return changes.square().sum((1, 2, 3), keepdim=True).sqrt()
 
     def noise(self, like: Tensor, draws: Draws) -> Tensor:
-        """Its length is uniform up to ε, as in Rice et al. and in torchattacks."""
+        # The length is uniform up to ε, as in Rice et al. and in torchattacks.
         direction = torch.empty_like(like).copy_(draws.normal(like.shape))
         length = self.epsilon * draws.uniform((len(like), 1, 1, 1)).to(like)
         return direction * (length / self.lengths(direction))
@@ -121,5 +120,5 @@ class L2(ThreatModel):
 
 
 def threat_model(norm: str, epsilon: float) -> ThreatModel:
-    """The threat model that the settings `norm` and `epsilon` state."""
-    return L2(epsilon) if norm == L2.name else Linf(epsilon)
+    """Return the threat model that the settings `norm` and `epsilon` state."""
+    return class_of(NORMS[norm])(epsilon)

@@ -12,26 +12,26 @@ from typing import Any
 
 from ray import tune
 
-from trainable.collapse.rescue import next_schedule_epoch
-from trainable.errors import Damaged, InputError, StorageError, StorageFull
-from trainable.evaluation.measure import Tester
-from trainable.evaluation.own_attacks import checked_attacks
-from trainable.evaluation.results import Evaluation, rounds_needed, stored_results
-from trainable.evaluation.scoring import score_by_cascade
-from trainable.evaluation.settings import column_names, parse_attacks
-from trainable.evaluation.stored_data import count_test_images, norm_of
-from trainable.redaction import redacted
-from trainable.run.assets import Assets
-from trainable.run.run import Run
-from trainable.runtime.gpu import available_gpu, fault_of, hide_gpus
-from trainable.runtime.watchdog import SPOILT_ENDING, ended_if_stalled
-from trainable.storage.launch import Launch
-from trainable.storage.record import Record, Row, latest_with_totals
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
+from blacksmith.common.errors import Damaged, InputError, StorageError, StorageFull
+from blacksmith.common.storage.launch import Launch
+from blacksmith.common.storage.record import Cause, Record, Row, latest_with_totals
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.attacks.settings import column_names, parse_attacks
+from blacksmith.trainable.collapse.rescue import next_schedule_epoch
+from blacksmith.trainable.evaluation.measure import Tester, score_by_cascade
+from blacksmith.trainable.evaluation.own_attacks import checked_attacks
+from blacksmith.trainable.evaluation.results import Evaluation, rounds_needed, stored_results
+from blacksmith.trainable.evaluation.stored_data import count_test_images
+from blacksmith.trainable.messages import RunEnding, RunOrder
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.run import Run
+from blacksmith.trainable.runtime.gpu import available_gpu, fault_of, hide_gpus
+from blacksmith.trainable.runtime.watchdog import ended_if_stalled
 
 # Tune's schedulers need their metric in every result, also where nothing could be probed.
 _UNMEASURED = dict.fromkeys(("val_clean", "val_fgsm", "val_pgd", "val_short_cascade"), math.nan)
+_SPOILT = "(after that, its process could not use the GPU)"
 
 
 @dataclass(frozen=True)
@@ -68,19 +68,21 @@ class AdversarialTrainable(tune.Trainable):
     def step(self) -> Row:
         if self._sweep is None:
             return self._train_epoch()
-        with ended_if_stalled(self._sweep.stall_minutes, partial(self._folder.mark, "failed")):
+        note_stall = partial(self._folder.mark, "failed", cause=Cause.STALLED)
+        with ended_if_stalled(self._sweep.stall_minutes, note_stall):
             try:
                 return self._train_epoch()
             except (InputError, Damaged) as error:
-                return self._ending("failed", error=str(error))
+                return self._ending(Cause.ERROR, str(error))
             except StorageFull as error:
-                return self._ending("unfinished", storage_full=str(error))
+                return self._ending(Cause.STORAGE_FULL, str(error))
             except StorageError as error:  # the driver finds out whether it is this node's alone
-                return self._ending("unfinished", storage_error=str(error))
+                return self._ending(Cause.STORAGE_LOST, str(error))
             except Exception:  # a user's method may raise anything
-                ending = self._ending("failed", error=traceback.format_exc())
+                ending = self._ending(Cause.ERROR, traceback.format_exc())
                 if self._has_spoilt_gpu():
-                    self._folder.mark("failed", f"{ending['error'].rstrip()} {SPOILT_ENDING}")
+                    text = f"{ending['error'].rstrip()} {_SPOILT}"
+                    self._folder.mark("failed", text, Cause.SPOILT_GPU)
                     raise  # so that Tune gives this process no other run
                 return ending
 
@@ -88,15 +90,15 @@ class AdversarialTrainable(tune.Trainable):
         if self._sweep is None:
             self._folder.copy_to(RunFolder(Store.at(checkpoint_dir)))
 
-    def load_checkpoint(self, checkpoint_dir: Any) -> None:
-        """The config in force stays, so that a scheduler such as PBT can change it."""
+    def load_checkpoint(self, checkpoint_dir: str) -> None:
+        """Take a checkpoint's state, but keep the config, which a scheduler like PBT may change."""
         if self._sweep is None:
             RunFolder(Store.at(Path(checkpoint_dir))).copy_to(self._folder)
             self._spec.describe_in(self._folder)
         self._run = None
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """A reused actor keeps the data that it has read, and nothing else."""
+        """Take up another run. The actor keeps the data that it has read, and nothing else."""
         self.cleanup()
         self._take_up(new_config)
         return True
@@ -107,22 +109,14 @@ class AdversarialTrainable(tune.Trainable):
             self._scratch.cleanup()
 
     def _take_up(self, config: dict[str, Any]) -> None:
-        self._settings = dict(config)
-        self._attacks = None
-        if "evaluate" in config:
-            self._attacks = parse_attacks(self._settings.pop("evaluate"))
-        self._score = self._settings.pop("score", "pgd")
-        if self._score not in ("pgd", "cascade"):
-            raise InputError(f"score = {self._score!r}: expected cascade or pgd")
-        # The counts of epochs after which a scheduler may stop the run. None stands for all.
-        self._stop_epochs = self._settings.pop("stop_epochs", None)
-        run_id = self._settings.pop("run_id", None)
+        self._order = order = RunOrder.of(config)
+        self._attacks = None if order.evaluate is None else parse_attacks(order.evaluate)
         if self._sweep is not None:
-            # The driver's id is trusted, since a worker has none of the files that it covers.
-            self._run_id = run_id
+            assert order.run_id is not None
+            self._run_id = run_id = order.run_id
             self._folder = RunFolder.of_sweep(self._sweep.launch.store, run_id, self._sweep.launch)
             return
-        self._spec = self._assets.identify(self._assets.parse(self._settings))
+        self._spec = self._assets.identify(self._assets.parse(self._order.settings))
         checked_attacks(self._attacks or [], self._spec.settings.norm, self._assets.code)
         self._run_id = self._spec.id
         self._scratch = tempfile.TemporaryDirectory(prefix="blacksmith-")
@@ -146,9 +140,9 @@ class AdversarialTrainable(tune.Trainable):
         return gpu is not None and fault_of(gpu) is not None
 
     def _may_be_stopped_after_next_epoch(self, record: Record) -> bool:
-        """The driver marks a stopped run in its folder, so the epoch must be there by then."""
+        # The driver marks a stopped run in its folder, so the epoch must be there by then.
         counts = {len(record.history) + 1, next_schedule_epoch(record) + 1}
-        return self._stop_epochs is None or not counts.isdisjoint(self._stop_epochs)
+        return self._order.stop_epochs is None or not counts.isdisjoint(self._order.stop_epochs)
 
     def _train_epoch(self) -> Row:
         result: Row = {**_UNMEASURED, "run_id": self._run_id}
@@ -166,7 +160,7 @@ class AdversarialTrainable(tune.Trainable):
         result |= latest_with_totals(record.history, settings.epochs)
         if result["train_loss"] is None:
             result["train_loss"] = math.nan
-        is_to_score = record.outcome == "finished" and self._score == "cascade"
+        is_to_score = record.outcome == "finished" and self._order.score == "cascade"
         is_to_test = record.is_final and self._attacks is not None
         if is_to_score or is_to_test:
             self._release_run()
@@ -182,7 +176,7 @@ class AdversarialTrainable(tune.Trainable):
         if self._folder.record().outcome == "failed":  # or that error could pass for this try's
             self._folder.mark("unfinished")
         return Run(
-            self._assets.parse(self._settings),
+            self._assets.parse(self._order.settings),
             self._folder,
             self._assets,
             self._device,
@@ -190,7 +184,7 @@ class AdversarialTrainable(tune.Trainable):
         )
 
     def _test(self) -> Row:
-        """The test accuracies. A sweep leaves slow attacks, and any fault, to its own stage."""
+        """Test the run. A sweep leaves slow attacks, and any fault, to its own stage."""
         if self._sweep is None:
             return self._measure(slow_too=True)
         try:
@@ -202,22 +196,22 @@ class AdversarialTrainable(tune.Trainable):
 
     def _measure(self, slow_too: bool) -> Row:
         test_size = count_test_images(self._folder, self._assets)
-        norm = norm_of(self._folder.description()["settings"])
+        norm = self._folder.description().norm
         attacks = checked_attacks(self._attacks or [], norm, self._assets.code)
         tester = Tester(self._assets, self._device)
         for _ in range(rounds_needed(attacks)):
             evaluation = Evaluation(self._folder, attacks, test_size)
             for chunk in evaluation.missing():
-                if slow_too or not chunk.attack.is_slow:
+                if slow_too or not chunk.attack.kind.is_slow:
                     tester.measure(self._folder, chunk)
             evaluation.collect()
         accuracies = {result.attack: result.accuracy for result in stored_results(self._folder)}
         return {name: accuracies[attack] for attack, name in column_names(accuracies).items()}
 
-    def _ending(self, outcome: str, **causes: str) -> Row:
+    def _ending(self, cause: Cause, error: str) -> Row:
         self._release_run()
-        told = {key: redacted(cause) for key, cause in causes.items()}
-        return {**_UNMEASURED, **told, "run_id": self._run_id, "outcome": outcome, "done": True}
+        told = RunEnding(cause, error).as_result()
+        return {**_UNMEASURED, **told, "run_id": self._run_id, "done": True}
 
     def _release_run(self) -> None:
         if self._run is not None:

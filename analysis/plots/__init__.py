@@ -1,12 +1,12 @@
-"""Plots. Marks and line styles carry every distinction, so that colour is never needed."""
+"""The report's plots. Marks and line styles carry every distinction, so none needs colour."""
 
 from collections.abc import Iterator
 
 from matplotlib import rc_context
 
-from ..summary import Summary
-from . import comparisons, curves, forge_rates, paper, radii, searches
-from .canvas import STYLE, Plot
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.plots import comparisons, curves, forge_rates, paper, radii, searches
+from blacksmith.analysis.plots.canvas import STYLE, Plot
 
 _MAKERS = (
     paper.overlaid_curves,
@@ -24,7 +24,7 @@ _MAKERS = (
 
 
 def all_plots(summary: Summary) -> Iterator[Plot]:
-    """Those that the runs have data for."""
+    """Draw every plot that the runs have data for."""
     with rc_context(STYLE):
         for make in _MAKERS if len(summary) else ():
             yield from make(summary)

@@ -13,10 +13,11 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
 
-from ..errors import InputError
-from ..files import write_whole
-from ..palette import DISTINCT
+from blacksmith.analysis.choices.palette import DISTINCT
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.store import Store
 
 MOST_PANELS = 48
 MOST_LINES = len(DISTINCT)  # in one chart, each with a style of its own
@@ -57,11 +58,12 @@ class Plot:
         return content.getvalue()
 
     def write(self, file: Path, dpi: int = _SCREEN_DPI) -> None:
-        write_whole(file, self.rendered(picture_kind(file), dpi))
+        target = file.resolve()
+        Store.at(target.parent).write(target.name, self.rendered(picture_kind(file), dpi))
 
 
 def picture_kind(file: Path) -> str:
-    """png or pdf. Commands ask first, so that a bad name is refused before any work is done."""
+    """Return png or pdf. Commands ask first, so that they refuse a bad name before any work."""
     if file.suffix.lower() not in (".png", ".pdf"):
         raise InputError(f"--out {file}: expected a file name that ends in .png or .pdf")
     return file.suffix.lower().lstrip(".")
@@ -76,13 +78,13 @@ class Series(NamedTuple):
 
 
 def single(width: float = 7.5, height: float = 3.8) -> tuple[Figure, Axes]:
-    """A figure with one chart. Sizes are in inches."""
+    """Make a figure with one chart. Sizes are in inches."""
     figure = Figure((width, height), layout="constrained")
     return figure, figure.add_subplot()
 
 
 def panels(titles: Sequence[str], polar: bool = False) -> tuple[Figure, list[Axes]]:
-    """One panel a title, on shared scales."""
+    """Make a figure with a panel for each title, on shared scales."""
     across = 3 if len(titles) in (5, 6, 9) else min(len(titles), 4)
     down = math.ceil(len(titles) / across)
     row_height = 1.7 if down > 1 else 2.4  # inches
@@ -99,7 +101,7 @@ def panels(titles: Sequence[str], polar: bool = False) -> tuple[Figure, list[Axe
 
 
 def wrapped(name: str, width: int) -> str:
-    """A name on at most three lines."""
+    """Wrap a name onto at most three lines."""
     return textwrap.fill(name, width, max_lines=3, placeholder="…")
 
 
@@ -109,14 +111,23 @@ def whole_numbers(axes: Axes) -> None:
 
 
 def line_style(number: int) -> dict[str, Any]:
-    """The mark and the dashes tell lines apart in grey too."""
+    """Return a line's colour, with a mark and dashes that tell lines apart in grey too."""
     return {"color": DISTINCT[number], "marker": _MARKERS[number], "linestyle": _DASHES[number]}
+
+
+def set_side_by_side(figure: Figure, axes: Axes, gap: float) -> None:
+    """Shift a chart's lines `gap` points apart on the page, so that no error bar hides another."""
+    middle = (len(axes.containers) - 1) / 2
+    for number, line in enumerate(axes.containers):
+        shift = offset_copy(axes.transData, figure, gap * (number - middle), units="points")
+        for part in line.get_children():
+            part.set_transform(shift)
 
 
 def named_lines(
     lines: Mapping[str, Series], x: str, y: str, ticks: Mapping[float, str] | None = None
 ) -> Figure:
-    """In one chart while each can have a style of its own, and otherwise in a panel each."""
+    """Draw lines in one chart while each can have its own style, and else in a panel each."""
     shown = dict(list(lines.items())[:MOST_PANELS])
     is_single = len(shown) <= MOST_LINES
     if is_single:
@@ -151,5 +162,5 @@ def named_lines(
 
 
 def cut_note(count: int) -> str:
-    """A caption's sentence on the panels that were left out, if any were."""
+    """Return a caption's sentence on the panels that were left out, if any were."""
     return f" The first {MOST_PANELS} of {count} are shown." if count > MOST_PANELS else ""

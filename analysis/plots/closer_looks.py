@@ -9,8 +9,8 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..palette import BLUE, GREY, VERMILION
-from .canvas import STYLE, Plot, wrapped
+from blacksmith.analysis.choices.palette import BLUE, GREY, VERMILION
+from blacksmith.analysis.plots.canvas import STYLE, Plot, wrapped
 
 _IMAGES_ACROSS = 8
 _SURFACES_ACROSS = 4
@@ -35,7 +35,7 @@ class Losses(NamedTuple):
 def image_sheet(
     title: str, clean: Seen, attacked: Seen, labels: np.ndarray, class_names: Sequence[str]
 ) -> Plot:
-    """A column for each image: clean, attacked, and the change at full contrast."""
+    """Draw a column for each image: clean, attacked, and the change at full contrast."""
     across = min(len(labels), _IMAGES_ACROSS)
     bands = math.ceil(len(labels) / across)
     figure = Figure((max(5, 1.1 * across + 0.4), 3.9 * bands + 0.4), layout="constrained")
@@ -76,7 +76,7 @@ def _show(panel: Axes, pixels: np.ndarray) -> None:
 def loss_surfaces(
     surfaces: Mapping[str, Losses], along_fgsm: np.ndarray, along_random: np.ndarray
 ) -> Plot:
-    """For each model, the loss along each direction, above the plane that two of them span."""
+    """Draw each model's loss along three directions, above the plane that two of them span."""
     across = min(len(surfaces), _SURFACES_ACROSS)
     bands = math.ceil(len(surfaces) / across)
     figure = Figure((max(4, 3 * across), 4.4 * bands + 0.4), layout="constrained")

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
-from ..columns import title
-from ..palette import BLUE, GREY
-from ..ranking import pareto_sets, ranked_means
-from ..summary import Summary
-from .canvas import MOST_PANELS, Plot, cut_note, panels, single, wrapped
+from blacksmith.analysis.choices.palette import BLUE, GREY
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.compare.ranking import pareto_sets, ranked_means
+from blacksmith.analysis.plots.canvas import MOST_PANELS, Plot, cut_note, panels, single, wrapped
+from blacksmith.analysis.reading.columns import title
 
 _MOST_PROBLEMS = 6
 _ON_THE_FRONT = {"marker": "D", "color": BLUE}
@@ -26,7 +26,7 @@ _SHORT_TITLES = {
 
 
 def pareto_fronts(summary: Summary) -> Iterator[Plot]:
-    """Training time against robustness, for each set of rivals."""
+    """Draw training time against robustness, for each set of rivals."""
     fronts = pareto_sets(summary)[:_MOST_PROBLEMS]
     for number, front in enumerate(fronts):
         seconds, robust = (
@@ -61,7 +61,7 @@ def pareto_fronts(summary: Summary) -> Iterator[Plot]:
 
 
 def radar_charts(summary: Summary) -> Iterator[Plot]:
-    """Every metric of each group, as a share of its rivals' best."""
+    """Draw every metric of each group, as a share of its rivals' best."""
     metrics = [metric for metric in summary.metrics if "@" not in metric]
     means = pd.DataFrame({metric: ranked_means(summary, metric) for metric in metrics})
     means = means.dropna(how="all")

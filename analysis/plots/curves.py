@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ..palette import BLUE, GREEN, GREY, VERMILION
-from ..summary import Summary
-from .canvas import MOST_PANELS, Plot, Series, cut_note, named_lines, panels, whole_numbers
+from blacksmith.analysis.choices.palette import BLUE, GREEN, GREY, VERMILION
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.plots import canvas
 
 PROBES: dict[str, dict[str, Any]] = {
     "val_clean": {"label": "clean", "color": GREY, "linestyle": ":", "linewidth": 1.1},
@@ -45,22 +45,22 @@ _RATES = {
 }
 
 
-def probe_curves(summary: Summary) -> Iterator[Plot]:
-    """The probe's accuracies in each epoch, with a panel for each group."""
+def probe_curves(summary: Summary) -> Iterator[canvas.Plot]:
+    """Draw the probe's accuracies in each epoch, with a panel for each group."""
     if (epochs := _epochs(summary, "val_pgd")) is None:
         return
-    figure, axes = panels(summary.names()[:MOST_PANELS])
+    figure, axes = canvas.panels(summary.names()[: canvas.MOST_PANELS])
     probes = [column for column in PROBES if column in epochs]
-    runs = summary.runs.assign(cut=summary.is_cut_short).set_index("run_id")
-    for group, curves in epochs[epochs["group"] < MOST_PANELS].groupby("group"):
+    runs = summary.runs.assign(cut=summary.flags.is_cut_short).set_index("run_id")
+    for group, curves in epochs[epochs["group"] < canvas.MOST_PANELS].groupby("group"):
         for run_id, curve in list(curves.groupby("run_id"))[:_MOST_SEEDS]:
             for column in probes:
                 axes[group].plot(curve["epoch"], 100 * curve[column], **PROBES[column])
             run = runs.loc[run_id]
             mark_events(axes[group], curve, run, run["cut"] or run["outcome"] == "pruned")
     finish_curves(figure, axes, probes)
-    caption = "The probe after each epoch, a line for each seed." + cut_note(len(summary))
-    yield Plot("probe-curves", caption, figure)
+    caption = "The probe after each epoch, a line for each seed." + canvas.cut_note(len(summary))
+    yield canvas.Plot("probe-curves", caption, figure)
 
 
 def mark_events(axes: Axes, curve: pd.DataFrame, run: pd.Series, was_stopped: bool) -> None:
@@ -77,7 +77,7 @@ def mark_events(axes: Axes, curve: pd.DataFrame, run: pd.Series, was_stopped: bo
 
 def finish_curves(figure: Figure, axes: list[Axes], probes: list[str]) -> None:
     """Give panels of probe curves their scales, titles and legend."""
-    whole_numbers(axes[0])
+    canvas.whole_numbers(axes[0])
     axes[0].set_ylim(bottom=0)
     figure.supxlabel("epoch")
     figure.supylabel("validation accuracy (%)")
@@ -86,20 +86,20 @@ def finish_curves(figure: Figure, axes: list[Axes], probes: list[str]) -> None:
     figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
 
 
-def alignment_curves(summary: Summary) -> Iterator[Plot]:
-    """The alignment within each epoch, and what the guard did about it."""
+def alignment_curves(summary: Summary) -> Iterator[canvas.Plot]:
+    """Draw the alignment within each epoch, and what the guard did about it."""
     if (epochs := _epochs(summary, "alignment_parts")) is None:
         return
     groups = sorted(epochs["group"].unique())
     names = summary.names()
-    figure, axes = panels([names[group] for group in groups[:MOST_PANELS]])
+    figure, axes = canvas.panels([names[group] for group in groups[: canvas.MOST_PANELS]])
     is_any_guarded = "guard_share" in epochs and epochs["guard_share"].notna().any()
     for panel, group in zip(axes, groups, strict=False):
         for _, curve in list(epochs[epochs["group"] == group].groupby("run_id"))[:_MOST_SEEDS]:
             panel.plot(*_within_epochs(curve), **_ALIGNMENT)
             if is_any_guarded:
                 panel.plot(curve["epoch"], curve["guard_share"], **_GUARD_SHARE)
-    whole_numbers(axes[0])
+    canvas.whole_numbers(axes[0])
     figure.supxlabel("epoch")
     figure.supylabel("alignment, and share" if is_any_guarded else "alignment")
     if is_any_guarded:
@@ -109,11 +109,11 @@ def alignment_curves(summary: Summary) -> Iterator[Plot]:
         "Alignment: the cosine between the input gradients at the start and at the end of the "
         "training attack. It falls as a run collapses. A line for each seed."
     )
-    yield Plot("alignment", caption + cut_note(len(groups)), figure)
+    yield canvas.Plot("alignment", caption + canvas.cut_note(len(groups)), figure)
 
 
 def _within_epochs(curve: pd.DataFrame) -> tuple[list[float], list[float]]:
-    """An epoch's last part lies at its number, where the probe's curves have that epoch."""
+    # An epoch's last part lies at its number, where the probe's curves have that epoch.
     places = []
     alignments = []
     for epoch, parts in zip(curve["epoch"], curve["alignment_parts"].map(json.loads), strict=True):
@@ -124,15 +124,19 @@ def _within_epochs(curve: pd.DataFrame) -> tuple[list[float], list[float]]:
     return places, alignments
 
 
-def gamma_star(summary: Summary) -> Iterator[Plot]:
-    """How much each ViT's upper half amplifies an attack, epoch by epoch."""
+def gamma_star(summary: Summary) -> Iterator[canvas.Plot]:
+    """Draw how much each ViT's upper half amplifies an attack, epoch by epoch."""
     if lines := _mean_lines(summary, "gamma_star"):
         caption = "γ*: how much the ViT's upper half amplifies an attack. The mean over seeds."
-        yield Plot("gamma-star", caption + cut_note(len(lines)), named_lines(lines, "epoch", "γ*"))
+        yield canvas.Plot(
+            "gamma-star",
+            caption + canvas.cut_note(len(lines)),
+            canvas.named_lines(lines, "epoch", "γ*"),
+        )
 
 
-def schedules(summary: Summary) -> Iterator[Plot]:
-    """The learning rates and the forge rate, with a line for each distinct schedule."""
+def schedules(summary: Summary) -> Iterator[canvas.Plot]:
+    """Draw the learning rates and the forge rate, with a line for each distinct schedule."""
     for column, title in _RATES.items():
         alike: dict[tuple[float, ...], list[str]] = {}
         lines = _mean_lines(summary, column)
@@ -143,15 +147,15 @@ def schedules(summary: Summary) -> Iterator[Plot]:
             alike.setdefault(whole, []).append(name)
         if alike:
             distinct = {_joined(names): lines[names[0]] for names in alike.values()}
-            caption = f"The {title} at the end of each epoch." + cut_note(len(distinct))
+            caption = f"The {title} at the end of each epoch." + canvas.cut_note(len(distinct))
             if column == "forge_rate" and summary.fact("guard_share").notna().any():
                 caption += " Where the guard chose it, this is the mean share of forged batches."
-            figure = named_lines(distinct, "epoch", title)
+            figure = canvas.named_lines(distinct, "epoch", title)
             peaks = [max(line.y) for line in distinct.values()]
             if max(peaks) > 10 * min(peaks) > 0:
                 figure.axes[0].set(yscale="log", ylim=(min(peaks) / 100, 2 * max(peaks)))
                 figure.axes[0].yaxis.set(major_formatter="{x:g}", minor_formatter="")
-            yield Plot(f"schedule-{column.replace('_', '-')}", caption, figure)
+            yield canvas.Plot(f"schedule-{column.replace('_', '-')}", caption, figure)
 
 
 def _joined(names: list[str]) -> str:
@@ -167,12 +171,12 @@ def _epochs(summary: Summary, column: str) -> pd.DataFrame | None:
     return known.assign(group=known["run_id"].map(group_of)) if len(known) else None
 
 
-def _mean_lines(summary: Summary, column: str) -> dict[str, Series]:
+def _mean_lines(summary: Summary, column: str) -> dict[str, canvas.Series]:
     if (epochs := _epochs(summary, column)) is None:
         return {}
     names = summary.names()
     means = epochs.groupby(["group", "epoch"])[column].mean()
     return {
-        names[group]: Series(line.index.get_level_values("epoch").tolist(), line.tolist())
+        names[group]: canvas.Series(line.index.get_level_values("epoch").tolist(), line.tolist())
         for group, line in means.groupby(level="group")
     }

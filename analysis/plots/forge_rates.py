@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.transforms import offset_copy
 
-from ..statistics import student_margin
-from ..summary import Summary
-from .canvas import Plot, Series, cut_note, named_lines
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.compare.statistics import student_margin
+from blacksmith.analysis.plots.canvas import Plot, Series, cut_note, named_lines, set_side_by_side
 
 _RATE = "method.forge_rate.start"
 _SCHEDULE = "method.forge_rate.schedule"
@@ -19,7 +17,7 @@ _GAP = 5  # points, between the bars at one λ
 
 
 def accuracy_against_forge_rate(summary: Summary) -> Iterator[Plot]:
-    """Where runs differ in a constant λ: a line for each recipe and each set of tested weights."""
+    """Draw accuracy against a constant λ, with a line for each recipe and set of weights."""
     if summary.robust_metric is None or not {_RATE, _SCHEDULE} <= set(summary.settings):
         return
     rates = summary.first_runs[_RATE].to_numpy(float)
@@ -43,23 +41,14 @@ def accuracy_against_forge_rate(summary: Summary) -> Iterator[Plot]:
     if lines:
         ticks = {step / 5: f"{step / 5:g}" for step in range(6)}
         figure = named_lines(lines, "constant forge rate λ", "accuracy (%)", ticks)
-        _set_side_by_side(figure)
+        for axes in figure.axes:
+            set_side_by_side(figure, axes, _GAP)
         caption = "Accuracy against a constant λ. Bars give each mean's 95% interval (Student's t)."
         yield Plot("accuracy-against-forge-rate", caption + cut_note(len(lines)), figure)
 
 
-def _set_side_by_side(figure: Figure) -> None:
-    """Shift the lines of a chart a little on the page, so that no bar hides another."""
-    for axes in figure.axes:
-        middle = (len(axes.containers) - 1) / 2
-        for number, line in enumerate(axes.containers):
-            shift = offset_copy(axes.transData, figure, _GAP * (number - middle), units="points")
-            for part in line.get_children():
-                part.set_transform(shift)
-
-
 def _with_weights(metric: str, summary: Summary) -> str:
-    """The plain attack tests the selected weights. Say which, where all runs agree."""
+    """Add to a plain attack's name which weights it tests, where all runs agree on that."""
     selected = summary.fact("select").dropna().unique()
     if " (" in metric or len(selected) != 1:
         return metric

@@ -9,14 +9,21 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.transforms import offset_copy
 
-from ..columns import RATES
-from ..errors import InputError, unknown
-from ..options import Options
-from ..statistics import Sample, deviation, image_variance, student_margin
-from ..summary import Summary
-from .canvas import MOST_LINES, STYLE, Plot, line_style, whole_numbers, wrapped
+from blacksmith.analysis.choices.options import Options
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.compare.statistics import Sample, deviation, image_variance, student_margin
+from blacksmith.analysis.plots.canvas import (
+    MOST_LINES,
+    STYLE,
+    Plot,
+    line_style,
+    set_side_by_side,
+    whole_numbers,
+    wrapped,
+)
+from blacksmith.analysis.reading.columns import RATES
+from blacksmith.common.errors import InputError, unknown
 
 _STYLE: dict[Any, Any] = STYLE | {
     "font.size": 8,
@@ -46,7 +53,7 @@ class _Line(NamedTuple):
 
 @rc_context(_STYLE)
 def curves(summary: Summary, options: Options) -> Plot:
-    """Each recipe's mean over its seeds in each epoch, within a band of their spread."""
+    """Draw each recipe's mean over its seeds in each epoch, within a band of their spread."""
     epochs = summary.results.epochs
     columns = options.y or ["val_pgd"]
     if epochs.empty or "run_id" not in summary.runs:
@@ -55,8 +62,8 @@ def curves(summary: Summary, options: Options) -> Plot:
         raise unknown("curve", column, numeric)
     lines = _lines(summary, summary.names(), [np.array([g]) for g in range(len(summary))], columns)
     figure, axes = _chart(options.width, summary.naming.title("epoch"))
-    runs = summary.runs.assign(group=summary.group, stopped=summary.is_cut_short)[
-        summary.is_counted
+    runs = summary.runs.assign(group=summary.group, stopped=summary.flags.is_cut_short)[
+        summary.flags.is_counted
     ]
     for number, line in enumerate(lines):
         own = runs[runs["group"] == line.groups[0]].set_index("run_id")
@@ -82,7 +89,7 @@ def curves(summary: Summary, options: Options) -> Plot:
 
 
 def overlaid_curves(summary: Summary) -> Iterator[Plot]:
-    """For the report, where a few recipes share their data, ε and model."""
+    """Draw the report's curves, where a few recipes share their data, ε and model."""
     is_contest = 1 < len(summary) <= MOST_LINES and len(set(summary.rivals)) == 1
     if is_contest and "val_pgd" in summary.results.epochs:
         made = curves(summary, Options(width=_REPORT_WIDTH))
@@ -97,7 +104,7 @@ def _draw_seeds(
     style: dict[str, Any],
     options: Options,
 ) -> None:
-    """A mean over the seeds that are left would rise whenever a weak one is stopped."""
+    # A mean over the seeds that are left would rise whenever a weak one is stopped.
     together = by_seed.dropna()
     mean = together.mean(axis=1).to_numpy()
     sample = Sample(
@@ -122,7 +129,7 @@ def _draw_seeds(
 
 @rc_context(_STYLE)
 def against_setting(summary: Summary, options: Options) -> Plot:
-    """A line for each recipe, with error bars. A recipe without the setting is a level line."""
+    """Draw a line with error bars for each recipe. One without the setting is a level line."""
     x = summary.column_named(options.x)
     values = summary.first_runs[x].reset_index(drop=True)
     if x not in summary.settings or values.nunique() < 2:
@@ -143,22 +150,14 @@ def against_setting(summary: Summary, options: Options) -> Plot:
             axes.axhline(sample.mean[0], **_unmarked(style))
             handles[number].set_marker("")
             if np.isfinite(spread[0]):
-                axes.axhspan(
-                    *(sample.mean[0] + spread[0] * np.array([-1, 1])),
-                    color=style["color"],
-                    alpha=0.15,
-                    linewidth=0,
-                )
+                low, high = sample.mean[0] - spread[0], sample.mean[0] + spread[0]
+                axes.axhspan(low, high, color=style["color"], alpha=0.15, linewidth=0)
             continue
         if not is_number:
             style["linestyle"] = ""
             handles[number].set_linestyle("")
-        bars = axes.errorbar(
-            places[line.groups], sample.mean, spread, capsize=2, elinewidth=0.7, **style
-        )
-        shift = _GAP * (number - (len(lines) - 1) / 2)
-        for part in bars.get_children():
-            part.set_transform(offset_copy(axes.transData, figure, shift, units="points"))
+        axes.errorbar(places[line.groups], sample.mean, spread, capsize=2, elinewidth=0.7, **style)
+    set_side_by_side(figure, axes, _GAP)
     axes.set_ylabel(_axis_title(summary, metrics, all(summary.role(m) in RATES for m in metrics)))
     if len(lines) > 1:
         _add_legend(figure, handles)
@@ -167,11 +166,11 @@ def against_setting(summary: Summary, options: Options) -> Plot:
 
 
 def _recipes_along(summary: Summary, x: str) -> tuple[list[str], list[np.ndarray]]:
-    """The groups that differ in nothing but `x`. Those that lack it stand alone."""
+    """Return the groups that differ in nothing but `x`. Those that lack it stand alone."""
     values = summary.first_runs[x]
     others = [key for key in summary.keys if key != x]
     # An axis of variants that sets `x` follows it, and must not cut the lines into single points.
-    axes = summary.results.listed("axes")
+    axes = summary.facts.axes
     plain = [key for key in others if key not in axes]
     if summary.codes([*plain, x]).max() + 1 == len(summary):
         others = [
@@ -190,7 +189,7 @@ def _recipes_along(summary: Summary, x: str) -> tuple[list[str], list[np.ndarray
 
 
 def _set_x_axis(axes: Axes, summary: Summary, x: str, scale: str | None) -> np.ndarray:
-    """Returns each group's place on it."""
+    """Give the chart its x axis, and return each group's place on it."""
     values = summary.first_runs[x]
     is_number = pd.api.types.is_any_real_numeric_dtype(values)
     ranks = pd.Series(summary.ranks(x)).where(values.notna().to_numpy()).rank(method="dense")
@@ -254,7 +253,7 @@ def _handles(lines: list[_Line]) -> list[Line2D]:
 
 
 def _add_legend(figure: Figure, handles: list[Line2D]) -> None:
-    """Above the chart, in as many columns as fit. The figure grows by its rows."""
+    """Put the legend above the chart, in as many columns as fit. The figure grows by its rows."""
     labels = [str(handle.get_label()) for handle in handles]
     width, height = figure.get_size_inches()
     longest = max(len(part) for label in labels for part in label.split("\n"))

@@ -2,20 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from fractions import Fraction
 
 import numpy as np
 import pandas as pd
 
-from ..columns import label
-from ..palette import BLUE
-from ..statistics import deviation
-from ..summary import Summary
-from .canvas import MOST_PANELS, Plot, Series, cut_note, named_lines, single, wrapped
+from blacksmith.analysis.choices.palette import BLUE
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.compare.statistics import deviation
+from blacksmith.analysis.plots import canvas
+from blacksmith.analysis.reading.columns import label
+from blacksmith.common.settings.blocks import to_number
 
 
-def accuracy_against_epsilon(summary: Summary) -> Iterator[Plot]:
-    """Where each ε has runs of its own."""
+def accuracy_against_epsilon(summary: Summary) -> Iterator[canvas.Plot]:
+    """Draw accuracy against ε, where each ε has runs of its own."""
     if (groups := _by_radius(summary)) is None:
         return
     for metric in dict.fromkeys([summary.robust_metric, "clean"]):
@@ -27,16 +27,13 @@ def accuracy_against_epsilon(summary: Summary) -> Iterator[Plot]:
             yield _against_radius(f"{name}-against-epsilon", caption, points, str(metric))
 
 
-def attack_radius_curve(summary: Summary) -> Iterator[Plot]:
-    """Where the same weights were attacked at several ε."""
+def attack_radius_curve(summary: Summary) -> Iterator[canvas.Plot]:
+    """Draw accuracy against ε, where the same weights were attacked at several."""
     curves: dict[str, list[pd.DataFrame]] = {}
     for metric in summary.metrics:
         attack, _, radius = metric.partition("@")
         if re.fullmatch(r"[\d.e-]+(/255)?", radius):
-            top, _, bottom = radius.partition("/")
-            curves.setdefault(attack, []).append(
-                _points(summary, metric, float(Fraction(top) / int(bottom or 1)))
-            )
+            curves.setdefault(attack, []).append(_points(summary, metric, to_number(radius)))
     for attack, parts in curves.items():
         if attack in summary.metrics and "epsilon" in summary.runs:
             parts.append(_points(summary, attack, summary.first_runs["epsilon"].to_numpy()))
@@ -44,27 +41,32 @@ def attack_radius_curve(summary: Summary) -> Iterator[Plot]:
         yield _against_radius(f"{attack}-against-epsilon", caption, pd.concat(parts), attack)
 
 
-def largest_safe_epsilon(summary: Summary) -> Iterator[Plot]:
-    """For each recipe, the largest ε up to which none of its runs was lost."""
+def largest_safe_epsilon(summary: Summary) -> Iterator[canvas.Plot]:
+    """Draw, for each recipe, the largest ε up to which none of its runs was lost."""
     groups = _by_radius(summary)
     outcome = summary.fact("outcome")
-    if groups is None or not summary.records_collapses.any():
+    if groups is None or not summary.flags.records_collapses.any():
         return
     # A run that never was robust has nothing to lose, so no collapse does not make it safe.
     method = summary.fact("method.name").astype("str").fillna(summary.fact("method").astype("str"))
     is_natural = (method.str.lower() == "natural") | summary.fact("aims_for_robustness").isin(
         [False]
     )
-    is_lost = summary.has_collapsed | (outcome == "diverged") | is_natural | summary.is_at_majority
-    is_lost |= summary.fact("rescues").astype(float) > 0
+    is_lost = (
+        summary.flags.has_collapsed
+        | (outcome == "diverged")
+        | is_natural
+        | summary.flags.is_at_majority
+    )
+    is_lost |= summary.flags.was_rescued
     is_safe = (summary.count(is_lost) == 0) & (summary.count(outcome == "finished") > 0)
     ordered = groups.assign(safe=is_safe).sort_values("epsilon")
     safe = ordered["epsilon"].where(ordered.groupby("name")["safe"].cummin())
-    largest = safe.groupby(ordered["name"], sort=False).max().fillna(0).head(MOST_PANELS)
-    figure, axes = single(height=1.0 + 0.3 * len(largest))
+    largest = safe.groupby(ordered["name"], sort=False).max().fillna(0).head(canvas.MOST_PANELS)
+    figure, axes = canvas.single(height=1.0 + 0.3 * len(largest))
     bars = axes.barh(range(len(largest)), largest, color=BLUE, height=0.6)
     axes.bar_label(bars, [label("epsilon", r) if r else "none" for r in largest], padding=3)
-    axes.set_yticks(range(len(largest)), [wrapped(name, 45) for name in largest.index])
+    axes.set_yticks(range(len(largest)), [canvas.wrapped(name, 45) for name in largest.index])
     ticks = _ticks(groups)
     axes.set_xticks(list(ticks), list(ticks.values()))
     axes.set(xlabel="largest safe ε", xlim=(0, 1.12 * max(ticks)))
@@ -73,7 +75,9 @@ def largest_safe_epsilon(summary: Summary) -> Iterator[Plot]:
         "The largest ε tried up to which every seed learnt, and none collapsed, diverged or needed "
         "a rescue. Natural training has none."
     )
-    yield Plot("largest-epsilon", caption + cut_note(groups["name"].nunique()), figure)
+    yield canvas.Plot(
+        "largest-epsilon", caption + canvas.cut_note(groups["name"].nunique()), figure
+    )
 
 
 def _by_radius(summary: Summary) -> pd.DataFrame | None:
@@ -102,13 +106,13 @@ def _ticks(points: pd.DataFrame) -> dict[float, str]:
     }
 
 
-def _against_radius(name: str, caption: str, points: pd.DataFrame, metric: str) -> Plot:
+def _against_radius(name: str, caption: str, points: pd.DataFrame, metric: str) -> canvas.Plot:
     ordered = points.dropna(subset="mean").sort_values("epsilon", kind="stable")
     lines = {
-        group: Series(line["epsilon"].tolist(), line["mean"].tolist(), line["std"].tolist())
+        group: canvas.Series(line["epsilon"].tolist(), line["mean"].tolist(), line["std"].tolist())
         for group, line in ordered.groupby("name", sort=False)
     }
-    figure = named_lines(lines, "ε", f"{metric} accuracy (%)", _ticks(points))
-    return Plot(
-        name, f"{caption} Bars are sample standard deviations.{cut_note(len(lines))}", figure
+    figure = canvas.named_lines(lines, "ε", f"{metric} accuracy (%)", _ticks(points))
+    return canvas.Plot(
+        name, f"{caption} Bars are sample standard deviations.{canvas.cut_note(len(lines))}", figure
     )

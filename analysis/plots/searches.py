@@ -7,11 +7,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..answers import searched_columns
-from ..loading import Results
-from ..palette import BLUE, GREY, VERMILION
-from .canvas import Plot, Series, named_lines, panels, single, whole_numbers
-from .curves import finish_curves, mark_events
+from blacksmith.analysis.choices.palette import BLUE, GREY, VERMILION
+from blacksmith.analysis.plots import canvas
+from blacksmith.analysis.plots.curves import finish_curves, mark_events
+from blacksmith.analysis.reading.loading import Results
 
 _MOST_CELLS = 8
 _MOST_SETTINGS = 12
@@ -30,8 +29,8 @@ _SCORES = {
 }
 
 
-def search_plots(results: Results) -> Iterator[Plot]:
-    """The plots of each cell's search."""
+def search_plots(results: Results) -> Iterator[canvas.Plot]:
+    """Draw the plots of each cell's search."""
     if "candidate_state" not in results.runs:
         return
     runs = results.runs[(results.runs["role"] == "search") & (results.runs["epochs_done"] > 0)]
@@ -43,23 +42,23 @@ def search_plots(results: Results) -> Iterator[Plot]:
         )
         attack = "cascade" if is_by_cascade else "PGD"
         candidates = _candidates(own, results.epochs, attack)
-        objective = next(iter(results.listed("objectives")), "robust")
+        objective = results.facts.objective
         plots = [
             *_progress(candidates, objective, attack),
-            *_by_setting(candidates, searched_columns(results), objective, attack),
+            *_by_setting(candidates, results.searched_columns, objective, attack),
             *_best_schedules(own, results.epochs, objective),
             *_curves(own, results.epochs),
-            *_importance(candidates, searched_columns(results), attack),
+            *_importance(candidates, results.searched_columns, attack),
             *_trade_off(candidates, attack),
         ]
         suffix = f"-{number}" if len(cells) > 1 else ""
         yield from (
-            Plot(p.name + suffix, f"Search in {cell}. {p.caption}", p.figure) for p in plots
+            canvas.Plot(p.name + suffix, f"Search in {cell}. {p.caption}", p.figure) for p in plots
         )
 
 
 def _candidates(runs: pd.DataFrame, epochs: pd.DataFrame, attack: str) -> pd.DataFrame:
-    """A row each, with means over its seeds. One that was lost has a score of 0."""
+    """Return a row for each candidate, with means over its seeds. A lost one scores 0."""
     robust = runs.get(f"val_{attack.lower()}", float("nan"))
     runs = runs.assign(robust=100 * robust, val_clean=100 * runs["val_clean"])
     measures = ["robust", "val_clean", "train_seconds"]
@@ -76,9 +75,9 @@ def _candidates(runs: pd.DataFrame, epochs: pd.DataFrame, attack: str) -> pd.Dat
     return candidates[candidates["candidate_state"].isin(_STATES)]
 
 
-def _progress(candidates: pd.DataFrame, objective: str, attack: str) -> Iterator[Plot]:
+def _progress(candidates: pd.DataFrame, objective: str, attack: str) -> Iterator[canvas.Plot]:
     column, title = _SCORES[objective]
-    figure, axes = single()
+    figure, axes = canvas.single()
     for state, rows in candidates.groupby("candidate_state"):
         axes.plot(rows.index.tolist(), rows[column].fillna(0), ls="", label=state, **_STATES[state])
     complete = candidates[column].where(candidates["candidate_state"] == "complete")
@@ -87,7 +86,7 @@ def _progress(candidates: pd.DataFrame, objective: str, attack: str) -> Iterator
         best.index.tolist(), best, where="post", color="black", linewidth=1, label="best so far"
     )
     axes.set(xlabel="candidate", ylabel=title.format(attack=attack))
-    whole_numbers(axes)
+    canvas.whole_numbers(axes)
     figure.legend(loc="outside right upper")
     pruned = "is at its best until then"
     if objective == "robust" and attack == "cascade":
@@ -96,12 +95,12 @@ def _progress(candidates: pd.DataFrame, objective: str, attack: str) -> Iterator
         "A complete candidate is at its mean over seeds, and one that was lost or did not beat "
         f"the majority class at 0. A pruned one {pruned}."
     )
-    yield Plot("search-progress", caption, figure)
+    yield canvas.Plot("search-progress", caption, figure)
 
 
 def _by_setting(
     candidates: pd.DataFrame, searched: list[str], objective: str, attack: str
-) -> Iterator[Plot]:
+) -> Iterator[canvas.Plot]:
     varied = [column for column in searched if candidates[column].nunique() > 1][:_MOST_SETTINGS]
     if not varied:
         return
@@ -125,10 +124,12 @@ def _by_setting(
     figure.supylabel(title.format(attack=attack))
     figure.legend(handles.values(), list(handles), loc="outside upper center", ncols=len(handles))
     caption = "The same scores against each searched setting. The other settings differ too."
-    yield Plot("search-settings", caption, figure)
+    yield canvas.Plot("search-settings", caption, figure)
 
 
-def _best_schedules(runs: pd.DataFrame, epochs: pd.DataFrame, objective: str) -> Iterator[Plot]:
+def _best_schedules(
+    runs: pd.DataFrame, epochs: pd.DataFrame, objective: str
+) -> Iterator[canvas.Plot]:
     complete = runs[runs["candidate_state"] == "complete"]
     constant = complete.loc[complete["beats_majority"].isin([False]), "candidate"]
     ranked = complete.drop_duplicates("candidate")
@@ -140,15 +141,15 @@ def _best_schedules(runs: pd.DataFrame, epochs: pd.DataFrame, objective: str) ->
     for place, run in enumerate(best.head(_BEST_SHOWN).itertuples(), 1):
         curve = epochs[epochs["run_id"] == run.run_id]
         if "forge_rate" in curve and curve["forge_rate"].notna().any():
-            lines[f"{place}. #{run.candidate}"] = Series(curve["epoch"], curve["forge_rate"])
+            lines[f"{place}. #{run.candidate}"] = canvas.Series(curve["epoch"], curve["forge_rate"])
     if lines:
-        figure = named_lines(lines, "epoch", "forge rate λ")
+        figure = canvas.named_lines(lines, "epoch", "forge rate λ")
         figure.axes[0].set_ylim(-0.02, 1.02)
-        yield Plot("search-schedules", "The λ schedules of the best candidates.", figure)
+        yield canvas.Plot("search-schedules", "The λ schedules of the best candidates.", figure)
 
 
-def _curves(runs: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[Plot]:
-    figure, axes = panels([""])
+def _curves(runs: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[canvas.Plot]:
+    figure, axes = canvas.panels([""])
     first_seeds = runs.drop_duplicates("candidate").set_index("run_id")
     for run_id, curve in epochs[epochs["run_id"].isin(first_seeds.index)].groupby("run_id"):
         run = first_seeds.loc[run_id]
@@ -161,10 +162,14 @@ def _curves(runs: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[Plot]:
         )
     figure.set_size_inches(7.5, 3.8)
     finish_curves(figure, axes, ["val_pgd"])
-    yield Plot("search-curves", "Each candidate's first seed, and where it was stopped.", figure)
+    yield canvas.Plot(
+        "search-curves", "Each candidate's first seed, and where it was stopped.", figure
+    )
 
 
-def _importance(candidates: pd.DataFrame, searched: list[str], attack: str) -> Iterator[Plot]:
+def _importance(
+    candidates: pd.DataFrame, searched: list[str], attack: str
+) -> Iterator[canvas.Plot]:
     candidates = candidates.dropna(subset="robust")
     varied = [c for c in searched if c in candidates and candidates[c].nunique(dropna=False) > 1]
     if len(candidates) < _FEWEST_FOR_IMPORTANCE or not varied or candidates["robust"].nunique() < 2:
@@ -178,21 +183,21 @@ def _importance(candidates: pd.DataFrame, searched: list[str], attack: str) -> I
         forest, ranks, candidates["robust"], random_state=0
     ).importances_mean
     shares = pd.Series(drops.clip(0) / max(drops.clip(0).sum(), 1e-12), varied).sort_values()
-    figure, axes = single(height=1.0 + 0.35 * len(shares))
+    figure, axes = canvas.single(height=1.0 + 0.35 * len(shares))
     axes.bar_label(axes.barh(shares.index, shares, color=BLUE, height=0.6), fmt="%.2f", padding=3)
     axes.set(xlabel=f"share of the importance for validation {attack} accuracy", xlim=(0, 1.08))
     caption = (
         f"Permutation importance in a random forest fitted to {len(candidates)} "
         "candidates. With few, it is only a hint."
     )
-    yield Plot("search-importance", caption, figure)
+    yield canvas.Plot("search-importance", caption, figure)
 
 
-def _trade_off(candidates: pd.DataFrame, attack: str) -> Iterator[Plot]:
+def _trade_off(candidates: pd.DataFrame, attack: str) -> Iterator[canvas.Plot]:
     complete = candidates[candidates["candidate_state"] == "complete"]
     if "mean_forge_rate" not in complete or complete["mean_forge_rate"].nunique() < 2:
         return
-    figure, axes = single()
+    figure, axes = canvas.single()
     axes.plot(
         complete["mean_forge_rate"],
         complete["val_clean"],
@@ -212,4 +217,4 @@ def _trade_off(candidates: pd.DataFrame, attack: str) -> Iterator[Plot]:
         "Clean and robust accuracy of the complete candidates against λ. Their other "
         "settings differ too."
     )
-    yield Plot("search-trade-off", caption, figure)
+    yield canvas.Plot("search-trade-off", caption, figure)

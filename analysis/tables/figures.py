@@ -3,19 +3,20 @@
 import numpy as np
 import pandas as pd
 
-from ..columns import PROBLEM_COLUMNS
-from ..errors import InputError, unknown
-from ..options import Options
-from ..published import published_figures
-from ..statistics import deviation, jointly, student_margin, welch_margin
-from ..summary import IDENTITY, Summary
+from blacksmith.analysis.choices.options import Options
+from blacksmith.analysis.compare.groups import IDENTITY
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.compare.published import published_figures
+from blacksmith.analysis.compare.statistics import deviation, jointly, student_margin, welch_margin
+from blacksmith.common.errors import InputError, unknown
+from blacksmith.common.rivals import PROBLEM_COLUMNS
 
 
 def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
-    """For each metric, a row per group."""
+    """Return a frame for each metric, with a row for each group."""
     baselines = _baselines(summary, options.baseline) if options.baseline else None
     published = published_figures(summary, options.compare) if options.compare else None
-    collapsed = pd.Series(summary.count(summary.has_collapsed), dtype="Int64")
+    collapsed = pd.Series(summary.count(summary.flags.has_collapsed), dtype="Int64")
     figures = {}
     for metric in summary.metrics:
         sample = summary.sample(metric)
@@ -23,7 +24,7 @@ def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
             "mean": sample.mean,
             "std": deviation(sample, options.ddof),
             "n": sample.n,
-            "collapsed": collapsed.where(summary.count(summary.records_collapses) > 0),
+            "collapsed": collapsed.where(summary.count(summary.flags.records_collapses) > 0),
         }
         if options.ci:
             margin = student_margin(sample, options.confidence)
@@ -52,7 +53,7 @@ def figures_of(summary: Summary, options: Options) -> dict[str, pd.DataFrame]:
 
 
 def long_form(summary: Summary, figures: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """The figures as one frame, with a row per group and metric."""
+    """Return the figures as one frame, with a row per group and metric."""
     keys = [key for key in IDENTITY if key in summary.settings and summary.runs[key].notna().any()]
     keys += [] if summary.is_all_linf else ["norm"]
     groups = summary.first_runs[list(dict.fromkeys(keys + summary.keys))].reset_index(drop=True)
@@ -65,7 +66,7 @@ def long_form(summary: Summary, figures: dict[str, pd.DataFrame]) -> pd.DataFram
 
 
 def _baselines(summary: Summary, wanted: str) -> np.ndarray:
-    """For each group, the baseline group that is most like it, or −1."""
+    """Return the baseline group that is most like each group, or −1."""
     labels = {key: summary.labels(key) for key in summary.keys}
     named = {}
     for key in reversed(labels):

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import pandas as pd
 from rich.cells import cell_len
 
-from ..errors import unknown
-from .grid import TableCell, printable
-from .latex import as_latex
-from .layout import Table
+from blacksmith.analysis.tables.grid import TableCell, printable
+from blacksmith.analysis.tables.latex import as_latex
+from blacksmith.analysis.tables.layout import Table
+from blacksmith.common.errors import unknown
 
 FORMATS = ("terminal", "markdown", "latex", "csv", "html")
 _ALIASES = {"text": "terminal", "md": "markdown", "tex": "latex"}
@@ -18,7 +18,7 @@ _TEXT_WIDTH = 100
 
 
 def checked_format(typed: str, offered: Sequence[str] = FORMATS) -> str:
-    """The format's own name."""
+    """Return a format's own name, and refuse one that is not offered."""
     kind = _ALIASES.get(typed.lower(), typed.lower())
     if kind not in offered:
         raise unknown("format", typed, offered)
@@ -26,14 +26,14 @@ def checked_format(typed: str, offered: Sequence[str] = FORMATS) -> str:
 
 
 def as_kind(table: Table, kind: str, bold: bool = False) -> str:
-    """For a terminal, as Markdown or as LaTeX."""
+    """Write a table for a terminal, as Markdown or as LaTeX."""
     if kind == "terminal":
         return as_text(table, bold)
     return as_markdown(table) if kind == "markdown" else as_latex(table)
 
 
 def as_text(table: Table, bold: bool = False) -> str:
-    """For a terminal. Without `bold`, which takes escape codes, a star marks the best."""
+    """Write a table for a terminal. The best is starred, or with `bold` set in escape codes."""
     starred = not bold and any(cell.style == "best" for row in table.body for cell in row)
 
     def text_of(cell: TableCell) -> str:
@@ -65,7 +65,7 @@ def as_text(table: Table, bold: bool = False) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    """As a Markdown table, with the best in bold."""
+    """Write a table as Markdown, with the best in bold."""
 
     def line(cells: list[str]) -> str:
         return f"| {' | '.join(cells)} |"
@@ -87,13 +87,13 @@ def as_markdown(table: Table) -> str:
 
 
 def inert(value: object) -> object:
-    """A spreadsheet would run a cell that begins as a formula does."""
+    """Put a quote before text that a spreadsheet would run as a formula."""
     is_formula = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
     return f"'{value}" if is_formula else value
 
 
 def as_csv(frame: pd.DataFrame) -> str:
-    """The long form as CSV. No name in it can act as a spreadsheet's formula."""
+    """Write the long form as CSV. No name in it can act as a spreadsheet's formula."""
     safe = frame.rename(columns=inert)
     figures = list(safe.columns).index("metric") + 1
     for column in safe.columns[:figures]:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InputError
-from ..summary import Summary
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.common.errors import InputError
 
 MISSING = "–"
 Labels = tuple[str, ...]
@@ -63,7 +63,7 @@ class Grid:
         return [spans, titles]
 
     def body(self, lines: list[Line], is_stacked: bool) -> tuple[list[list[TableCell]], set[int]]:
-        """The rows, and the numbers of those that begin a new section."""
+        """Return the rows, and the numbers of those that begin a new section."""
         body: list[list[TableCell]] = []
         breaks = set()
         previous = None
@@ -113,5 +113,5 @@ def _in_order(summary: Summary, keys: list[str], labels: list[Labels]) -> list[L
 
 
 def printable(text: str) -> str:
-    """Line breaks and control characters in a user's name become spaces."""
+    """Replace line breaks and control characters in a user's name by spaces."""
     return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from itertools import pairwise
 
-from .grid import TableCell, printable
-from .layout import Table
+from blacksmith.analysis.tables.grid import TableCell, printable
+from blacksmith.analysis.tables.layout import Table
 
 _GREEK = "αβγδηθκλμπρστφωΔΛΣ"
 _GREEK_NAMES = (
@@ -39,7 +39,7 @@ _SIZES = (("small", 4), ("footnotesize", 3), ("scriptsize", 2.5), ("tiny", 2))
 
 
 def as_latex(table: Table) -> str:
-    """A `table` environment. LaTeX sets it in the largest font in which it fits the text."""
+    """Write a `table` environment, which LaTeX sets in the largest font that fits the text."""
     lines = [
         "% Needs the booktabs package. With graphicx, a table that is still too wide shrinks.",
         r"\begin{table}[htbp]",
@@ -62,7 +62,7 @@ def as_latex(table: Table) -> str:
 
 
 def _tabular(table: Table) -> list[str]:
-    """A leading name that holds for a whole section becomes its heading, which saves a column."""
+    """Write the rows. A name that holds for a whole section becomes its heading."""
     starts = sorted({0, *table.breaks})
     sections = [table.body[start:stop] for start, stop in pairwise([*starts, len(table.body)])]
     shared = _shared_names(sections, table.label_count) if table.breaks else 0
@@ -94,7 +94,7 @@ def _set(cell: TableCell, table: Table) -> str:
 
 
 def _shared_names(sections: list[list[list[TableCell]]], label_count: int) -> int:
-    """How many leading names are words, and the same throughout each section."""
+    """Return how many leading names are words, and the same throughout each section."""
     for place in range(label_count - 1):
         is_shared = all(row[place] == rows[0][place] for rows in sections for row in rows)
         if not is_shared or any(
@@ -105,7 +105,7 @@ def _shared_names(sections: list[list[list[TableCell]]], label_count: int) -> in
 
 
 def _spanning(row: list[str], labels: int) -> list[str]:
-    """A heading stands over its own column and the empty ones after it."""
+    """Write a row of headings, each over its own column and the empty ones after it."""
     starts = [place for place in range(labels, len(row)) if row[place]]
     spans = list(pairwise([*starts, len(row)]))
     cells = [rf"\multicolumn{{{stop - start}}}{{c}}{{{row[start]}}}" for start, stop in spans]
@@ -120,7 +120,7 @@ def _latex(text: str) -> str:
 
 
 def _typeset(character: str) -> str:
-    """pdfLaTeX's default fonts have Latin letters with the common accents, and stop at others."""
+    # pdfLaTeX's default fonts have Latin letters with the common accents, and stop at others.
     base, *accents = list(unicodedata.normalize("NFD", character))
     is_known = (
         set(accents) <= set("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327")

@@ -9,13 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..columns import RATES
-from ..options import Options
-from ..published import source_note
-from ..ranking import best_groups
-from ..summary import Summary
-from .grid import MISSING, Grid, Line, TableCell
-from .notes import caption, counts_in_words, has_results, marks_of, notes_on
+from blacksmith.analysis.choices.options import Options
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.compare.published import source_note
+from blacksmith.analysis.compare.ranking import best_groups
+from blacksmith.analysis.reading.columns import RATES
+from blacksmith.analysis.tables.grid import MISSING, Grid, Line, TableCell
+from blacksmith.analysis.tables.notes import (
+    caption,
+    counts_in_words,
+    has_results,
+    marks_of,
+    notes_on,
+)
 
 METRIC = "metric"
 _EXTRAS = ("n", "collapsed", "marks", "notes")  # what `hide` may name beside settings
@@ -72,13 +78,13 @@ def lay_out(summary: Summary, figures: dict[str, pd.DataFrame], options: Options
         notes=[] if hides_notes else notes,
         hidden_notes=notes if hides_notes else [],
         label=options.label
-        or "tab:" + re.sub(r"[^A-Za-z0-9]+", "-", summary.results.name).strip("-"),
+        or "tab:" + re.sub(r"[^A-Za-z0-9]+", "-", summary.facts.name).strip("-"),
         latex=options.latex,
     )
 
 
 def _axes(summary: Summary, options: Options) -> tuple[list[str], list[str]]:
-    """What the user has not placed goes into the rows, so that nothing is pooled."""
+    """Return the keys of the rows and of the columns. Any that is not placed joins the rows."""
 
     def named(keys: Sequence[str]) -> list[str]:
         return [key if key == METRIC else summary.column_named(key) for key in keys]
@@ -98,10 +104,10 @@ def _axes(summary: Summary, options: Options) -> tuple[list[str], list[str]]:
 
 
 def _hidden_keys(summary: Summary, rows: list[str], options: Options) -> list[str]:
-    """Those that the user hides, and an axis that only repeats the methods' printed names."""
+    """Return the keys that the user hides, and any axis that only repeats the methods' names."""
     hidden = [summary.column_named(name) for name in options.hide if name not in _EXTRAS]
     if summary.naming.as_in_papers and "method" in rows and "method" not in hidden:
-        axes = set(summary.results.listed("axes")) - {"method"}
+        axes = set(summary.facts.axes) - {"method"}
         hidden += [
             key for key in rows if key in axes and summary.shown(key) == summary.shown("method")
         ]
@@ -164,14 +170,14 @@ def _difference(row: Any, digits: int) -> str:
 def _count_lines(
     summary: Summary, counted: np.ndarray, marks: list[str], is_stacked: bool, hidden: list[str]
 ) -> list[Line]:
-    ended = summary.count(summary.is_known_if_collapsed)
+    ended = summary.count(summary.flags.is_known_if_collapsed)
     ns = [f"{n}/{asked}" for n, asked in zip(counted, np.bincount(summary.group), strict=True)]
     falls = [
         f"{k}/{n}" if n else MISSING
-        for k, n in zip(summary.count(summary.has_collapsed), ended, strict=True)
+        for k, n in zip(summary.count(summary.flags.has_collapsed), ended, strict=True)
     ]
     parts = {"n": ns}
-    if summary.records_collapses.any():
+    if summary.flags.records_collapses.any():
         parts["collapsed"] = falls
     if any(marks):
         parts["marks"] = marks

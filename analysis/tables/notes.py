@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from ..columns import RATES, is_attack, label
-from ..naming import first_few
-from ..options import Options
-from ..ranking import pareto_sets
-from ..summary import IDENTITY, Summary, how_tested
+from blacksmith.analysis.choices.options import Options
+from blacksmith.analysis.compare.groups import IDENTITY
+from blacksmith.analysis.compare.metrics import Summary, how_tested
+from blacksmith.analysis.compare.ranking import pareto_sets
+from blacksmith.analysis.reading.columns import RATES, label
+from blacksmith.common.columns import is_attack
+from blacksmith.common.words import counted, first_few
 
 MARKS = {
     "S": "stopped at a collapse; they count at their selected weights, but not in the time",
@@ -28,23 +30,23 @@ _MOST_NAMED = 6
 
 
 def has_results(summary: Summary) -> pd.Series:
-    """Whether each run counts, and has been tested."""
+    """Return whether each run counts, and has been tested."""
     accuracies = [m for m in summary.metrics if summary.role(m) in RATES] or summary.metrics
-    return summary.is_counted & summary.runs[accuracies].notna().any(axis=1)
+    return summary.flags.is_counted & summary.runs[accuracies].notna().any(axis=1)
 
 
 def marks_of(summary: Summary) -> list[str]:
-    """For each group, such as `2S 1F`: two runs were stopped and one failed."""
+    """Return each group's marks, such as `2S 1F` where two runs were stopped and one failed."""
     outcome = summary.fact("outcome")
     masks = {
-        "S": summary.is_cut_short & (outcome == "collapsed"),
+        "S": summary.flags.is_cut_short & (outcome == "collapsed"),
         "D": outcome == "diverged",
-        "R": summary.fact("rescues").astype(float) > 0,
+        "R": summary.flags.was_rescued,
         "P": outcome == "pruned",
         "F": outcome == "failed",
         "M": ~has_results(summary) & ~outcome.isin(["pruned", "failed"]),
-        "G": summary.masking != "",
-        "C": summary.is_at_majority,
+        "G": summary.flags.masking != "",
+        "C": summary.flags.is_at_majority,
         "B": _is_below_majority(summary),
     }
     counts = np.stack([summary.count(mask) for mask in masks.values()], axis=1).tolist()
@@ -52,7 +54,7 @@ def marks_of(summary: Summary) -> list[str]:
 
 
 def caption(summary: Summary, options: Options, said: Mapping[str, str]) -> str:
-    """What the table is of, and how to read its numbers. `said` stands in for columns of counts."""
+    """Say what the table is of, and how to read it. `said` stands in for columns of counts."""
     fixed = []
     for key in IDENTITY:
         if key in summary.settings and key not in summary.keys:
@@ -98,26 +100,26 @@ def caption(summary: Summary, options: Options, said: Mapping[str, str]) -> str:
 
 
 def counts_in_words(summary: Summary) -> dict[str, str]:
-    """By their columns, the counts that are the same in every row. A paper says those only once."""
+    """Return the counts that are the same in every row, which a paper states only once."""
     said = {}
     seeds = set(np.bincount(summary.group))
     if summary.naming.as_in_papers and has_results(summary).all():
         if len(seeds) == 1 and not summary.pooled:
-            said["n"] = f"{min(seeds)} seeds" if min(seeds) > 1 else "1 seed"
-        if summary.records_collapses.all() and not summary.has_collapsed.any():
+            said["n"] = counted(min(seeds), "seed")
+        if summary.flags.records_collapses.all() and not summary.flags.has_collapsed.any():
             said["collapsed"] = "No run collapsed"
     return said
 
 
 def _subject(summary: Summary, fixed: str) -> str:
-    """A paper's readers do not know the sweep's name."""
+    # A paper's readers do not know the sweep's name.
     if summary.naming.as_in_papers:
         return f"Results on {fixed}" if fixed else ""
-    return summary.results.name + (f" ({fixed})" if fixed else "")
+    return summary.facts.name + (f" ({fixed})" if fixed else "")
 
 
 def notes_on(summary: Summary, marks: list[str]) -> list[str]:
-    """The sentences under a table: its marks, and wherever it compares unlike things."""
+    """Return the sentences under a table: its marks, and wherever it compares unlike things."""
     used = set("".join(marks))
     notes = [f"{mark}: runs {text}." for mark, text in MARKS.items() if mark in used]
     if summary.pooled:
@@ -129,7 +131,7 @@ def notes_on(summary: Summary, marks: list[str]) -> list[str]:
             "The guard's share is of the batches, from 0 to 1. Passes are those of training, "
             "forward and backward."
         )
-    notes += summary.results.listed("notes")
+    notes += summary.facts.notes
     parts = (_majority, _masking, _tests, _cascade, _models, _lone_seeds, _protocol, _hardware)
     for part in (*parts, _pareto):
         notes += part(summary)
@@ -137,7 +139,6 @@ def notes_on(summary: Summary, marks: list[str]) -> list[str]:
 
 
 def _imbalanced_majority(summary: Summary) -> pd.Series:
-    """The commonest class's share, for the runs whose classes are far from equal."""
     majority = pd.to_numeric(summary.fact("val_majority"), errors="coerce")
     return majority.where(summary.fact("data.majority_digest").notna())
 
@@ -146,15 +147,15 @@ def _is_below_majority(summary: Summary) -> pd.Series:
     if summary.robust_metric is None or "test_class" in summary.runs:
         return pd.Series(False, summary.runs.index)
     is_below = summary.runs[summary.robust_metric] < _imbalanced_majority(summary)
-    return is_below & summary.is_counted & ~summary.is_at_majority
+    return is_below & summary.flags.is_counted & ~summary.flags.is_at_majority
 
 
 def _majority(summary: Summary) -> Iterator[str]:
     shares = [f"{share:.1%}" for share in _imbalanced_majority(summary).dropna().unique()]
     if shares:
         yield (
-            f"The classes are imbalanced: always naming the majority class scores {_some(shares)} "
-            "on the validation images, under any attack."
+            f"The classes are imbalanced: always naming the majority class scores "
+            f"{first_few(shares, _MOST_NAMED)} on the validation images, under any attack."
         )
 
 
@@ -164,7 +165,7 @@ def _models(summary: Summary) -> Iterator[str]:
 
 
 def _lone_seeds(summary: Summary) -> Iterator[str]:
-    """In a file from elsewhere, an unknown measurement is taken for a setting."""
+    # In a file from elsewhere, an unknown measurement is taken for a setting.
     others = [key for key in summary.keys if key not in IDENTITY]
     is_foreign = summary.fact("cell").isna().all()
     if is_foreign and others and len(summary) == len(summary.runs):
@@ -179,14 +180,14 @@ def _lone_seeds(summary: Summary) -> Iterator[str]:
 
 
 def _masking(summary: Summary) -> Iterator[str]:
-    signs = summary.masking
+    signs = summary.flags.masking
     names = summary.names()
     flagged = defaultdict(list)
     for group, found in zip(summary.group[signs != ""], signs[signs != ""], strict=True):
         for sign in found.split("; "):
             flagged[sign].append(names[group])
     for sign, groups in flagged.items():
-        yield f"Masking check, {sign}: {_some(groups)}."
+        yield f"Masking check, {sign}: {first_few(groups, _MOST_NAMED)}."
 
 
 def _tests(summary: Summary) -> Iterator[str]:
@@ -209,7 +210,7 @@ def _tests(summary: Summary) -> Iterator[str]:
 
 
 def _cascade(summary: Summary) -> Iterator[str]:
-    """What the cascade cost, and what an audit of it found."""
+    """Say what the cascade cost, and what an audit of it found."""
     for metric in dict.fromkeys(map(summary.stem, summary.metrics)):
         passes = summary.fact(f"{metric}_passes").astype(float)
         per_image = (passes / summary.fact(f"{metric}_images").astype(float)).mean()
@@ -229,12 +230,12 @@ def _cascade(summary: Summary) -> Iterator[str]:
 
 
 def _protocol(summary: Summary) -> Iterator[str]:
-    """Settings other than their own in which the methods of one problem differ."""
+    """Name the settings, beside their own, in which the methods of one problem differ."""
     if "method" not in summary.keys:
         return
     groups = summary.first_runs
-    searched = summary.results.listed("searched")
-    skipped = {"tuning", "init_digest", *summary.results.listed("axes"), *searched}
+    searched = summary.facts.searched
+    skipped = {"tuning", "init_digest", *summary.facts.axes, *searched}
     columns = [
         column
         for column in summary.settings
@@ -275,21 +276,30 @@ def _by_value(by_method: dict[str, set[str]]) -> str:
     for method, values in by_method.items():
         holders["/".join(sorted(values))].append(method)
     ordered = sorted(holders.items(), key=lambda item: len(item[1]))[-_MOST_NAMED:]
-    names = [_some(holder, " + ") for _, holder in ordered]
+    names = [first_few(holder, _MOST_NAMED, " + ") for _, holder in ordered]
     if len(ordered[-1][1]) > 3:
         names[-1] = "the others"
     return ", ".join(f"{value} for {who}" for (value, _), who in zip(ordered, names, strict=True))
 
 
 def _hardware(summary: Summary) -> Iterator[str]:
-    counted = summary.is_counted
-    if len(precisions := summary.fact("precision_used")[counted].dropna().unique()) > 1:
+    if (
+        len(
+            precisions := summary.fact("precision_used")[summary.flags.is_counted].dropna().unique()
+        )
+        > 1
+    ):
         yield f"The rows differ in their precision: {', '.join(precisions)}."
     if "train_seconds" in map(summary.stem, summary.metrics):
-        devices = summary.fact("device")[counted].dropna().unique()
+        devices = summary.fact("device")[summary.flags.is_counted].dropna().unique()
         if len(devices) > 1 or any(" + " in str(device) for device in devices):
-            yield f"The times are from several devices: {_some(list(map(str, devices)))}."
-        if summary.fact("shared_gpu")[counted].isin([True, "True", "true", "TRUE"]).any():
+            named = first_few(map(str, devices), _MOST_NAMED)
+            yield f"The times are from several devices: {named}."
+        if (
+            summary.fact("shared_gpu")[summary.flags.is_counted]
+            .isin([True, "True", "true", "TRUE"])
+            .any()
+        ):
             yield "Some times come from a GPU that runs shared, so they are too long."
 
 
@@ -300,10 +310,6 @@ def _pareto(summary: Summary) -> Iterator[str]:
     shared = summary.rival_names()
     for front in pareto_sets(summary)[:10]:
         where = f", {shared[front[0]]}" if shared[front[0]] else ""
-        members = _some([names[group] for group in front], most=20)
+        members = first_few([names[group] for group in front], most=20)
         attack = summary.naming.title(str(summary.robust_metric))
         yield f"Pareto set of time and {attack}{where}: {members}."
-
-
-def _some(names: list[str], between: str = ", ", most: int = _MOST_NAMED) -> str:
-    return first_few(list(dict.fromkeys(names)), most, between)

@@ -5,8 +5,10 @@ import sys
 
 import typer
 
-from sweeps.cli import helping, inspecting, reading, reporting, running
-from sweeps.interrupts import Interrupted, interruptible
+from blacksmith.common.errors import InputError
+from blacksmith.common.words import redacted
+from blacksmith.sweeps.cli import helping, inspecting, reading, reporting, running
+from blacksmith.sweeps.interrupts import Interrupted, interruptible
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -43,10 +45,6 @@ app.add_typer(inspect, name="inspect")
 
 def main() -> None:
     """Run the command, and turn expected errors into one message and an exit code."""
-    from sweeps.own_analysis import analysis
-    from trainable.errors import InputError
-    from trainable.redaction import redacted
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold ± and ε, whatever the locale
     try:
@@ -56,7 +54,7 @@ def main() -> None:
         if sys.argv[1:2] in (["run"], ["train"], ["evaluate"]):
             print("Interrupted. Run the same command again to resume.", file=sys.stderr)
         sys.exit(interrupt.exit_code)
-    except (InputError, analysis.InputError) as error:
+    except InputError as error:
         print(f"error: {redacted(str(error))}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:

@@ -7,6 +7,10 @@ from typing import Annotated
 
 import typer
 
+from blacksmith.common.errors import InputError
+
+_TEMPLATE = Path(__file__).parent.parent / "template.yaml"
+
 
 def list_(
     kind: Annotated[
@@ -18,7 +22,7 @@ def list_(
     ],
 ) -> None:
     """List methods, presets, models or attacks."""
-    from sweeps.commands.listing import catalogue
+    from blacksmith.sweeps.commands.listing import catalogue
 
     print(catalogue(kind), end="")
 
@@ -29,15 +33,17 @@ def init(
     ),
 ) -> None:
     """Write a commented sweep file to start from."""
-    from sweeps.commands.init import write_template
+    from blacksmith.common.storage.store import Store
 
-    write_template(file)
+    if file.exists() or file.is_symlink():
+        raise InputError(f"{file} exists. Name another file, as in `blacksmith init new.yaml`")
+    Store.at(file.parent).write(file.name, _TEMPLATE.read_bytes())
     print(f"Wrote {file}. Edit it, then run: blacksmith run {shlex.quote(str(file))}")
 
 
 def schema() -> None:
     """Print the JSON Schema of sweep files, for an editor."""
-    from sweeps.commands.schema import sweep_schema
+    from blacksmith.sweeps.commands.schema import sweep_schema
 
     print(json.dumps(sweep_schema(), ensure_ascii=False))
 

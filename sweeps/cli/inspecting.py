@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sweeps.cli.options import Folder, Format, Recipe, Seed, Weights
+from blacksmith.sweeps.cli.options import Folder, Format, Recipe, Seed, Weights
 
 Folders = Annotated[list[str], typer.Argument(metavar="DIR...", help="Folders of sweeps or runs.")]
 Attack = Annotated[str, typer.Option(help="Such as pgd50 or cascade, or your own.")]
@@ -18,7 +18,7 @@ def classes(
     folder: Folder, recipe: Recipe = None, seed: Seed = None, format: Format = "terminal"
 ) -> None:
     """Print the stored test results for each class."""
-    from sweeps.commands.classes import class_table
+    from blacksmith.sweeps.commands.classes import class_table
 
     print(class_table(folder, recipe, seed, format, bold=sys.stdout.isatty()), end="")
 
@@ -36,9 +36,9 @@ def transfer(
 
     From a sweep, this takes the first seed of each recipe, or every seed of --recipe.
     """
-    from sweeps.commands.transfer import transfer_table
-    from sweeps.storage.choosing import runs_to_compare
-    from sweeps.sweep_file.yaml_text import load_yaml
+    from blacksmith.common.yaml_text import load_yaml
+    from blacksmith.sweeps.commands.transfer import transfer_table
+    from blacksmith.sweeps.storage.choosing import runs_to_compare
 
     runs = runs_to_compare(folders, recipe, seed)
     print(transfer_table(runs, load_yaml(attack, "--attack"), images, weights, format), end="")
@@ -54,9 +54,9 @@ def images(
     weights: Weights = "selected",
 ) -> None:
     """Draw a run's clean and attacked images, with its predictions."""
-    from sweeps.commands.pictures import write_image_sheet
-    from sweeps.storage.choosing import first_of_each_recipe, only_run, runs_in
-    from sweeps.sweep_file.yaml_text import load_yaml
+    from blacksmith.common.yaml_text import load_yaml
+    from blacksmith.sweeps.commands.pictures import write_image_sheet
+    from blacksmith.sweeps.storage.choosing import first_of_each_recipe, only_run, runs_in
 
     run = only_run(first_of_each_recipe(runs_in(folder, recipe, seed)), "--recipe")
     write_image_sheet(run, load_yaml(attack, "--attack"), images, weights, out)
@@ -75,8 +75,8 @@ def loss(
 
     From a sweep, this takes the first seed of each recipe, or every seed of --recipe.
     """
-    from sweeps.commands.pictures import write_loss_surfaces
-    from sweeps.storage.choosing import runs_to_compare
+    from blacksmith.sweeps.commands.pictures import write_loss_surfaces
+    from blacksmith.sweeps.storage.choosing import runs_to_compare
 
     write_loss_surfaces(runs_to_compare(folders, recipe, seed), images, weights, out)
     print(out)

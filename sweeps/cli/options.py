@@ -24,5 +24,5 @@ Weights = Annotated[str, typer.Option(help="selected, best or last.")]
 
 
 def settings_argument(example: str) -> Any:
-    """KEY=VALUE words."""
+    """Declare an argument of KEY=VALUE words."""
     return typer.Argument(metavar="[KEY=VALUE]...", help=f"Such as {example}.")

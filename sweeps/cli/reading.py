@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sweeps.cli.options import Folder, Recipe, Seed, Unit, Weights
+from blacksmith.sweeps.cli.options import Folder, Recipe, Seed, Unit, Weights
 
 
 def status(
@@ -17,7 +17,7 @@ def status(
     ] = False,
 ) -> None:
     """Show the progress, time left, outcomes and errors of a sweep."""
-    from sweeps.commands import status
+    from blacksmith.sweeps.commands import status
 
     if watch:
         status.watch(folder)
@@ -42,7 +42,7 @@ def replay(
     unit: Unit = None,
 ) -> None:
     """Show what the stopping rules would have done on recorded curves."""
-    from sweeps.commands.replay import replay
+    from blacksmith.sweeps.commands.replay import replay
 
     given = {"grace": grace, "reduction": reduction, "quorum": quorum}
     asha_settings = {key: value for key, value in given.items() if value is not None} or asha
@@ -67,10 +67,10 @@ def export(
     weights: Weights = "selected",
 ) -> None:
     """Write a model that loads without this package."""
-    from sweeps.commands.best import best_run
-    from sweeps.storage.choosing import only_run, runs_in
-    from sweeps.storage.sweep_folder import SweepFolder
-    from trainable.exporting import export_from
+    from blacksmith.sweeps.commands.best import best_run
+    from blacksmith.sweeps.storage.choosing import only_run, runs_in
+    from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+    from blacksmith.trainable.exporting import export_from
 
     stored = SweepFolder.at(folder)
     if stored.is_sweep or recipe is not None or seed is not None:
@@ -85,7 +85,7 @@ def export(
 
 def trust(folder: Folder) -> None:
     """Let this machine run the models and attacks that a folder brings along."""
-    from sweeps.commands.trusting import trust
+    from blacksmith.sweeps.commands.trusting import trust
 
     names = trust(folder)
     print(f"Now trusted: {'; '.join(names)}" if names else f"{folder} holds no code.")
@@ -100,7 +100,7 @@ def clean(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Say what a sweep's folder can make again, and ask whether to delete it."""
-    from sweeps.commands.clean import clean
+    from blacksmith.sweeps.commands.clean import clean
 
     clean(folder, run or [], print, lambda: yes or typer.confirm("Delete these?"))
 
@@ -110,6 +110,6 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
 ) -> None:
     """Show a sweep in MLflow, on this machine only."""
-    from sweeps.commands.ui import serve
+    from blacksmith.sweeps.commands.ui import serve
 
     raise typer.Exit(serve(folder, port))

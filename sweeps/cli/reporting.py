@@ -2,13 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from sweeps.cli.options import Unit
-from sweeps.cli.showing import print_what_csv_lacks
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.sweeps.cli.options import Unit
+from blacksmith.sweeps.cli.showing import print_what_csv_lacks
 
 Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE...", help="Sweep folders, or CSV or Parquet files.")
@@ -30,6 +30,7 @@ Confidence = Annotated[float | None, typer.Option(help="Of the intervals. By def
 
 
 def report(
+    context: typer.Context,
     sources: Sources,
     format: Annotated[
         str | None, typer.Option(help="terminal (the default), markdown, latex, csv or html.")
@@ -66,36 +67,22 @@ def report(
     ] = None,
 ) -> None:
     """Print mean ± standard deviation over seeds."""
-    from sweeps.own_analysis import analysis, options
+    from blacksmith.analysis import reporting
+    from blacksmith.analysis.choices.options import Options
+    from blacksmith.analysis.reading.loading import load
 
-    shape = {
-        "layout": layout,
-        "rows": rows,
-        "columns": columns,
-        "metrics": metrics,
-        "only": _values(only),
-        "hide": hide,
-    }
-    wording = {"format": format, "digits": digits, "caption": caption, "label": label}
-    statistics = {
-        "pool": pool,
-        "ddof": ddof,
-        "ci": ci or None,
-        "confidence": confidence,
-        "baseline": baseline,
-        "compare": compare,
-    }
-    chosen = dict(options.Options.of(spec, **shape, **wording, **statistics))
-    results = analysis.load(*sources, unit=unit or chosen["unit"])
-    print(analysis.report(results, bold=sys.stdout.isatty(), **chosen), end="")
+    chosen = dict(Options.of(**_options(context, but="plots")))
+    results = load(*sources, unit=chosen["unit"])
+    print(reporting.report(results, bold=sys.stdout.isatty(), **chosen), end="")
     if chosen["format"].lower() == "csv":
         print_what_csv_lacks(results)
     if plots is not None:
-        files = analysis.save_plots(results, out=plots, **chosen)
+        files = reporting.save_plots(results, out=plots, **chosen)
         print(f"Wrote {len(files)} files into {plots}", file=sys.stderr)
 
 
 def plot(
+    context: typer.Context,
     sources: Sources,
     out: Annotated[Path, typer.Option(help="A .pdf or .png file.")] = Path("figure.pdf"),
     x: Annotated[
@@ -119,11 +106,15 @@ def plot(
     unit: Unit = None,
 ) -> None:
     """Draw a figure for a paper, and print its caption."""
-    from sweeps.own_analysis import analysis
+    from blacksmith.analysis import reporting
 
-    shape = {"x": x, "y": y, "only": _values(only), "width": width}
-    statistics = {"pool": pool, "ddof": ddof, "ci": ci or None, "confidence": confidence}
-    print(analysis.plot(*sources, out=out, spec=spec, unit=unit, **shape, **statistics))
+    print(reporting.plot(*sources, out=out, **_options(context, but="out")))
+
+
+def _options(context: typer.Context, but: str) -> dict[str, Any]:
+    """Return a command's flags as the options of a table or a figure."""
+    flags = {key: value for key, value in context.params.items() if key not in ("sources", but)}
+    return flags | {"only": _values(flags["only"]), "ci": flags["ci"] or None}
 
 
 def _values(words: list[str] | None) -> dict[str, list[str]] | None:

@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
-from sweeps.cli.options import Address, Format, Parallel, TrackingUri, settings_argument
-from sweeps.cli.showing import exit_by, show_and_exit, show_table
+from blacksmith.sweeps.cli.options import Address, Format, Parallel, TrackingUri, settings_argument
+from blacksmith.sweeps.cli.showing import exit_by, show_and_exit, show_table
 
 
 def _sweeps_like(incomplete: str) -> list[str]:
-    """For the shell's completion. Where nothing fits, it offers files by itself."""
+    """Complete a sweep's name for the shell, which offers files by itself where none fits."""
     presets = [file.stem for file in (Path(__file__).parent.parent / "presets").glob("*.yaml")]
     files = [file.name for file in Path().glob("*.y*ml")]
     return sorted(name for name in presets + files if name.startswith(incomplete))
@@ -44,15 +44,15 @@ def run(
     ] = False,
 ) -> None:
     """Run a sweep. The same command again resumes it."""
-    from sweeps.sweep_file.reading import read_sweep
+    from blacksmith.sweeps.sweep_file.reading import read_sweep
 
     settings = read_sweep(sweep, overrides or [])
     if dry_run or estimate:
-        from sweeps.commands.dry_run import planned_runs
+        from blacksmith.sweeps.commands.dry_run import planned_runs
 
         print(planned_runs(settings, out, estimate, parallel), end="")
         return
-    from sweeps.commands.run import launch
+    from blacksmith.sweeps.commands.run import launch
 
     show_and_exit(partial(launch, settings, out, address, tracking_uri, parallel))
 
@@ -65,8 +65,8 @@ def train(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
 ) -> None:
     """Train and test one run, in this process."""
-    from sweeps.commands.train import train
-    from trainable.runtime.gpu import hide_gpus
+    from blacksmith.sweeps.commands.train import train
+    from blacksmith.trainable.runtime.gpu import hide_gpus
 
     if device == "cpu":
         hide_gpus()
@@ -77,6 +77,7 @@ def train(
 
 
 def evaluate(
+    context: typer.Context,
     target: Annotated[
         str,
         typer.Argument(
@@ -112,32 +113,21 @@ def evaluate(
     parallel: Parallel = None,
 ) -> None:
     """Test a run, a sweep or a model from elsewhere. Nothing in a folder is measured twice."""
-    from sweeps.commands.evaluate import attacks_from_flags, evaluate_and_show, names_a_model
-    from sweeps.own_analysis import formats
+    from blacksmith.analysis.tables import formats
+    from blacksmith.sweeps.commands.evaluate import (
+        attacks_from_flags,
+        evaluate_and_show,
+        names_a_model,
+    )
 
     format = formats.checked_format(format)
-    options = {
-        "images": images,
-        "epsilon": epsilon,
-        "step": step,
-        "judge": judge,
-        "weights": weights,
-        "audit": audit,
-    }
-    of_models = {"KEY=VALUE": settings, "--out": out}
-    of_folders = {
-        "--weights": weights,
-        "--address": address,
-        "--tracking-uri": tracking_uri,
-        "--parallel": parallel,
-    }
-    if names_a_model(target, of_models, of_folders):
-        from sweeps.commands.evaluate_model import evaluate_from_elsewhere
+    if names_a_model(target, context.params):
+        from blacksmith.sweeps.commands.evaluate_model import evaluate_from_elsewhere
 
-        chosen = attacks_from_flags(None, attacks, options)
+        chosen = attacks_from_flags(None, attacks, context.params)
         show_and_exit(partial(evaluate_from_elsewhere, target, settings or [], chosen, out), format)
     else:
-        chosen = attacks_from_flags(target, attacks, options)
+        chosen = attacks_from_flags(target, attacks, context.params)
         work = partial(evaluate_and_show, target, chosen, address, tracking_uri, parallel)
         show_and_exit(work, format)
 
@@ -151,7 +141,7 @@ def doctor(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
 ) -> None:
     """Check this machine, or each kind of node in a cluster."""
-    from sweeps.commands.doctor import doctor
+    from blacksmith.sweeps.commands.doctor import doctor
 
     say = partial(print, file=sys.stdout, flush=True)
     with redirect_stdout(sys.stderr):

@@ -4,25 +4,30 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import typer
 
+if TYPE_CHECKING:
+    from blacksmith.analysis.reading.loading import Results
+    from blacksmith.sweeps.commands.results import Show, SweepResult
 
-def show_and_exit(work: Callable[[Callable[[Any], None]], Any], format: str = "terminal") -> None:
-    """Standard output gets the table alone, though Ray and users' methods print there too."""
+
+def show_and_exit(work: Callable[["Show"], "SweepResult"], format: str = "terminal") -> None:
+    """Do a command's work, and keep all but its table off standard output."""
     show = partial(show_table, sys.stdout, format=format)
     with redirect_stdout(sys.stderr):
         result = work(show)
     exit_by(result)
 
 
-def show_table(out: TextIO, result: Any, format: str = "terminal") -> None:
+def show_table(out: TextIO, result: "SweepResult", format: str = "terminal") -> None:
     """Print what `run`, `train` or `evaluate` has found."""
-    from sweeps.own_analysis import analysis
+    from blacksmith.analysis.reading.loading import Results
+    from blacksmith.analysis.reporting import report
 
-    results = analysis.Results(result.runs, result.epochs)
-    table = analysis.report(results, format=format, bold=out.isatty())
+    results = Results(result.runs, result.epochs)
+    table = report(results, format=format, bold=out.isatty())
     if result.searches:
         print(result.searches, file=out if format == "terminal" else sys.stderr)
     print(table, end="", file=out, flush=True)
@@ -30,9 +35,9 @@ def show_table(out: TextIO, result: Any, format: str = "terminal") -> None:
         print_what_csv_lacks(results)
 
 
-def print_what_csv_lacks(results: Any) -> None:
-    """The notes and the signs of masking, on standard error."""
-    for note in results.listed("notes"):
+def print_what_csv_lacks(results: "Results") -> None:
+    """Print the notes and the signs of masking to standard error."""
+    for note in results.facts.notes:
         print(f"note: {note}", file=sys.stderr)
     runs = results.runs
     if "masking" in runs:
@@ -41,7 +46,7 @@ def print_what_csv_lacks(results: Any) -> None:
             print(f"note: masking check, {sign}: {count} of {len(runs)} runs", file=sys.stderr)
 
 
-def exit_by(result: Any) -> None:
+def exit_by(result: "SweepResult") -> None:
     """Name each run that failed, and exit with 1 if any did."""
     for name, cause in result.failures.items():
         print(f"error: {name} failed: {cause}", file=sys.stderr)

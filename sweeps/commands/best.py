@@ -2,25 +2,25 @@
 
 from collections.abc import Callable, Sequence
 
-from sweeps.own_analysis import columns
-from sweeps.storage.frames import setting_columns
-from sweeps.storage.sweep_folder import StoredRun
-from trainable.errors import InputError
-from trainable.evaluation.scoring import score_by_cascade
-from trainable.run.assets import Assets
-from trainable.run.review import weights_have_learnt
-from trainable.storage.record import Weights
+from blacksmith.common.errors import InputError
+from blacksmith.common.rivals import PROBLEM_COLUMNS
+from blacksmith.common.storage.record import Weights
+from blacksmith.sweeps.storage.frames import setting_columns
+from blacksmith.sweeps.storage.sweep_folder import StoredRun
+from blacksmith.trainable.evaluation.measure import score_by_cascade
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.review import weights_have_learnt
 
 
 def best_run(runs: Sequence[StoredRun], say: Callable[[str], None]) -> StoredRun:
-    """By the cascade on validation images, since a choice by test results would flatter those.
+    """Choose a run by the cascade on validation images, since the test would flatter itself.
 
     Runs that do not beat the majority class come last.
     """
     if any(run.record.elsewhere for run in runs):
         raise InputError("--best: a model from elsewhere has no validation results")
     settings = [setting_columns(run) for run in runs]
-    for column in columns.PROBLEM_COLUMNS:
+    for column in PROBLEM_COLUMNS:
         if len({str(row.get(column)) for row in settings}) > 1:
             raise InputError(f"--best: the runs differ in {column}. Narrow them with --recipe")
     robust = [_selected(run).val_short_cascade for run in runs]

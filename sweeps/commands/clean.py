@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from rich.filesize import decimal
 
-from sweeps.own_analysis import naming
-from sweeps.storage.locking import folder_lock, local_home
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.tracking.store import ARTIFACTS_FOLDER, WEIGHTS_FILE
-from trainable.errors import InputError
-from trainable.storage.starts import read_start
-from trainable.storage.store import Store
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.run_folder import read_start
+from blacksmith.common.storage.store import Store
+from blacksmith.common.words import first_few
+from blacksmith.sweeps.storage.locking import folder_lock, local_home
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.tracking.store import ARTIFACTS_FOLDER, WEIGHTS_FILE
 
 _RUN_ID = re.compile(r"[0-9a-f]{16}")
 _MOST_NAMED = 20
@@ -30,7 +30,9 @@ class Leftover(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(place.sizes()[name] or 0 for place, name in self.files)
+        listings = {place.path: place for place, _ in self.files}
+        sizes = {path: place.sizes() for path, place in listings.items()}
+        return sum(sizes[place.path][name] or 0 for place, name in self.files)
 
 
 def clean(
@@ -47,7 +49,7 @@ def clean(
         for run_id in set(named) - set(unlisted):
             raise InputError(
                 f"--run {run_id}: expected a run that the sweep neither lists nor goes on from. "
-                f"Those are: {naming.first_few(unlisted) or 'none'}"
+                f"Those are: {first_few(unlisted) or 'none'}"
             )
         _say_kept([_described(folder, run_id) for run_id in unlisted if run_id not in named], say)
         found = [leftover for leftover in _leftovers(folder, named) if leftover.files]
@@ -106,7 +108,7 @@ def _leftovers(folder: SweepFolder, named: Sequence[str]) -> Iterator[Leftover]:
 
 
 def _copies(folder: SweepFolder) -> Iterator[File]:
-    """A file is known to be a copy by its checksum, since users log their own files there too."""
+    """Yield MLflow's copies of weights. Their checksums tell them from users' own files."""
     selected = (
         folder.run_folder(run_id).record().selected_weights for run_id in _stored_runs(folder)
     )
@@ -122,7 +124,4 @@ def _described(folder: SweepFolder, run_id: str) -> str:
     description = run.read_description().content
     if description is None:
         return run_id
-    settings = description["settings"]
-    return (
-        f"{run_id}  {settings['method']['name']} seed={settings['seed']} ({run.record().outcome})"
-    )
+    return f"{run_id}  {description.method} seed={description.seed} ({run.record().outcome})"

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweeps.own_analysis import columns, spreadsheets
-from sweeps.storage.sweep_folder import SweepFolder
-from trainable.collapse.detector import Accuracies, accuracies_of
-from trainable.collapse.rescue import lineage
-from trainable.errors import InputError
-from trainable.storage.store import Store
+from blacksmith.analysis.reading.columns import label, roles_of, settings_among
+from blacksmith.analysis.reading.spreadsheets import read_table
+from blacksmith.common.errors import InputError
+from blacksmith.common.rivals import PROBLEM_COLUMNS
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.trainable.collapse.detector import Accuracies, accuracies_of
+from blacksmith.trainable.collapse.rescue import lineage
 
 _PROBES = Accuracies._fields
 _PER_EPOCH = ("epoch", "probe_size", "classes")
@@ -49,7 +51,7 @@ class Curve:
 def read_curves(
     source: str, probe_size: int | None, classes: int | None, unit: str | None
 ) -> list[Curve]:
-    """The curves in a folder or a file. The other arguments fill in what a file does not say."""
+    """Read the curves of a folder or a file. The other arguments fill in what a file lacks."""
     store = Store.at(source)
     if store.is_local and not Path(store.path).is_dir():
         curves = list(
@@ -90,7 +92,7 @@ def _of_sweep(folder: SweepFolder) -> Iterator[Curve]:
 
 
 def _of_file(file: Path, given: dict[str, int | None], unit: str | None) -> Iterator[Curve]:
-    table = spreadsheets.read_table(file, unit)
+    table = read_table(file, unit)
     renamed = _probe_columns(table, file)
     table = table.drop(
         columns=[probe for probe in _PROBES if probe not in renamed], errors="ignore"
@@ -111,10 +113,8 @@ def _of_file(file: Path, given: dict[str, int | None], unit: str | None) -> Iter
             raise InputError(f"{file}, line {rows.index[0]}: this run has no PGD accuracy")
         first = rows.iloc[:1].to_dict("records")[0]
         yield Curve(
-            {key: columns.label(key, first[key]) for key in keys},
-            " ".join(
-                columns.label(key, first[key]) for key in columns.PROBLEM_COLUMNS if key in first
-            ),
+            {key: label(key, first[key]) for key in keys},
+            " ".join(label(key, first[key]) for key in PROBLEM_COLUMNS if key in first),
             epochs[is_probed].tolist(),
             done[is_probed].tolist(),
             [Accuracies(*probe) for probe in by_epoch[is_probed].to_numpy().tolist()],
@@ -137,13 +137,13 @@ def _refuse_repeated_epochs(rows: pd.DataFrame, file: Path) -> None:
 
 
 def _counts_from_one(epochs: np.ndarray) -> bool:
-    """As 1, 2, 3 and 10, 20, 30 do, but not 0, 1, 2 or 9, 19, 29."""
+    """Return whether epochs count as 1, 2, 3 or 10, 20, 30 do, and not as 0, 1, 2 or 9, 19."""
     spacing = np.diff(epochs).min() if len(epochs) > 1 else 1
     return bool(epochs[0] > 0 and epochs[0] % spacing == 0)
 
 
 def _probe_columns(table: pd.DataFrame, file: Path) -> dict[str, str]:
-    """The probe that each column holds, for names such as `val_pgd` and `pgd10_acc`.
+    """Return the probe that each column holds, for names such as `val_pgd` and `pgd10_acc`.
 
     The three must be of the same images, so the split with the most of them is preferred.
     """
@@ -187,10 +187,10 @@ def _check(table: pd.DataFrame, file: Path) -> None:
 
 
 def _run_keys(table: pd.DataFrame) -> list[str]:
-    """The columns that name a run, and then any setting that is needed to tell two apart."""
+    """Return the columns that name a run, and then any setting that is needed to tell two apart."""
     keys = [column for column in table if column in _NAMING_COLUMNS]
     distinct = len(table.drop_duplicates([*keys, "epoch"]))
-    for column in columns.settings_among(columns.roles_of(table)):
+    for column in settings_among(roles_of(table)):
         if column in (*keys, *_PER_EPOCH):
             continue
         distinct_with_it = len(table.drop_duplicates([*keys, column, "epoch"]))

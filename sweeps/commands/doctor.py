@@ -8,11 +8,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from sweeps.console import Console
-from sweeps.tracking.store import configure_mlflow, open_client
-from trainable.checkup.findings import CheckFailed, Finding, finding
-from trainable.errors import InputError
-from trainable.storage.store import Store
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.tracking.store import configure_mlflow, open_client
+from blacksmith.trainable.checkup.findings import CheckFailed, Finding, finding
 
 _DEVICES = ("auto", "cpu", "cuda", "mps")
 _STORAGE_ADVICE = "Give --out a folder that you may write in, or a bucket with its credentials"
@@ -42,18 +42,18 @@ def doctor(
 def _findings(
     out: str, address: str | None, uri: str | None, device: str
 ) -> Iterator[Finding | str]:
-    """With a heading before those of each node."""
+    """Yield every finding, with a heading before those of each node."""
     mark = f".doctor-{secrets.token_hex(4)}"
     with ExitStack() as cleanup:
         storage = finding("storage", partial(_check_storage, out, mark, cleanup), _STORAGE_ADVICE)
         yield storage
         yield finding("tracking", partial(_check_tracking, uri), _TRACKING_ADVICE)
         if address is None:
-            from trainable.checkup.machine import check_machine
+            from blacksmith.trainable.checkup.machine import check_machine
 
             yield from check_machine(device)
             return
-        from sweeps.execution.ray_session import ray_session
+        from blacksmith.sweeps.execution.ray_session import ray_session
 
         def join() -> str:
             cleanup.enter_context(ray_session(address))
@@ -62,14 +62,14 @@ def _findings(
         advice = "Check the address, and that RAY_AUTH_TOKEN is the cluster's token"
         yield (cluster := finding("cluster", join, advice))
         if cluster.has_passed:
-            from sweeps.execution.node_checks import check_nodes
+            from blacksmith.sweeps.execution.node_checks import check_nodes
 
             store = Store.at(out) if storage.has_passed else None
             yield from check_nodes(device, store, mark, Console())
 
 
 def _check_storage(out: str, mark: str, cleanup: ExitStack) -> str:
-    """Leaves `mark` in the store, for the nodes to look for. `cleanup` removes every trace."""
+    """Check the store, and leave `mark` there for the nodes. `cleanup` removes every trace."""
     store = Store.at(out)
     if store.is_local:
         folder = Path(store.path)

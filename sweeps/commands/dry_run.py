@@ -1,14 +1,58 @@
-"""`blacksmith run --dry-run`: validate a sweep as a launch does, and list its runs."""
+"""`blacksmith run --dry-run`: lists a sweep's runs, and with --estimate what they would cost."""
 
-from sweeps.commands.estimate import estimate_text
-from sweeps.console import Console
-from sweeps.launch.planning import checked_plan, compare_with_folder, output_store, size_text
-from sweeps.sweep_file.schema import Sweep
-from trainable.storage.run_folder import RunFolder
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.sweeps.console import Console, duration
+from blacksmith.sweeps.launch.planning import (
+    checked_plan,
+    compare_with_folder,
+    output_store,
+    size_text,
+)
+from blacksmith.sweeps.sweep_file.plan import Plan
+from blacksmith.sweeps.sweep_file.schema import Sweep
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.checkup import cost
+from blacksmith.trainable.checkup.pace import Pace, measure_pace
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.runtime.gpu import is_out_of_memory, memory_of
+from blacksmith.trainable.runtime.hardware import Hardware, usable_cpus
+
+_PROCESS_GIB = 0.6  # of a GPU's memory, which CUDA takes for each process beside its tensors
+_ALLOCATOR_SLACK = 1.15  # reserved memory over the tensors in it
+_KEPT_WEIGHTS = 3  # the best, the last, and MLflow's copy
+_KEPT_CHECKPOINTS = 2
+# Cells that differ in nothing else are timed once.
+_DECIDES_PACE = {"data", "model", "method", "batch_size", "precision", "compile", "guard"}
+
+
+@dataclass
+class Estimate:
+    """The sums over a sweep's runs. Times are in seconds of one run's device or share of it."""
+
+    training: float = 0.0
+    probes: float = 0.0
+    tests: float = 0.0
+    stored_bytes: int = 0
+    paces: dict[str, Pace] = field(default_factory=dict)
+
+    @property
+    def total(self) -> float:
+        return self.training + self.probes + self.tests
 
 
 def planned_runs(sweep: Sweep, out: str | None, estimate: bool, parallel: int | None) -> str:
-    """A line for each run or search, then their number. Nothing is downloaded or written."""
+    """List each run or search, and then their number. Nothing is downloaded or written."""
     store = output_store(sweep, out)
     plan = checked_plan(sweep, store, fetch=False)
     compare_with_folder(plan, store, say=None)
@@ -31,3 +75,132 @@ def planned_runs(sweep: Sweep, out: str | None, estimate: bool, parallel: int | 
             lines.append(line)
     text = "\n".join([*lines, f"{sweep.name}: {size_text(plan)}"]) + "\n"
     return text + estimate_text(plan, parallel, console) if estimate else text
+
+
+def estimate_text(plan: Plan, parallel: int | None, console: Console) -> str:
+    """Time a few steps of each distinct cell, and say what all runs would cost."""
+    sweep = plan.sweep
+    device = sweep.resources.device
+    hardware = Hardware.pick(device=device)
+    at_once = min(
+        _slots(sweep, hardware), parallel or math.inf, len(plan.cells) * sweep.most_runs_in_a_cell
+    )
+    neighbours = int(at_once) - 1 if hardware.device.type == "cpu" else 0
+    estimate = Estimate()
+    with _as_in_a_sweep(sweep.resources.cpu, neighbours):
+        for cell in plan.cells:
+            settings = cell.spec.settings
+            key = _pace_key(settings)
+            if key not in estimate.paces:
+                console.say(f"timing {cell.name}")
+                estimate.paces[key] = _pace_of(settings, plan.assets, device, cell.name)
+            _add_cell(estimate, sweep, settings, estimate.paces[key], plan.assets)
+    return _text(estimate, sweep, hardware, int(at_once))
+
+
+def _slots(sweep: Sweep, hardware: Hardware) -> int:
+    slots = math.floor(usable_cpus() / sweep.resources.cpu)
+    if hardware.device.type != "cpu":
+        on_each = math.floor(1 / (sweep.resources.gpu or 1))
+        slots = min(slots, torch.accelerator.device_count() * on_each)
+    return max(1, slots)
+
+
+def _pace_key(settings: RunSettings) -> str:
+    switches = [
+        settings.optimizer.name,
+        settings.average_decay is None,
+        not settings.natural_epochs,
+    ]
+    return digest([settings.model_dump(mode="json", include=_DECIDES_PACE), switches])
+
+
+def _pace_of(settings: RunSettings, assets: Assets, device: str, name: str) -> Pace:
+    hardware = Hardware.pick(settings.precision, device)
+    train_images = assets.sizes(settings.data)[0]
+    try:
+        return measure_pace(settings, assets.shape(settings.data), train_images, hardware)
+    except InputError:
+        raise
+    except Exception as error:  # a user's method may raise anything
+        if is_out_of_memory(error):
+            raise InputError(f"{name} does not fit in memory here. Lower batch_size") from None
+        raise InputError(f"{name} cannot train: {type(error).__name__}: {error}") from None
+
+
+def _add_cell(
+    estimate: Estimate, sweep: Sweep, settings: RunSettings, pace: Pace, assets: Assets
+) -> None:
+    train, validation, test = assets.sizes(settings.data)
+    runs = sweep.most_runs_in_a_cell
+    tested = runs if sweep.search is None else 2 * len(sweep.confirm_seeds)
+    estimate.training += runs * cost.training_seconds(settings, pace, train)
+    estimate.probes += runs * cost.probe_seconds(settings, pace, validation)
+    estimate.tests += tested * cost.attack_seconds(sweep.attacks, pace, test)
+    if sweep.search and sweep.search.score == "cascade":
+        score = cost.attack_seconds([Attack(name="cascade")], pace, validation)
+        estimate.tests += (runs - tested) * score
+    estimate.stored_bytes += runs * _KEPT_WEIGHTS * pace.weights_bytes
+
+
+@contextmanager
+def _as_in_a_sweep(cpus: float, neighbours: int) -> Iterator[None]:
+    """Give the block a run's threads, beside as much other work, since cores slow each other."""
+    has_ended = threading.Event()
+
+    def keep_busy() -> None:
+        square = torch.ones(768, 768)
+        while not has_ended.is_set():
+            square @ square
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, int(cpus)))
+    others = [threading.Thread(target=keep_busy) for _ in range(neighbours)]
+    for other in others:
+        other.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        for other in others:
+            other.join()
+        torch.set_num_threads(threads)
+
+
+def _text(estimate: Estimate, sweep: Sweep, hardware: Hardware, at_once: int) -> str:
+    paces = estimate.paces.values()
+    memory = max(pace.memory_gib for pace in paces)
+    checkpoints = at_once * _KEPT_CHECKPOINTS * max(pace.state_bytes for pace in paces)
+    parts = {
+        "training": estimate.training,
+        "probes": estimate.probes,
+        "tests": estimate.tests,
+        "in all": estimate.total,
+    }
+    lines = [f"Estimate for {hardware.describe()['device']}:"]
+    for name, seconds in parts.items():
+        lines.append(f"  {name:12}{seconds / 3600:10.3f} device hours ({duration(seconds)})")
+    lines.append(f"  {'memory':12}{memory:10.2f} GiB at the peak of a run")
+    lines.append(f"  {'disk':12}{(estimate.stored_bytes + checkpoints) / 2**30:10.3f} GiB")
+    lines.append(_gpu_sentence(hardware, memory))
+    wall = f"With {at_once} at once, it takes about {duration(estimate.total / at_once)} here."
+    if hardware.device.type != "cpu" and (sweep.resources.gpu or 1) < 1:
+        wall += " Runs that share a GPU slow each other down, which was not timed."
+    lines.append(wall)
+    lines.append(
+        "Every run counts in full, though collapses and ASHA end some early. Probes and tests "
+        f"assume that {cost.ROBUST_SHARE:.0%} of the images are robust."
+    )
+    return "\n".join(lines) + "\n"
+
+
+def _gpu_sentence(hardware: Hardware, memory_gib: float) -> str:
+    total = memory_of(hardware.device)
+    if total is None:
+        return "No GPU was timed. Run this on a GPU machine to see how many runs fit on one."
+    fitting = max(1, math.floor(total / 2**30 / (_ALLOCATOR_SLACK * memory_gib + _PROCESS_GIB)))
+    share = math.floor(10_000 / fitting) / 10_000  # Ray counts in ten-thousandths
+    return (
+        f"Runs that fit on this GPU of {total / 2**30:.0f} GiB: {fitting}, "
+        f"with resources.gpu={share:g}."
+    )

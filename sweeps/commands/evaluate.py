@@ -5,24 +5,29 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from sweeps.commands.results import Show, SweepResult, write_results
-from sweeps.commands.trusting import trusted_copies, trusted_tests
-from sweeps.console import Console
-from sweeps.execution.evaluation import evaluate_here
-from sweeps.execution.stages import Stages
-from sweeps.storage.locking import driver_lock
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.sweep_file.yaml_text import load_yaml
-from sweeps.tracking.mirror import Mirror
-from trainable.errors import InputError
-from trainable.evaluation.settings import Attack, parse_attacks
-from trainable.run.assets import Assets
-from trainable.settings.blocks import as_mapping
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import as_mapping
+from blacksmith.common.yaml_text import load_yaml
+from blacksmith.sweeps.commands.results import Show, SweepResult, write_results
+from blacksmith.sweeps.commands.trusting import trusted_copies, trusted_tests
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.execution.evaluation import evaluate_here
+from blacksmith.sweeps.execution.stages import Stages
+from blacksmith.sweeps.storage.locking import driver_lock
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.tracking.mirror import Mirror
+from blacksmith.trainable.attacks.settings import Attack, AttackEntries, parse_attacks
+from blacksmith.trainable.run.assets import Assets
+
+# The command's flags, by what they apply to.
+_OF_ATTACKS = ("images", "epsilon", "step", "judge", "weights", "audit")
+_OF_MODELS = ("settings", "out")
+_OF_FOLDERS = ("weights", "address", "tracking_uri", "parallel")
 
 
 def evaluate(
     folder: str | os.PathLike[str],
-    attacks: Any = None,
+    attacks: AttackEntries | None = None,
     *,
     address: str | None = None,
     tracking_uri: str | None = None,
@@ -34,24 +39,24 @@ def evaluate(
     return evaluate_and_show(folder, attacks, address, tracking_uri)
 
 
-def names_a_model(target: str, of_models: dict[str, Any], of_folders: dict[str, Any]) -> bool:
-    """Whether the command is about a model from elsewhere. The other kind's options are refused."""
+def names_a_model(target: str, flags: dict[str, Any]) -> bool:
+    """Return whether the target is a model from elsewhere, and refuse flags that do not apply."""
     path = Path(target).expanduser()
-    has_options = any(of_models.values())
+    has_options = any(flags[key] for key in _OF_MODELS)
     is_model = "://" not in target and not path.is_dir() and (has_options or path.is_file())
     kind = "a model from elsewhere" if is_model else "the folder of a run or a sweep"
-    for option, value in (of_folders if is_model else of_models).items():
-        if value:
-            raise InputError(f"{option} does not apply to {target}, which is {kind}")
+    for key in filter(flags.get, _OF_FOLDERS if is_model else _OF_MODELS):
+        option = "KEY=VALUE" if key == "settings" else f"--{key.replace('_', '-')}"
+        raise InputError(f"{option} does not apply to {target}, which is {kind}")
     return is_model
 
 
 def attacks_from_flags(location: str | None, names: str | None, flags: dict[str, Any]) -> list[Any]:
-    """The command's options apply to each attack that has them.
+    """Return the attacks to run, with each flag applied to those that have that option.
 
     Without `names`, the attacks are those of the sweep at `location`, or else the cascade.
     """
-    options = {key: value for key, value in flags.items() if value is not None}
+    options = {key: flags[key] for key in _OF_ATTACKS if flags[key] is not None}
     if "epsilon" in options:
         options["epsilon"] = options["epsilon"].split(",")
     if names is not None:
@@ -78,13 +83,13 @@ def _takes_option(attack: Attack, key: str) -> bool:
 
 def evaluate_and_show(
     location: str | os.PathLike[str],
-    attacks: Any,
+    attacks: AttackEntries | None,
     address: str | None,
     tracking_uri: str | None,
     parallel: int | None = None,
     show: Show | None = None,
 ) -> SweepResult:
-    """As `evaluate`. `show` gets the result before MLflow has caught up."""
+    """Do what `evaluate` does. `show` gets the result before MLflow has caught up."""
     folder = SweepFolder.at(location)
     assets = Assets()
     assets.code.bundles |= trusted_copies(folder)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from trainable.errors import InputError, suggest
+from blacksmith.common.catalogue import ATTACKS
+from blacksmith.common.errors import InputError, suggest
 
 
 def catalogue(kind: str) -> str:
-    """A line for each entry of that kind, with its name first."""
+    """Return a line for each entry of that kind, with its name first."""
     kinds = {"methods": _methods, "presets": _presets, "models": _models, "attacks": _attacks}
     if kind not in kinds:
         raise InputError(f"there is no list of '{kind}'. {suggest(kind, kinds)}")
@@ -16,19 +17,19 @@ def catalogue(kind: str) -> str:
 
 
 def _methods() -> Mapping[str, str]:
-    from trainable.methods.registry import METHODS, summary_of
+    from blacksmith.trainable.methods.registry import METHODS, summary_of
 
     return {name: summary_of(METHODS[name]) for name in sorted(METHODS)}
 
 
 def _presets() -> Mapping[str, str]:
-    from sweeps.sweep_file.reading import presets
+    from blacksmith.sweeps.sweep_file.reading import presets
 
     return presets()
 
 
 def _models() -> Mapping[str, str]:
-    from trainable.models.catalogue import summaries
+    from blacksmith.trainable.models.catalogue import summaries
 
     return summaries() | {
         "vit_base_patch16_224.orig_in21k": "The Blacksmith paper's ViT-B. Any timm name works."
@@ -36,6 +37,4 @@ def _models() -> Mapping[str, str]:
 
 
 def _attacks() -> Mapping[str, str]:
-    from trainable.evaluation.settings import ATTACKS
-
-    return ATTACKS
+    return {name: kind.summary for name, kind in ATTACKS.items()}

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from sweeps.own_analysis import canvas, closer_looks
-from sweeps.storage.sweep_folder import StoredRun
-from trainable.evaluation.settings import parse_attacks
-from trainable.evaluation.subject import Subject
-from trainable.run.assets import Assets
+from blacksmith.analysis.plots import closer_looks
+from blacksmith.analysis.plots.canvas import picture_kind
+from blacksmith.sweeps.storage.sweep_folder import StoredRun
+from blacksmith.trainable.attacks.settings import parse_attacks
+from blacksmith.trainable.evaluation.subject import Subject
+from blacksmith.trainable.run.assets import Assets
 
 _ALONG_FGSM = np.linspace(0, 1, 21)  # times ε
 _ALONG_RANDOM = np.linspace(0, 1, 6)
 
 
 def write_image_sheet(run: StoredRun, attack: Any, images: int, weights: str, out: Path) -> None:
-    """The first test images before and after an attack, with what the model takes them for."""
-    canvas.picture_kind(out)
+    """Draw the first test images before and after an attack, with the model's answers."""
+    picture_kind(out)
     attack_name = ", ".join(entry.name for entry in parse_attacks([attack]))
     subject = Subject(run.folder, weights, images, Assets())
 
@@ -36,8 +37,8 @@ def write_image_sheet(run: StoredRun, attack: Any, images: int, weights: str, ou
 
 
 def write_loss_surfaces(runs: dict[str, StoredRun], images: int, weights: str, out: Path) -> None:
-    """Each run's loss along the FGSM direction, along a random one, and along PGD's."""
-    canvas.picture_kind(out)
+    """Draw each run's loss along the FGSM direction, along a random one, and along PGD's."""
+    picture_kind(out)
     assets = Assets()
     surfaces = {}
     for name, run in runs.items():

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweeps.commands.curves import Curve, read_curves
-from sweeps.own_analysis import formats
-from sweeps.search.asha import Rungs
-from sweeps.sweep_file.schema import Asha
-from trainable.collapse.detector import first_collapse
-from trainable.errors import InputError
-from trainable.settings.blocks import explained
+from blacksmith.analysis.tables import formats
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import explained
+from blacksmith.sweeps.commands.curves import Curve, read_curves
+from blacksmith.sweeps.search.asha import Rungs
+from blacksmith.sweeps.sweep_file.schema import Asha
+from blacksmith.trainable.collapse.detector import first_collapse
 
 
 class Stop(NamedTuple):
@@ -59,7 +59,7 @@ class Replay:
 def replay(
     curves: str | os.PathLike[str],
     *,
-    asha: bool | Mapping[str, Any] = False,
+    asha: bool | Mapping[str, float] = False,
     orders: int = 100,
     probe_size: int | None = None,
     classes: int | None = None,
@@ -117,7 +117,7 @@ def _detected(curve: Curve) -> Stop:
 
 
 def _halved(rivals: list[tuple[Curve, Stop]], asha_settings: Asha | None) -> list[Stop]:
-    """The runs arrive one after another, in the order given."""
+    """Apply ASHA to runs that arrive one after another, in the order given."""
     if asha_settings is None:
         return [stop for _, stop in rivals]
     rungs = Rungs(asha_settings)

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from sweeps.own_analysis import analysis, answers
-from sweeps.search.summary import search_summary
-from sweeps.storage.frames import frames_of
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.sweep_file.stored_text import SWEEP_FILE
-from sweeps.tracking.mirror import Mirror
-from sweeps.tracking.store import ANSWER_FILE, REPORT_FILE
+from blacksmith.analysis.reading.loading import Results
+from blacksmith.analysis.report.answers import search_answers
+from blacksmith.analysis.reporting import report
+from blacksmith.common.words import last_line
+from blacksmith.sweeps.search.summary import search_summary
+from blacksmith.sweeps.storage.frames import frames_of, write_frames
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.sweep_file.stored_text import SWEEP_FILE
+from blacksmith.sweeps.tracking.mirror import Mirror
+from blacksmith.sweeps.tracking.store import ANSWER_FILE, REPORT_FILE
 
 
 @dataclass(frozen=True)
@@ -37,16 +39,15 @@ def write_results(
 ) -> SweepResult:
     """Write the Parquet files. With a `mirror`, also write the report and complete MLflow."""
     runs = folder.runs()
-    frames = frames_of(folder, runs)
-    frames.write(folder.store)
-    results = analysis.Results(*frames)
+    results = frames_of(folder, runs)
+    write_frames(results, folder.store)
     failures = {}
     for run in runs:
         if run.record.outcome == "failed":
-            failures[run.entry.name] = (run.record.error or "").strip().rpartition("\n")[2]
+            failures[run.entry.name] = last_line(run.record.error or "")
     failures |= other_failures
     searches = search_summary(folder, runs) + _answer(results)
-    result = SweepResult(str(folder.store), *frames, failures, searches)
+    result = SweepResult(str(folder.store), results.runs, results.epochs, failures, searches)
     if show is not None:
         show(result)
     if mirror is not None:
@@ -56,16 +57,16 @@ def write_results(
     return result
 
 
-def files_of_sweep(folder: SweepFolder, results: Any) -> dict[str, bytes]:
-    """The artifacts of MLflow's parent run."""
-    files = {REPORT_FILE: analysis.report(results, format="html"), SWEEP_FILE: folder.text()}
+def files_of_sweep(folder: SweepFolder, results: Results) -> dict[str, bytes]:
+    """Return the artifacts of MLflow's parent run."""
+    files = {REPORT_FILE: report(results, format="html"), SWEEP_FILE: folder.text()}
     if answer := _answer(results):
         files[ANSWER_FILE] = answer.lstrip()
     return {name: text.encode() for name, text in files.items()}
 
 
-def _answer(results: Any) -> str:
+def _answer(results: Results) -> str:
     return "".join(
         "\n".join([f"\nThe answer in {cell}:", *(f"  {sentence}" for sentence in sentences), ""])
-        for cell, sentences in answers.search_answers(results).items()
+        for cell, sentences in search_answers(results).items()
     )

@@ -1,22 +1,20 @@
 """`blacksmith run`: open a sweep, train and test what is missing, and report it."""
 
 import os
-from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any
 
-from sweeps.commands.results import Show, SweepResult, write_results
-from sweeps.console import Console
-from sweeps.execution.stages import Stages
-from sweeps.launch.opening import opened
-from sweeps.sweep_file.reading import Overrides, read_sweep
-from sweeps.sweep_file.schema import Sweep
-from sweeps.tracking.mirror import Mirror
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.sweeps.commands.results import Show, SweepResult, write_results
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.execution.stages import Stages
+from blacksmith.sweeps.launch.opening import opened
+from blacksmith.sweeps.sweep_file.reading import Overrides, SweepSource, read_sweep
+from blacksmith.sweeps.sweep_file.schema import Sweep
+from blacksmith.sweeps.tracking.mirror import Mirror
 
 
 def run(
-    sweep: str | os.PathLike[str] | Mapping[str, Any],
+    sweep: SweepSource,
     overrides: Overrides = (),
     *,
     out: str | os.PathLike[str] | None = None,

@@ -11,20 +11,22 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from sweeps.search.dimensions import Range
-from sweeps.sweep_file.reading import presets
-from sweeps.sweep_file.schema import Sweep
-from trainable.data.settings import DATA_SETS, DataSettings
-from trainable.evaluation.settings import ATTACKS, Attack
-from trainable.methods.base import MethodSettings
-from trainable.methods.parts.forge_rate import ForgeRate
-from trainable.methods.registry import METHODS
-from trainable.models.catalogue import EXAMPLE_NAMES
-from trainable.models.settings import ModelSettings
-from trainable.run.settings import RunSettings
-from trainable.settings.blocks import Block
-from trainable.training.optimizers import OPTIMIZERS, OptimizerSettings
-from trainable.training.schedules import SCHEDULES, ScheduleSettings
+from blacksmith.common.catalogue import NORMS
+from blacksmith.common.settings.blocks import Block
+from blacksmith.sweeps.search.dimensions import Range
+from blacksmith.sweeps.sweep_file.reading import presets
+from blacksmith.sweeps.sweep_file.schema import Sweep
+from blacksmith.trainable.attacks.settings import EXAMPLE_ATTACKS, Attack
+from blacksmith.trainable.data.loading import DATA_BLOCKS
+from blacksmith.trainable.data.settings import DataSettings
+from blacksmith.trainable.methods.base import MethodSettings
+from blacksmith.trainable.methods.parts.forge_rate import ForgeRate
+from blacksmith.trainable.methods.registry import METHODS
+from blacksmith.trainable.models.catalogue import EXAMPLE_NAMES
+from blacksmith.trainable.models.settings import ModelSettings
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.training.optimizers import OPTIMIZERS, OptimizerSettings
+from blacksmith.trainable.training.schedules import SCHEDULES, ScheduleSettings
 
 Schema = dict[str, Any]
 
@@ -40,8 +42,9 @@ _FILLED_IN = ("own", "code", "seed")  # keys that a launch sets itself
 
 
 def sweep_schema() -> Schema:
-    """In draft 7, which the editors' YAML support reads."""
+    """Return the schema in draft 7, which the editors' YAML support reads."""
     run: Schema = _block(RunSettings) | {"patternProperties": {r"\.": {}}}
+    run["properties"]["norm"]["enum"] = list(NORMS)
     paths = dict(_paths(run["properties"]))
     run["properties"] |= paths
     settings = {"$ref": "#/definitions/settings"}
@@ -52,8 +55,7 @@ def sweep_schema() -> Schema:
         key: {"anyOf": [_list_of(part), part, {"type": "object"}]}
         for key, part in run["properties"].items()
     }
-    names = [name for name in ATTACKS if "N" not in name] + ["pgd10", "pgd50", "pgd30x3"]
-    attack = _with_a_name(_block(Attack), names)
+    attack = _with_a_name(_block(Attack), EXAMPLE_ATTACKS)
     attack["anyOf"][1]["properties"]["epsilon"] = {"anyOf": [_NUMBER, _list_of(_NUMBER)]}
     sweep = _block(Sweep)
     keys = sweep["properties"]
@@ -119,7 +121,7 @@ def _of_type(kind: Any) -> Schema:
 def _kinds_of(block: type[Block]) -> Mapping[str, type[Block]] | None:
     methods = {name: method.Settings for name, method in METHODS.items()}
     families: dict[type[Block], Mapping[str, type[Block]]] = {
-        DataSettings: DATA_SETS,
+        DataSettings: DATA_BLOCKS,
         MethodSettings: methods,
         OptimizerSettings: OPTIMIZERS,
         ScheduleSettings: SCHEDULES,
@@ -128,7 +130,7 @@ def _kinds_of(block: type[Block]) -> Mapping[str, type[Block]] | None:
 
 
 def _one_of(kinds: Mapping[str, type[Block]]) -> Schema:
-    """A block whose name decides its keys. A user's own method may have any."""
+    """Describe a block whose name decides its keys. A user's own method may have any."""
     properties: Schema = {}
     conditions = []
     for name, kind in kinds.items():
@@ -147,13 +149,13 @@ def _one_of(kinds: Mapping[str, type[Block]]) -> Schema:
 
 
 def _with_a_name(block: Schema, names: Any) -> Schema:
-    """A bare name stands for the block."""
+    """Let a bare name stand for the block."""
     name = {"anyOf": _names(names)}
     return {"anyOf": [name, block | {"properties": block["properties"] | {"name": name}}]}
 
 
 def _names(known: Any) -> list[Schema]:
-    """Editors offer the known ones. Other spellings, timm's names and users' own are valid too."""
+    # Editors offer the known ones. Other spellings, timm's names and users' own are valid too.
     return [{"enum": list(known)}, _PLAIN[str]]
 
 
@@ -162,7 +164,7 @@ def _list_of(item: Schema) -> Schema:
 
 
 def _paths(properties: Schema, prefix: str = "") -> Iterator[tuple[str, Schema]]:
-    """Every setting within a block, under its dotted path."""
+    """Yield every setting within a block, under its dotted path."""
     for key, part in properties.items():
         if prefix:
             yield prefix + key, part
@@ -173,7 +175,7 @@ def _paths(properties: Schema, prefix: str = "") -> Iterator[tuple[str, Schema]]
 
 
 def _comment_on(block: type[Block], key: str) -> str | None:
-    """Settings are explained by a comment at the end of their line."""
+    """Return the comment at the end of a setting's line, which explains it."""
     owner = next(base for base in block.__mro__ if key in inspect.get_annotations(base))
     found = re.search(rf"^ +{key}: .*  # (?!noqa)(.*)", _source_of(owner), re.MULTILINE)
     return found[1] if found else None

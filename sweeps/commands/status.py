@@ -9,18 +9,18 @@ import rich.console
 from rich.live import Live
 from rich.text import Text
 
-from sweeps.commands.time_left import seconds_left
-from sweeps.console import duration, probe_text
-from sweeps.search.summary import search_summary
-from sweeps.storage.locking import has_driver
-from sweeps.storage.search_folder import RunStatus
-from sweeps.storage.sweep_folder import StoredRun, SweepFolder
+from blacksmith.common.storage.launch import last_heartbeat
+from blacksmith.sweeps.console import duration, probe_text
+from blacksmith.sweeps.search.summary import search_summary
+from blacksmith.sweeps.storage.locking import has_driver
+from blacksmith.sweeps.storage.search_folder import RunStatus
+from blacksmith.sweeps.storage.sweep_folder import StoredRun, SweepFolder
 
 _WATCH_SECONDS = 3
 
 
 def status(location: str | os.PathLike[str]) -> str:
-    """Progress, outcomes and errors, as the command prints them."""
+    """Return a sweep's progress, outcomes and errors, as the command prints them."""
     return _look(location).text
 
 
@@ -56,8 +56,8 @@ def _look(location: str | os.PathLike[str]) -> _Look:
     elif _has_work(folder, runs):
         state = "stopped; run it again to go on"
     lines = [f"{folder.sweep.name}: {state}. {len(runs)} runs: {counts or 'none yet'}", ""]
-    if is_live and (seconds := seconds_left(folder, runs, time.time())):
-        lines[0] += f". About {duration(seconds)} of training left, if no run is stopped early"
+    if is_live and (beat := last_heartbeat(folder.store)) and (seconds := beat.seconds_left):
+        lines[0] += f". About {duration(seconds)} of training left"
     damage = folder.damage(runs)
     width = max((len(run.entry.name) for run in runs), default=0)
     lines += [f"{run.entry.run_id}  {run.entry.name:{width}}  {_state(run)}" for run in runs]
@@ -96,7 +96,7 @@ def _state(run: StoredRun) -> str:
     if record.elsewhere:
         return f"trained elsewhere, and copied from {record.elsewhere.origin}"
     words = [f"{_outcome(run):10}"]
-    if run.description and "epochs" in run.settings:
+    if run.description and not run.description.is_from_elsewhere:
         words.append(f"{len(record.history):3}/{run.settings['epochs']} epochs")
     if record.history:
         words.append(probe_text(record.history[-1]))

@@ -4,27 +4,27 @@ import os
 import traceback
 from pathlib import Path
 
-from sweeps.commands.results import SweepResult, write_results
-from sweeps.console import Console, probe_text
-from sweeps.execution.evaluation import evaluate_here
-from sweeps.storage.locking import driver_lock
-from sweeps.storage.ownership import check_folder_for_run
-from sweeps.storage.sweep_folder import SingleRun
-from sweeps.sweep_file.reading import Overrides, anchored, parse_overrides
-from trainable.errors import InputError, StorageError
-from trainable.evaluation.own_attacks import checked_attacks
-from trainable.evaluation.settings import DEFAULT_ATTACKS, parse_attacks
-from trainable.methods.parts.forge_rate import check_keys_take_effect
-from trainable.methods.registry import method_class
-from trainable.redaction import redacted
-from trainable.run.assets import Assets, RunSpec
-from trainable.run.earlier import review
-from trainable.run.run import Run
-from trainable.runtime.hardware import Hardware
-from trainable.settings.merging import merge
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
-from trainable.user_code.fingerprint import state_changes_ignored
+from blacksmith.common.errors import InputError, StorageError
+from blacksmith.common.settings.merging import merge
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.common.words import redacted
+from blacksmith.sweeps.commands.results import SweepResult, write_results
+from blacksmith.sweeps.console import Console, probe_text
+from blacksmith.sweeps.execution.evaluation import evaluate_here
+from blacksmith.sweeps.storage.locking import driver_lock
+from blacksmith.sweeps.storage.ownership import check_folder_for_run
+from blacksmith.sweeps.storage.sweep_folder import SingleRun
+from blacksmith.sweeps.sweep_file.reading import Overrides, anchored, parse_overrides
+from blacksmith.trainable.attacks.settings import DEFAULT_ATTACKS, parse_attacks
+from blacksmith.trainable.evaluation.own_attacks import checked_attacks
+from blacksmith.trainable.methods.parts.forge_rate import check_keys_take_effect
+from blacksmith.trainable.methods.registry import method_class
+from blacksmith.trainable.run.assets import Assets, RunSpec
+from blacksmith.trainable.run.earlier import review
+from blacksmith.trainable.run.run import Run
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.user_code.fingerprint import state_changes_ignored
 
 
 def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "auto") -> SweepResult:
@@ -39,7 +39,7 @@ def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "au
     assets = Assets()
     console = Console()
     spec = assets.identify(assets.parse(merge(*layers)))
-    warnings = check_keys_take_effect([layers], [getattr(spec.settings.method, "forge_rate", None)])
+    warnings = check_keys_take_effect([layers], [spec.settings.method])
     checked_attacks(attacks, spec.settings.norm, assets.code)
     Hardware.pick(device=device)
     _keep_earlier_run(store, spec, assets)
@@ -70,7 +70,7 @@ def _keep_earlier_run(store: Store, spec: RunSpec, assets: Assets) -> None:
     """Go on with the same run of an earlier release, unless today's rules would change it."""
     folder = RunFolder(store)
     description = folder.read_description().content
-    if description is None or description["run_id"] != spec.base_id:
+    if description is None or description.run_id != spec.base_id:
         return
     with driver_lock(store):
         cause = review(folder, spec.settings, assets)

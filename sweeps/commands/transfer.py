@@ -4,12 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-from sweeps.own_analysis import formats, layout
-from sweeps.storage.sweep_folder import StoredRun
-from trainable.errors import InputError
-from trainable.evaluation.settings import parse_attacks
-from trainable.evaluation.subject import Subject
-from trainable.run.assets import Assets
+from blacksmith.analysis.tables import formats
+from blacksmith.analysis.tables.layout import Table, TableCell
+from blacksmith.common.errors import InputError
+from blacksmith.sweeps.storage.sweep_folder import StoredRun
+from blacksmith.trainable.attacks.settings import parse_attacks
+from blacksmith.trainable.evaluation.subject import Subject
+from blacksmith.trainable.run.assets import Assets
 
 NO_ATTACK = "no attack"
 
@@ -17,7 +18,7 @@ NO_ATTACK = "no attack"
 def transfer_table(
     runs: dict[str, StoredRun], attack: Any, images: int, weights: str, format: str
 ) -> str:
-    """A row for each run that is attacked, and a column for each run that is tested."""
+    """Write a table with a row for each attacked run, and a column for each tested one."""
     kind = formats.checked_format(format, formats.FORMATS[:-1])
     if len(runs) < 2:
         raise InputError("transfer needs two runs or more. Name more folders, or use --recipe")
@@ -44,10 +45,10 @@ def transfer_table(
         f"The weights are the {weights} ones."
     )
     body = [
-        [layout.TableCell(text) for text in (name, *(f"{x:.2f}" for x in row))]
+        [TableCell(text) for text in (name, *(f"{x:.2f}" for x in row))]
         for name, row in rows.items()
     ]
-    table = layout.Table(caption, [["attacked", *subjects]], body, 1, {1}, _notes(rows))
+    table = Table(caption, [["attacked", *subjects]], body, 1, {1}, _notes(rows))
     return formats.as_kind(table, kind)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sweeps.storage.sweep_folder import SweepFolder
-from trainable.user_code.bundle import CodeBundle
-from trainable.user_code.trust import Trust
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.trainable.user_code.bundle import CodeBundle
+from blacksmith.trainable.user_code.trust import Trust
 
 
 def trust(folder: str | os.PathLike[str]) -> list[str]:
@@ -24,14 +24,14 @@ def trust(folder: str | os.PathLike[str]) -> list[str]:
 
 
 def trusted_tests(folder: SweepFolder) -> list[Any]:
-    """A sweep's own entries of `evaluate`, unless one would run code that is not trusted."""
+    """Return a sweep's own entries of `evaluate`, unless one would run code that is not trusted."""
     for bundle in _attack_files(folder):
         Trust().require(bundle.content, f"the attack in {bundle.path}", folder.store)
     return folder.sweep.tests
 
 
 def trusted_copies(folder: SweepFolder) -> dict[str, CodeBundle]:
-    """The folder's copies of files that are gone, as far as the user trusts them."""
+    """Return the folder's copies of files that are gone, as far as the user trusts them."""
     copies = folder.code_that_is_gone()
     return {path: copy for path, copy in copies.items() if Trust().covers(copy.content)}
 
@@ -46,10 +46,9 @@ def _attack_files(folder: SweepFolder) -> Iterator[CodeBundle]:
 def _code_in(folder: SweepFolder) -> Iterator[tuple[str, bytes]]:
     bundles = list(_attack_files(folder))
     for run in folder.runs():
-        if "model_code" in run.description:
-            bundles.append(CodeBundle(**run.description["model_code"]))
-        if run.record.elsewhere and run.record.elsewhere.is_program:
-            file = run.record.weights["last"].file
-            yield file.name, run.folder.load(file)
+        if run.description and run.description.model_code:
+            bundles.append(CodeBundle.of_model(run.description))
+        if program := run.record.program:
+            yield program.name, run.folder.load(program)
     for bundle in bundles:
         yield ", ".join(bundle.files), bundle.content

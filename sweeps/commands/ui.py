@@ -13,28 +13,27 @@ from urllib.parse import urlencode
 
 import psutil
 
-from sweeps.commands.results import files_of_sweep
-from sweeps.console import Console
-from sweeps.own_analysis import analysis
-from sweeps.storage.frames import frames_of
-from sweeps.storage.locking import driver_lock, has_driver, local_home
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.tracking.appearance import ranking_metric
-from sweeps.tracking.mirror import Mirror
-from sweeps.tracking.store import (
+from blacksmith.common.errors import InputError
+from blacksmith.sweeps.commands.results import files_of_sweep
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.storage.frames import frames_of
+from blacksmith.sweeps.storage.locking import driver_lock, has_driver, local_home
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.tracking.appearance import ranking_metric
+from blacksmith.sweeps.tracking.mirror import Mirror
+from blacksmith.sweeps.tracking.store import (
     ENVIRONMENT,
     SERVED_FOLDER,
     configure_mlflow,
     local_uri,
     open_client,
 )
-from trainable.errors import InputError
 
 HOST = "127.0.0.1"
 
 
 def serve(location: str, port: int) -> int:
-    """Runs until it is interrupted."""
+    """Serve MLflow's pages until the command is interrupted."""
     folder = SweepFolder.at(location)
     console = Console()
     try:
@@ -86,12 +85,12 @@ def bring_up_to_date(folder: SweepFolder, warn: Callable[[str], None]) -> None:
     status = (
         "KILLED" if "unfinished" in outcomes else "FAILED" if "failed" in outcomes else "FINISHED"
     )
-    files = files_of_sweep(folder, analysis.Results(*frames_of(folder, runs)))
+    files = files_of_sweep(folder, frames_of(folder, runs))
     Mirror(folder, None, warn).finish(status, runs, files)
 
 
 def _page_of(folder: SweepFolder, uri: str) -> str:
-    """The list of the sweep's runs. Left to itself, MLflow opens its pages for language models."""
+    """Return the page of the sweep's runs. By itself, MLflow opens those for language models."""
     experiment = open_client(uri).get_experiment_by_name(
         folder.sweep.experiment or folder.sweep.name
     )

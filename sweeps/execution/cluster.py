@@ -6,18 +6,11 @@ from dataclasses import dataclass
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeps.console import Console
-from sweeps.execution.nodes import (
-    Offer,
-    described,
-    live_nodes,
-    live_offers,
-    name_of,
-    possible_offers,
-)
-from sweeps.sweep_file.schema import Resources
-from trainable.errors import InputError
-from trainable.storage.launch import Launch
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.launch import Launch
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.execution import nodes
+from blacksmith.sweeps.sweep_file.schema import Resources
 
 _MOST_SLOTS = 256  # runs at once, on a cluster that may grow without limit
 _MOST_WAITING = 16  # runs that ask for a place at once, where the cluster's limits are unknown
@@ -48,17 +41,17 @@ class Allocation:
 
 def allocate(resources: Resources, parallel: int | None = None) -> Allocation:
     """Settle what a run gets, and refuse resources that no node could ever offer."""
-    possible = possible_offers()
+    possible = nodes.possible_offers()
     gpu = resources.gpu
     if gpu is None:
-        gpu = float(any(offer.gpus for offer in possible or live_offers()))
+        gpu = float(any(offer.gpus for offer in possible or nodes.live_offers()))
     fitting = None
     if possible is not None:
         fitting = sum(o.most_nodes * o.runs_on_each(resources.cpu, gpu) for o in possible)
         if not fitting:
             raise InputError(
                 f"resources: no node could ever hold a run of cpu {resources.cpu:g} and gpu "
-                f"{gpu:g}. The nodes have {described(possible)}"
+                f"{gpu:g}. The nodes have {nodes.described(possible)}"
             )
     slots = min(fitting or _MOST_SLOTS, parallel or _MOST_SLOTS)
     device = "gpu" if gpu else "cpu"  # or runs would share the first GPU of a node that has some
@@ -66,8 +59,8 @@ def allocate(resources: Resources, parallel: int | None = None) -> Allocation:
 
 
 def guessed_gpu_warning(resources: Resources, allocation: Allocation) -> str | None:
-    """Where the cluster may have GPU workers that are only not up yet."""
-    if resources.gpu is None and not allocation.gpu and possible_offers() is None:
+    """Return a warning if the cluster may have GPU workers that are only not up yet."""
+    if resources.gpu is None and not allocation.gpu and nodes.possible_offers() is None:
         return (
             "no live node has a GPU, so the runs ask for none. If the cluster can start GPU "
             "workers, add resources.gpu=1. If not, resources.gpu=0 ends this warning"
@@ -76,13 +69,13 @@ def guessed_gpu_warning(resources: Resources, allocation: Allocation) -> str | N
 
 
 def check_workers(launch: Launch, allocation: Allocation) -> None:
-    """Each node that could train must import the trainer and see this launch's own file."""
+    """Check that each node that could train imports this package and sees the launch's file."""
     look = ray.remote(num_cpus=0, max_retries=0)(Launch.check)
     checks = {}
-    for node in live_nodes():
-        if Offer.of(node["Resources"]).runs_on_each(allocation.cpu, allocation.gpu):
+    for node in nodes.live_nodes():
+        if nodes.Offer.of(node["Resources"]).runs_on_each(allocation.cpu, allocation.gpu):
             there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            checks[name_of(node)] = look.options(scheduling_strategy=there).remote(launch)
+            checks[nodes.name_of(node)] = look.options(scheduling_strategy=there).remote(launch)
     for name, check in checks.items():
         try:
             ray.get(check, timeout=_CHECK_SECONDS)
@@ -112,11 +105,11 @@ class WaitNotice:
         if now < self._due:
             return
         allocation = self._allocation
-        offers = live_offers()
+        offers = nodes.live_offers()
         if not any(offer.runs_on_each(allocation.cpu, allocation.gpu) for offer in offers):
             self._console.say(
                 f"waiting for a node that can hold a run of {allocation}. The live nodes have "
-                f"{described(offers)}. If the cluster cannot start one, change `resources`"
+                f"{nodes.described(offers)}. If the cluster cannot start one, change `resources`"
             )
         elif self._has_looked:
             self._console.say(f"waiting for a free place for a run of {allocation}")

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sweeps.console import Console
-from sweeps.storage.sweep_folder import Entry, StoredRun
-from trainable.evaluation.chunks import Chunk
-from trainable.evaluation.measure import Tester
-from trainable.evaluation.own_attacks import checked_attacks
-from trainable.evaluation.results import Evaluation, rounds_needed
-from trainable.evaluation.settings import Attack
-from trainable.evaluation.stored_data import count_test_images, norm_of
-from trainable.redaction import redacted
-from trainable.run.assets import Assets
-from trainable.storage.launch import Launch
-from trainable.storage.run_folder import RunFolder
+from blacksmith.common.storage.launch import Launch
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.words import redacted
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.storage.sweep_folder import Entry, StoredRun
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.evaluation.chunks import Chunk
+from blacksmith.trainable.evaluation.measure import Tester
+from blacksmith.trainable.evaluation.own_attacks import checked_attacks
+from blacksmith.trainable.evaluation.results import Evaluation, rounds_needed
+from blacksmith.trainable.evaluation.stored_data import count_test_images
+from blacksmith.trainable.run.assets import Assets
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class PendingEvaluations:
             if run.entry.role == "search" or not run.record.is_final:
                 continue
             folder = RunFolder(run.folder.store, launch)
-            checked = checked_attacks(attacks, norm_of(run.settings), assets.code)
+            checked = checked_attacks(attacks, run.settings["norm"], assets.code)
             evaluation = Evaluation(folder, checked, count_test_images(folder, assets))
             if missing := evaluation.missing():
                 self._evaluations[run.entry.run_id] = evaluation
@@ -56,7 +56,7 @@ class PendingEvaluations:
         self._left = Counter(job.entry.run_id for job in self.jobs)
 
     def note_ending(self, job: Job, error: Exception | None, console: Console) -> None:
-        """A run's results are stored when the last of its jobs has ended."""
+        """Take in a job's ending, and store its run's results if that was the last one."""
         if error is not None:
             self.failures[job.entry.name] = redacted(f"{type(error).__name__}: {error}")
         run_id = job.entry.run_id

@@ -7,12 +7,13 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from sweeps.console import Console
-from sweeps.execution.nodes import Offer, live_nodes, name_of, possible_offers
-from sweeps.interrupts import check_interrupt
-from trainable.checkup.findings import Finding
-from trainable.checkup.node import check_node
-from trainable.storage.store import Store
+from blacksmith.common.storage.store import Store
+from blacksmith.common.words import last_line
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.execution.nodes import Offer, live_nodes, name_of, possible_offers
+from blacksmith.sweeps.interrupts import check_interrupt
+from blacksmith.trainable.checkup.findings import Finding
+from blacksmith.trainable.checkup.machine import check_node
 
 _LONGEST_WAIT_SECONDS = 20 * 60  # a cloud takes minutes to start and set up a node
 _NOTICE_SECONDS = 60
@@ -21,7 +22,7 @@ _NOTICE_SECONDS = 60
 def check_nodes(
     device: str, store: Store | None, mark: str, console: Console
 ) -> Iterator[Finding | str]:
-    """A heading for each kind of node, and then its findings. All kinds are checked at once."""
+    """Check all kinds of node at once, and yield a heading and the findings for each."""
     # A new process, since CUDA reads once which GPUs it may use.
     check = ray.remote(max_calls=1, max_retries=0)(check_node)
     calls = {}
@@ -40,7 +41,7 @@ def check_nodes(
 
 
 def _placements() -> dict[str, dict[str, Any]]:
-    """Ray's options that put a task on each kind of node, by a heading for that kind."""
+    """Return Ray's options that put a task on each kind of node, by a heading for that kind."""
     placements = {}
     seen = set()
     for node in live_nodes():
@@ -77,6 +78,6 @@ def _findings_of(call: Any, deadline: float, console: Console) -> list[Finding]:
     try:
         return ray.get(call)
     except ray.exceptions.RayError as error:
-        cause = str(error).strip().rpartition("\n")[2].rstrip(".")
+        cause = last_line(error).rstrip(".")
         text = f"{cause}. Give that node the packages and versions that the driver has"
         return [Finding("node", False, text)]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import ray
 
-from sweeps.execution import ray_private
-from sweeps.sweep_file.yaml_text import load_yaml
+from blacksmith.common.yaml_text import load_yaml
+from blacksmith.sweeps.execution import ray_private
 
 AUTOSCALER_FILE = "~/ray_bootstrap_config.yaml"  # where `ray up` leaves it on the head
 
@@ -28,7 +28,7 @@ class Offer(NamedTuple):
         return cls(resources.get("CPU", 0), resources.get("GPU", 0), most_nodes)
 
     def runs_on_each(self, cpu: float, gpu: float) -> int:
-        """How many runs with these shares fit on one such node."""
+        """Return how many runs with these shares fit on one such node."""
         by_cpu = math.floor(self.cpus / cpu + 1e-9)
         if not gpu:
             return by_cpu
@@ -36,22 +36,22 @@ class Offer(NamedTuple):
 
 
 def live_nodes() -> list[dict[str, Any]]:
-    """As `ray.nodes` describes them."""
+    """Return the live nodes, as `ray.nodes` describes them."""
     return [node for node in ray.nodes() if node["Alive"]]
 
 
 def name_of(node: Mapping[str, Any]) -> str:
-    """Its address, and enough of its id to tell apart the nodes of one machine."""
+    """Return a node's address, and enough of its id to tell apart the nodes of one machine."""
     return f"{node['NodeManagerAddress']} ({node['NodeID'][:8]})"
 
 
 def live_offers() -> list[Offer]:
-    """One for each live node."""
+    """Return what each live node offers."""
     return [Offer.of(node["Resources"]) for node in live_nodes()]
 
 
 def possible_offers() -> list[Offer] | None:
-    """All that the cluster can ever have. None where that is unknown, since Ray does not say."""
+    """Return all nodes that the cluster can ever have, or None where Ray does not say."""
     if ray_private.was_started_here():
         return live_offers()
     file = Path(AUTOSCALER_FILE).expanduser()
@@ -69,5 +69,5 @@ def possible_offers() -> list[Offer] | None:
 
 
 def described(offers: Iterable[Offer]) -> str:
-    """The kinds among them, in words."""
+    """Name the distinct kinds of node among these."""
     return ", or ".join(sorted(set(map(str, offers))))

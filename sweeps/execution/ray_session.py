@@ -14,12 +14,11 @@ from typing import Any
 
 import psutil
 
-import trainable
-from sweeps.interrupts import handlers_kept
-from trainable.errors import InputError
-from trainable.redaction import redacted
-from trainable.runtime.cpus import usable_cpus
-from trainable.storage.store import METADATA_SWITCH
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.store import METADATA_SWITCH
+from blacksmith.common.words import first_line, redacted
+from blacksmith.sweeps.interrupts import handlers_kept
+from blacksmith.trainable.runtime.hardware import usable_cpus
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 # Despite its name, this keeps Ray on loopback on Linux too. A cluster's nodes must not have it.
@@ -47,7 +46,7 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
         stack.enter_context(environment(_QUIET | _EMBEDDED if is_own else _QUIET))
         import ray
 
-        from sweeps.execution import ray_private
+        from blacksmith.sweeps.execution import ray_private
 
         if ray.is_initialized():
             yield False
@@ -57,7 +56,7 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
         earlier = set(psutil.Process().children(recursive=True))
         stack.callback(_end_processes_but, earlier)
         stack.callback(_shut_down)
-        # Workers get the driver's folder on their path, where a user's `trainable.py` may lie.
+        # Workers get the driver's folder on their path, where a user's file may hide a library.
         empty = stack.enter_context(tempfile.TemporaryDirectory(prefix="blacksmith-"))
         if is_own:
             keep_to_this_machine(stack)
@@ -75,14 +74,14 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
             try:
                 ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
             except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-                cause = str(error).strip().partition("\n")[0]
+                cause = first_line(error)
                 raise InputError(redacted(f"cannot join Ray at {address}: {cause}")) from None
         yield is_own
 
 
 def keep_to_this_machine(stack: ExitStack) -> None:
-    """Until `stack` closes, nodes that this process starts ask no other host for anything."""
-    from sweeps.execution import ray_private
+    """Keep the nodes that this process starts from asking any other host, until `stack` closes."""
+    from blacksmith.sweeps.execution import ray_private
 
     token_file = os.environ.get("RAY_AUTH_TOKEN_PATH") or Path.home() / ".ray" / "auth_token"
     if not Path(token_file).exists():  # or Ray would write one into the home folder
@@ -105,7 +104,7 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def _own_share(counted_cpus: int) -> dict[str, Any]:
-    """What Ray's own count of the machine would get wrong."""
+    """Return the resources that Ray's own count of the machine would get wrong."""
     share = {"num_cpus": min(counted_cpus, usable_cpus())}
     # To CUDA, a negative id hides every GPU. Ray would count it as one.
     if os.environ.get("CUDA_VISIBLE_DEVICES", "").startswith("-"):
@@ -114,7 +113,7 @@ def _own_share(counted_cpus: int) -> dict[str, Any]:
 
 
 def _make_room_for_sockets(stack: ExitStack) -> None:
-    """Ray keeps its sockets under TMPDIR, which batch systems make too long for a socket's path."""
+    # Ray keeps its sockets under TMPDIR, which batch systems make too long for a socket's path.
     room = _LONGEST_SOCKET_PATH - _RAYS_PART_OF_THE_PATH
     if "RAY_TMPDIR" not in os.environ and len(os.fsencode(os.environ.get("TMPDIR", ""))) > room:
         short = tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp", ignore_cleanup_errors=True)
@@ -122,9 +121,9 @@ def _make_room_for_sockets(stack: ExitStack) -> None:
 
 
 def _runtime_env() -> dict[str, Any]:
-    """Ships `trainable`, which is all that workers run, unless a submitted job ships modules."""
+    """Ship this package to the workers, unless a submitted job ships modules."""
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
-    ours: dict[str, Any] = {"py_modules": [str(Path(trainable.__file__).parent)]}
+    ours: dict[str, Any] = {"py_modules": [str(Path(__file__).parents[2])]}
     if METADATA_SWITCH in os.environ:
         ours["env_vars"] = {METADATA_SWITCH: os.environ[METADATA_SWITCH]}
     # Ray refuses a field that both the job and its driver set.
@@ -132,7 +131,7 @@ def _runtime_env() -> dict[str, Any]:
 
 
 def _shut_down() -> None:
-    """Ray ends the process if another thread frees one of its handles while it shuts down."""
+    # Ray ends the process if another thread frees one of its handles while it shuts down.
     import ray
 
     gc.collect()
@@ -146,7 +145,7 @@ def _shut_down() -> None:
 
 
 def _end_processes_but(earlier: set[psutil.Process]) -> None:
-    """Ray's shutdown misses what it was starting when it was interrupted."""
+    # Ray's shutdown misses what it was starting when it was interrupted.
     for process in set(psutil.Process().children(recursive=True)) - earlier:
         with suppress(psutil.Error):
             if any("ray::" in word or "/ray/" in word for word in process.cmdline()):

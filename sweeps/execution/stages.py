@@ -2,47 +2,40 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from sweeps.console import Console
-from sweeps.execution.evaluation import PendingEvaluations
-from sweeps.execution.ray_session import ray_session
-from sweeps.launch.opening import OpenSweep
-from sweeps.storage.sweep_folder import StoredRun
-from sweeps.sweep_file.schema import Resources
-from sweeps.tracking.mirror import Mirror
-from trainable.evaluation.results import rounds_needed
-from trainable.evaluation.settings import Attack
-from trainable.run.assets import Assets
-from trainable.storage.launch import Launch
+from blacksmith.common.storage.launch import Launch
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.execution.evaluation import PendingEvaluations
+from blacksmith.sweeps.execution.ray_session import ray_session
+from blacksmith.sweeps.launch.opening import OpenSweep
+from blacksmith.sweeps.storage.sweep_folder import StoredRun
+from blacksmith.sweeps.sweep_file.schema import Resources
+from blacksmith.sweeps.tracking.mirror import Mirror
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.evaluation.results import rounds_needed
+from blacksmith.trainable.run.assets import Assets
 
 if TYPE_CHECKING:
-    from sweeps.execution.cluster import Allocation
+    from blacksmith.sweeps.execution.cluster import Allocation
 
 
+@dataclass
 class Stages:
     """Holds Ray from its first use to the end of the `with` block.
 
     Modules that import Ray are imported only after that, since Ray reads its settings on import.
     """
 
-    def __init__(
-        self,
-        launch: Launch,
-        assets: Assets,
-        resources: Resources,
-        address: str | None,
-        parallel: int | None,
-        console: Console,
-    ) -> None:
-        self._launch = launch
-        self._assets = assets
-        self._resources = resources
-        self._address = address
-        self._parallel = parallel
-        self._console = console
-        self._stack = ExitStack()
+    launch: Launch
+    assets: Assets
+    resources: Resources
+    address: str | None
+    parallel: int | None
+    console: Console
+    _stack: ExitStack = field(default_factory=ExitStack)
 
     def __enter__(self) -> Self:
         return self
@@ -55,16 +48,16 @@ class Stages:
         if sweep.queue.is_done():
             return
         allocation = self._allocation
-        from sweeps.execution.tuning import train_all
+        from blacksmith.sweeps.execution.tuning import train_all
 
-        train_all(sweep, allocation, mirror, self._console)
+        train_all(sweep, allocation, mirror, self.console)
 
     def test(self, runs: Sequence[StoredRun], attacks: Sequence[Attack]) -> dict[str, str]:
         """Measure what the runs' results lack. Returns the cause for each run whose test failed."""
         failures: dict[str, str] = {}
         for _ in range(rounds_needed(attacks)):
             healthy = [run for run in runs if run.entry.name not in failures]
-            pending = PendingEvaluations(healthy, attacks, self._assets, self._launch)
+            pending = PendingEvaluations(healthy, attacks, self.assets, self.launch)
             if pending.jobs:
                 self._measure(pending)
             failures |= pending.failures
@@ -72,25 +65,25 @@ class Stages:
 
     def _measure(self, pending: PendingEvaluations) -> None:
         allocation = self._allocation
-        from sweeps.execution.cluster import WaitNotice
-        from sweeps.execution.testers import TesterPool
+        from blacksmith.sweeps.execution.cluster import WaitNotice
+        from blacksmith.sweeps.execution.testers import TesterPool
 
-        notice = WaitNotice(allocation, self._console)
-        pool = TesterPool(self._assets, allocation, self._launch, notice)
+        notice = WaitNotice(allocation, self.console)
+        pool = TesterPool(self.assets, allocation, self.launch, notice)
         with closing(pool.measure(pending.jobs)) as endings:
             for job, error in endings:
-                pending.note_ending(job, error, self._console)
+                pending.note_ending(job, error, self.console)
 
     @cached_property
     def _allocation(self) -> "Allocation":
-        is_own = self._stack.enter_context(ray_session(self._address))
-        from sweeps.execution import cluster
-        from sweeps.tune.searcher import make_shippable
+        is_own = self._stack.enter_context(ray_session(self.address))
+        from blacksmith.sweeps.execution import cluster
+        from blacksmith.sweeps.tune.searcher import make_shippable
 
-        allocation = cluster.allocate(self._resources, self._parallel)
-        if warning := cluster.guessed_gpu_warning(self._resources, allocation):
-            self._console.warn(warning)
-        make_shippable(self._assets)
+        allocation = cluster.allocate(self.resources, self.parallel)
+        if warning := cluster.guessed_gpu_warning(self.resources, allocation):
+            self.console.warn(warning)
+        make_shippable(self.assets)
         if not is_own:
-            cluster.check_workers(self._launch, allocation)
+            cluster.check_workers(self.launch, allocation)
         return allocation

@@ -7,13 +7,13 @@ from typing import Any
 
 import ray
 
-from sweeps.execution.cluster import Allocation, WaitNotice
-from sweeps.execution.evaluation import Job
-from sweeps.interrupts import check_interrupt
-from trainable.errors import Damaged, InputError, StorageError, StorageFull
-from trainable.evaluation.measure import Tester
-from trainable.run.assets import Assets
-from trainable.storage.launch import Launch
+from blacksmith.common.errors import Damaged, InputError, StorageError, StorageFull
+from blacksmith.common.storage.launch import Launch
+from blacksmith.sweeps.execution.cluster import Allocation, WaitNotice
+from blacksmith.sweeps.execution.evaluation import Job
+from blacksmith.sweeps.interrupts import check_interrupt
+from blacksmith.trainable.evaluation.measure import Tester
+from blacksmith.trainable.run.assets import Assets
 
 _MOST_TRIES = 4  # of a chunk whose workers die, or cannot reach the storage
 
@@ -42,7 +42,7 @@ class TesterPool:
         self._tries: Counter[Job] = Counter()
 
     def measure(self, jobs: Iterable[Job]) -> Generator[Ending, None, None]:
-        """Yields each job as it ends, with its error if it failed."""
+        """Measure the jobs, and yield each as it ends, with its error if it failed."""
         for job in jobs:
             self._queue(job)
         try:
@@ -92,7 +92,7 @@ class TesterPool:
             yield ended, None
 
     def _next_job(self, last: Job | None) -> Job | None:
-        """Of the same run, or else of one that no worker has, or else of the longest."""
+        """Take a job of the same run, or else of one that no worker has, or else of the longest."""
         if not self._waiting:
             return None
         if last is not None and last.entry.run_id in self._waiting:

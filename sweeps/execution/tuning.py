@@ -10,15 +10,15 @@ from typing import Any
 from ray import tune
 from ray.tune.experiment import Trial
 
-from sweeps.console import Console
-from sweeps.execution.cluster import Allocation, WaitNotice
-from sweeps.execution.ray_session import environment
-from sweeps.launch.opening import OpenSweep
-from sweeps.tracking.mirror import Mirror
-from sweeps.tune.callbacks import LaunchCallback, MlflowCallback, SweepCallback
-from sweeps.tune.progress import ProgressCallback
-from sweeps.tune.scheduler import AshaScheduler
-from sweeps.tune.searcher import LaunchSearcher
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.execution.cluster import Allocation, WaitNotice
+from blacksmith.sweeps.execution.ray_session import environment
+from blacksmith.sweeps.launch.opening import OpenSweep
+from blacksmith.sweeps.tracking.mirror import Mirror
+from blacksmith.sweeps.tune.callbacks import LaunchCallback, SweepCallback
+from blacksmith.sweeps.tune.progress import ProgressCallback
+from blacksmith.sweeps.tune.scheduler import AshaScheduler
+from blacksmith.sweeps.tune.searcher import LaunchSearcher
 
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -47,7 +47,7 @@ class _WaitCallback(LaunchCallback):
 
 
 def train_all(sweep: OpenSweep, allocation: Allocation, mirror: Mirror, console: Console) -> None:
-    """Returns when the sweep's queue is empty and every run has ended."""
+    """Train until the sweep's queue is empty and every run has ended."""
     # One run waits beyond the slots, because Tune keeps an idle actor only for a waiting run.
     spare = int(allocation.is_full_at_slots)
     searcher = LaunchSearcher(sweep)
@@ -61,8 +61,7 @@ def train_all(sweep: OpenSweep, allocation: Allocation, mirror: Mirror, console:
         trial_dirname_creator=lambda trial: trial.trial_id,
     )
     callbacks = [
-        SweepCallback(sweep.state),
-        MlflowCallback(sweep.state, mirror),
+        SweepCallback(sweep.state, mirror),
         ProgressCallback(sweep.queue, console),
         _WaitCallback(WaitNotice(allocation, console)),
     ]

@@ -1,29 +1,21 @@
 """Opens a sweep for a launch: takes its folder, stores its plan, and queues what is missing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
-from sweeps.console import Console
-from sweeps.launch.planning import (
-    Location,
-    checked_plan,
-    compare_with_folder,
-    output_store,
-    size_text,
-    stored_cells,
-)
-from sweeps.launch.queue import CellQueue, GridCell, RunQueue
-from sweeps.launch.state import SweepState
-from sweeps.storage.locking import driver_lock, local_home
-from sweeps.storage.ownership import check_folder_for_sweep
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.sweep_file.plan import Plan
-from sweeps.sweep_file.reading import Overrides, read_sweep
-from sweeps.sweep_file.schema import Sweep
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.launch import planning
+from blacksmith.sweeps.launch.queue import CellQueue, GridCell, RunQueue
+from blacksmith.sweeps.launch.state import SweepState
+from blacksmith.sweeps.storage.locking import driver_lock, local_home
+from blacksmith.sweeps.storage.ownership import check_folder_for_sweep
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.sweep_file.plan import Plan
+from blacksmith.sweeps.sweep_file.reading import Location, Overrides, SweepSource, read_sweep
+from blacksmith.sweeps.sweep_file.schema import Sweep
 
 
 @dataclass(frozen=True)
@@ -37,7 +29,7 @@ class OpenSweep:
 
 
 def open_sweep(
-    sweep: Location | Mapping[str, Any], overrides: Overrides = (), *, out: Location | None = None
+    sweep: SweepSource, overrides: Overrides = (), *, out: Location | None = None
 ) -> AbstractContextManager[OpenSweep]:
     """Open a sweep file, a preset or a mapping, to train it in a Tuner of your own.
 
@@ -49,13 +41,13 @@ def open_sweep(
 @contextmanager
 def opened(sweep: Sweep, out: Location | None, console: Console) -> Iterator[OpenSweep]:
     """Check the sweep, and hold its folder until the block ends."""
-    store = output_store(sweep, out)
-    plan = checked_plan(sweep, store, fetch=True)
+    store = planning.output_store(sweep, out)
+    plan = planning.checked_plan(sweep, store, fetch=True)
     with ExitStack() as stack:
         launch = stack.enter_context(driver_lock(store))
-        compare_with_folder(plan, store, console.say)
+        planning.compare_with_folder(plan, store, console.say)
         folder = _store_plan(plan, store)
-        console.say(f"{sweep.name}: {size_text(plan)}, in {store}")
+        console.say(f"{sweep.name}: {planning.size_text(plan)}, in {store}")
         for note in plan.notes:
             console.say(f"{sweep.name}: {note}")
         for warning in plan.warnings:
@@ -75,7 +67,7 @@ def _store_plan(plan: Plan, store: Store) -> SweepFolder:
                 spec = cell.spec.with_seed(seed)
                 spec.describe_in(RunFolder.of_sweep(store, spec.id))
     code = {path: bundle.stored_path for path, bundle in plan.assets.code.bundles.items()}
-    return SweepFolder.write(store, sweep, stored_cells(plan), code, earlier)
+    return SweepFolder.write(store, sweep, planning.stored_cells(plan), code, earlier)
 
 
 def _cell_queues(
@@ -84,8 +76,8 @@ def _cell_queues(
     cells = zip(plan.cells, folder.cells, strict=True)
     if plan.sweep.search is None:
         return [GridCell(state, plan.sweep, cell, stored) for cell, stored in cells]
-    from sweeps.launch.search_cell import SearchCell  # a grid needs no Optuna
-    from sweeps.search.study import fresh_storage
+    from blacksmith.sweeps.launch.search_cell import SearchCell  # a grid needs no Optuna
+    from blacksmith.sweeps.search.study import fresh_storage
 
     storage = stack.enter_context(fresh_storage(local_home(folder.store)))
     return [SearchCell(state, plan, cell, stored, folder, storage) for cell, stored in cells]

@@ -1,37 +1,36 @@
-"""From a sweep to a checked plan and the folder that it goes into."""
+"""Turns a sweep into a checked plan, and compares that with the folder that it goes into."""
 
-import os
 import re
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
 
-from sweeps.launch.upgrading import keep_sound_runs
-from sweeps.storage.ownership import check_folder_for_sweep, check_same_sweep, work_of
-from sweeps.storage.sweep_folder import StoredCell
-from sweeps.sweep_file.plan import Plan, make_plan
-from sweeps.sweep_file.schema import Sweep
-from trainable.storage.store import Store
-
-Location = str | os.PathLike[str]
+from blacksmith.common.storage.store import Store
+from blacksmith.common.words import counted
+from blacksmith.sweeps.launch.upgrading import keep_sound_runs
+from blacksmith.sweeps.storage.ownership import check_folder_for_sweep, check_same_sweep, work_of
+from blacksmith.sweeps.storage.sweep_folder import StoredCell
+from blacksmith.sweeps.sweep_file.plan import Plan, make_plan
+from blacksmith.sweeps.sweep_file.reading import Location
+from blacksmith.sweeps.sweep_file.schema import Sweep
 
 
 def output_store(sweep: Sweep, out: Location | None) -> Store:
-    """The sweep's folder, by default results/NAME. One that is not the sweep's is refused."""
+    """Return the sweep's folder, by default results/NAME, and refuse one that is not its own."""
     store = Store.at(out or Path("results") / re.sub(r"[^\w.-]+|^\.", "-", sweep.name))
     check_folder_for_sweep(store, is_search=sweep.search is not None)
     return store
 
 
 def checked_plan(sweep: Sweep, store: Store, fetch: bool) -> Plan:
-    """The plan, after every check that needs no Ray. `fetch` allows downloads."""
+    """Make the plan, with every check that needs no Ray. `fetch` allows downloads."""
     plan = make_plan(sweep)
     searched = []
     if sweep.search:
-        from sweeps.search.space import check_spaces  # a grid needs no Optuna
+        from blacksmith.sweeps.search.space import check_spaces  # a grid needs no Optuna
 
         searched = check_spaces(plan)
-    plan.check_forge_rates(searched)
+    plan.check_method_keys(searched)
     if earlier := check_folder_for_sweep(store, is_search=sweep.search is not None):
         check_same_sweep(earlier, sweep.name, _work_ids(plan))
     for settings in [*(cell.spec.settings for cell in plan.cells), *searched]:
@@ -52,20 +51,18 @@ def compare_with_folder(plan: Plan, store: Store, say: Callable[[str], None] | N
         keep_sound_runs(plan, earlier, stored_cells(plan), say)
         plan.notes += plan.replaced.values()
         if dropped := work_of(earlier.cells) - _work_ids(plan) - plan.replaced.keys():
-            what = _counted(
-                len(dropped), "earlier study" if earlier.sweep.search else "earlier run"
-            )
+            what = counted(len(dropped), "earlier study" if earlier.sweep.search else "earlier run")
             plan.notes.append(f"this edit no longer lists {what}. Nothing stored is deleted")
     plan.notes = list(dict.fromkeys(plan.notes))
 
 
 def stored_cells(plan: Plan) -> list[StoredCell]:
-    """The cells as sweep.yaml lists them: each with its runs' ids, or its search's folder."""
+    """List the cells as sweep.yaml does, each with its runs' ids or its search's folder."""
     cells = []
     for cell in plan.cells:
         stored = StoredCell(name=cell.name, labels=cell.labels)
         if plan.sweep.search:
-            from sweeps.search.space import Space
+            from blacksmith.sweeps.search.space import Space
 
             stored.search = Space(plan, cell).study_name()
         else:
@@ -75,16 +72,16 @@ def stored_cells(plan: Plan) -> list[StoredCell]:
 
 
 def size_text(plan: Plan) -> str:
-    """How many runs the sweep has, and why so many."""
+    """Say how many runs the sweep has, and why so many."""
     sweep = plan.sweep
-    cells = _counted(len(plan.cells), "cell")
-    seeds = _counted(len(sweep.seeds), "seed")
+    cells = counted(len(plan.cells), "cell")
+    seeds = counted(len(sweep.seeds), "seed")
     runs = len(plan.cells) * len(sweep.seeds)
     if sweep.search is None:
-        return f"{_counted(runs, 'run')} ({cells} × {seeds})"
+        return f"{counted(runs, 'run')} ({cells} × {seeds})"
     most = len(plan.cells) * sweep.most_runs_in_a_cell
-    candidates = _counted(sweep.search.candidates, "candidate")
-    fresh = _counted(len(sweep.confirm_seeds), "fresh seed")
+    candidates = counted(sweep.search.candidates, "candidate")
+    fresh = counted(len(sweep.confirm_seeds), "fresh seed")
     return (
         f"at most {most} runs ({cells} × {candidates} × {seeds}, "
         f"then each winner and its default on {fresh})"
@@ -92,12 +89,6 @@ def size_text(plan: Plan) -> str:
 
 
 def _work_ids(plan: Plan) -> set[str]:
-    """The plan's searches and runs, under their ids of any release."""
+    """Return the plan's searches and runs, under their ids of any release."""
     specs = [cell.spec.with_seed(seed) for cell in plan.cells for seed in plan.sweep.seeds]
     return work_of(stored_cells(plan)) | {spec.base_id for spec in specs}
-
-
-def _counted(count: int, noun: str) -> str:
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count} {re.sub('y$', 'ie', noun)}s"

@@ -1,14 +1,21 @@
-"""Which run starts next."""
+"""The queue of a launch, which says which run starts next and how much time is left."""
 
-from collections import deque
+import math
+import statistics
+import time
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Protocol
 
-from sweeps.launch.state import QueuedRun, SweepState
-from sweeps.search.asha import Rungs
-from sweeps.storage.sweep_folder import Entry, StoredCell
-from sweeps.sweep_file.plan import Cell
-from sweeps.sweep_file.schema import Sweep
+from blacksmith.common.storage.record import Row
+from blacksmith.sweeps.launch.state import QueuedRun, SweepState
+from blacksmith.sweeps.search.asha import Rungs
+from blacksmith.sweeps.storage.sweep_folder import Entry, StoredCell
+from blacksmith.sweeps.sweep_file.plan import Cell
+from blacksmith.sweeps.sweep_file.schema import Sweep
+
+_RECENT_EPOCHS = 50  # of a cell, whose times give its pace
+_ESTIMATE_SECONDS = 1  # between estimates of the time left, since each visits every waiting run
 
 
 class CellQueue(Protocol):
@@ -17,13 +24,13 @@ class CellQueue(Protocol):
     name: str
 
     def next_run(self) -> QueuedRun | None:
-        """None while it waits for runs that have started, and when it is done."""
+        """Return the next run, or None while the cell waits for others and when it is done."""
 
     def is_done(self) -> bool:
-        """Whether it will never hand out another run."""
+        """Return whether the cell will never hand out another run."""
 
     def epochs_left(self) -> float:
-        """An estimate, for the runs that have not started."""
+        """Estimate the epochs of the runs that have not started."""
 
 
 class GridCell:
@@ -56,10 +63,15 @@ class RunQueue:
     def __init__(self, state: SweepState, cells: Sequence[CellQueue]) -> None:
         self.state = state
         self._cells = deque(cell for cell in cells if not cell.is_done())
+        self._paces: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT_EPOCHS))
+        self._arrived: dict[str, float] = {}  # by run, when its latest epoch came in
+        self._estimated = -math.inf
+        self.most_at_once = 0  # runs that have been seen to train
 
     def next_run(self) -> QueuedRun | None:
-        """None when no run can start until another has ended."""
+        """Return the next run, or None if none can start until another has ended."""
         if self.state.to_retry:
+            self._arrived.pop(self.state.to_retry[0].id, None)
             return self.state.to_retry.popleft()
         for _ in range(len(self._cells)):
             cell = self._cells.popleft()
@@ -74,9 +86,25 @@ class RunQueue:
         return not (self._cells or self.state.to_retry or self.state.running)
 
     def epochs_left(self) -> dict[str, float]:
-        """An estimate, by the name of the cell."""
+        """Estimate the epochs that are left, by the name of the cell."""
         left = {cell.name: cell.epochs_left() for cell in self._cells}
         for run in [*self.state.to_retry, *self.state.running.values()]:
             name = run.entry.cell.name
             left[name] = left.get(name, 0) + self.state.epochs_left(run)
         return left
+
+    def note_epoch(self, run_id: str, result: Row) -> None:
+        """Take in an epoch, and update the time left that the launch announces."""
+        state = self.state
+        state.note_epoch(run_id, result)
+        now = time.monotonic()
+        if run_id in self._arrived:
+            self._paces[state.started[run_id].cell.name].append(now - self._arrived[run_id])
+        self._arrived[run_id] = now
+        self.most_at_once = max(self.most_at_once, sum(r in self._arrived for r in state.running))
+        if self._paces and now - self._estimated >= _ESTIMATE_SECONDS:
+            self._estimated = now
+            paces = {cell: statistics.fmean(seen) for cell, seen in self._paces.items()}
+            usual = statistics.fmean(paces.values())
+            work = sum(left * paces.get(cell, usual) for cell, left in self.epochs_left().items())
+            state.launch.seconds_left = work / max(1, min(self.most_at_once, len(state.running)))

@@ -4,25 +4,25 @@ import statistics
 
 from optuna.storages import BaseStorage
 
-from sweeps.launch.state import QueuedRun, SweepState
-from sweeps.search.asha import Rungs, score_of
-from sweeps.search.space import Space
-from sweeps.search.study import RANDOM_CANDIDATES, Study
-from sweeps.storage.search_folder import (
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.settings.merging import Layer, merge
+from blacksmith.common.storage.record import latest_with_totals
+from blacksmith.common.yaml_text import dump_yaml
+from blacksmith.sweeps.launch.state import QueuedRun, SweepState
+from blacksmith.sweeps.search.asha import Rungs, score_of
+from blacksmith.sweeps.search.space import Space
+from blacksmith.sweeps.search.study import RANDOM_CANDIDATES, Study
+from blacksmith.sweeps.storage.search_folder import (
     WINNER_FILE,
     Candidate,
     CandidateResult,
     Confirmation,
     winner,
 )
-from sweeps.storage.sweep_folder import Entry, StoredCell, SweepFolder
-from sweeps.sweep_file.plan import Cell, Plan
-from sweeps.sweep_file.yaml_text import dump_yaml
-from trainable.errors import InputError
-from trainable.run.assets import RunSpec
-from trainable.settings.identity import digest
-from trainable.settings.merging import Layer, merge
-from trainable.storage.record import latest_with_totals
+from blacksmith.sweeps.storage.sweep_folder import Entry, StoredCell, SweepFolder
+from blacksmith.sweeps.sweep_file.plan import Cell, Plan
+from blacksmith.trainable.run.assets import RunSpec
 
 
 class SearchCell:
@@ -46,7 +46,6 @@ class SearchCell:
         self._search = plan.sweep.search
         self._objective = self._search.objectives[0]
         self._folder = folder.search_folder(stored)
-        self._score = self._search.score
         self._space = Space(plan, cell)
         self._rungs: dict[str, Rungs] = {}  # by the digest of their schedule
         self._study = Study(storage, cell.name, self._search, self._space)
@@ -103,7 +102,7 @@ class SearchCell:
         return sum(self._state.statuses[run_id].epochs_done for run_id in candidate.runs.values())
 
     def _waits_to_learn(self) -> bool:
-        """With many free slots, TPE would draw every candidate before any result, so at random."""
+        # With many free slots, TPE would draw every candidate before any result, so at random.
         asked = len(self._candidates)
         under_way = asked - len(self._results)
         if self._search.sampler != "tpe" or asked < len(self._search.first) or not under_way:
@@ -138,10 +137,12 @@ class SearchCell:
                 seeded = spec.with_seed(seed)
                 entry = Entry(seeded.id, self._stored, seed, "search", number)
                 rungs = None if runs else self._rungs_of(spec)  # only the first seed faces ASHA
-                runs.append(QueuedRun(entry, seeded, rungs, self._score == "cascade"))
+                runs.append(QueuedRun(entry, seeded, rungs, self._search.score == "cascade"))
         run_ids = {run.entry.seed: run.id for run in runs}
         self._candidates.append(
-            Candidate(number=number, values=values, runs=run_ids, error=error, score=self._score)
+            Candidate(
+                number=number, values=values, runs=run_ids, error=error, score=self._search.score
+            )
         )
         self._folder.save(self._candidates[-1])
         self._open[number] = runs
@@ -182,7 +183,7 @@ class SearchCell:
             self._confirm(winner(in_order, self._search.objectives))
 
     def _curve(self, run: QueuedRun) -> list[float]:
-        """The first objective after each epoch, with the sign that the study gives it."""
+        """Return the first objective after each epoch, with the sign that the study gives it."""
         history = self._state.folder(run.id).record().history
         sign = -1 if self._objective == "seconds" else 1
         curve = []

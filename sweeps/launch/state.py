@@ -4,16 +4,15 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from sweeps.search.asha import Rungs
-from sweeps.storage.rung_decisions import Decision, Decisions
-from sweeps.storage.search_folder import RunStatus
-from sweeps.storage.sweep_folder import Entry
-from trainable.errors import StorageError
-from trainable.run.assets import RunSpec
-from trainable.runtime.watchdog import SPOILT_ENDING, STALL_ENDING
-from trainable.storage.launch import Launch
-from trainable.storage.record import Outcome, Record, Row, latest_with_totals
-from trainable.storage.run_folder import RunFolder
+from blacksmith.common.errors import StorageError
+from blacksmith.common.storage.launch import Launch
+from blacksmith.common.storage.record import Cause, Outcome, Record, Row, latest_with_totals
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.words import last_line
+from blacksmith.sweeps.search.asha import Decision, Decisions, Rungs
+from blacksmith.sweeps.storage.search_folder import RunStatus
+from blacksmith.sweeps.storage.sweep_folder import Entry
+from blacksmith.trainable.run.assets import RunSpec
 
 MOST_DEATHS = 3  # of a run's workers in a row, with no epoch done between them
 
@@ -75,7 +74,7 @@ class SweepState:
                 self._mark(run.id, "unfinished")
 
     def is_open(self, run_id: str) -> bool:
-        """Whether the run has epochs left to train, or is still to be scored."""
+        """Return whether the run has epochs left to train, or is still to be scored."""
         return self.statuses[run_id].outcome == "unfinished" or self._lacks_score(run_id)
 
     def can_start(self, run_id: str) -> bool:
@@ -108,19 +107,17 @@ class SweepState:
         if failure is not None and self._lacks_score(run_id):
             # Its record stays finished, so the next launch only scores it again.
             self.statuses[run_id] = self.statuses[run_id]._replace(outcome="failed")
-            self.unrecorded_failures[f"{run.entry.name} (its score)"] = failure.strip().rpartition(
-                "\n"
-            )[2]
+            self.unrecorded_failures[f"{run.entry.name} (its score)"] = last_line(failure)
         if run.rungs is not None and record.is_final:
             self._decide(run, None)
             run.rungs.note_ending(run_id, record.outcome, run.spec.settings.on_collapse)
 
     def lose_worker(self, run_id: str) -> None:
         """Queue the run again, or fail it if its workers keep dying in one epoch."""
-        error = self.folder(run_id).record().error
-        stall = error if error and error.endswith(STALL_ENDING) else None
-        if error and error.endswith(SPOILT_ENDING):  # the run's own fault, as any exception is
-            self.end(run_id, error)
+        record = self.folder(run_id).record()
+        stall = record.error if record.cause == Cause.STALLED else None
+        if record.cause == Cause.SPOILT_GPU:  # the run's own fault, as any exception is
+            self.end(run_id, record.error)
         elif not self._queue_again(run_id, stall):
             summary = f"Its worker died {MOST_DEATHS} times in one epoch, perhaps out of memory."
             self.end(run_id, stall or summary)
@@ -128,7 +125,7 @@ class SweepState:
             self.folder(run_id).mark("unfinished")
 
     def lose_storage(self, run_id: str, cause: str) -> None:
-        """As for a lost worker. Only an error that the driver meets too ends the launch."""
+        """Queue the run again. Only an error that the driver meets too ends the launch."""
         self.launch.check_writable()
         if self._queue_again(run_id, cause):
             return
@@ -184,7 +181,7 @@ class SweepState:
 
 
 def _replay_rungs(rivals: list[tuple[QueuedRun, Record]]) -> dict[str, list[int]]:
-    """For each run, the counts of epochs after which ASHA would stop it."""
+    """Return, for each run, the counts of epochs after which ASHA would stop it."""
     arrivals = []
     for run, record in rivals:
         arrivals += [(row, run, record) for row in record.history]

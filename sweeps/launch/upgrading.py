@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from sweeps.storage.sweep_folder import Entry, StoredCell, SweepFolder
-from sweeps.sweep_file.plan import Cell, Plan
-from trainable.run.earlier import correction_of, review, unreviewed_weights
-from trainable.run.review import misjudgement
-from trainable.settings.identity import revised
-from trainable.storage.run_folder import RunFolder
+from blacksmith.common.settings.identity import revised
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.sweeps.storage.sweep_folder import Entry, StoredCell, SweepFolder
+from blacksmith.sweeps.sweep_file.plan import Cell, Plan
+from blacksmith.trainable.run.earlier import correction_of, review, unreviewed_weights
+from blacksmith.trainable.run.review import misjudgement
 
 
 def keep_sound_runs(
@@ -33,7 +33,6 @@ def keep_sound_runs(
 
 
 def _asked_for(plan: Plan, cell: Cell, stored: StoredCell, earlier: SweepFolder) -> Iterator[Entry]:
-    """The runs that an earlier release would have used for this cell."""
     if stored.search is None:
         for seed in plan.sweep.seeds:
             yield Entry(cell.spec.with_seed(seed).base_id, stored, seed)
@@ -43,7 +42,7 @@ def _asked_for(plan: Plan, cell: Cell, stored: StoredCell, earlier: SweepFolder)
 
 def _is_from_earlier_release(folder: RunFolder) -> bool:
     description = folder.read_description().content
-    is_unrevised = description is not None and "revision" not in description
+    is_unrevised = description is not None and description.revision is None
     return is_unrevised and bool(folder.record().history)
 
 
@@ -53,7 +52,7 @@ def _keep_if_sound(
     record = folder.record()
     is_unreviewed = bool(unreviewed_weights(record))
     if say is None:
-        cause = misjudgement(record, folder.description()["settings"])
+        cause = misjudgement(record, folder.description().settings)
         if is_unreviewed and not cause:
             plan.notes.append("a launch first checks the weights of earlier runs by the cascade")
     else:

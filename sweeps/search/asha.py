@@ -7,11 +7,15 @@ from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
-from sweeps.sweep_file.schema import Asha
-from trainable.collapse.rescue import schedule_epoch
-from trainable.run.majority import has_learnt
-from trainable.storage.record import Row
+from blacksmith.common.errors import Damaged
+from blacksmith.common.storage.copies import sealed, unsealed
+from blacksmith.common.storage.record import Row
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.sweep_file.schema import Asha
+from blacksmith.trainable.collapse.rescue import schedule_epoch
+from blacksmith.trainable.run.majority import has_learnt
 
 # At an early rung the cascade often leaves nothing of any run. PGD then orders them, and only then.
 _TIE_BREAK = 1e-6
@@ -21,7 +25,7 @@ class Rungs:
     """The scores with which runs reached each rung. With a quorum of one, this is Ray's ASHA."""
 
     def __init__(self, settings: Asha, objective: str = "robust", schedule: Any = None) -> None:
-        """`schedule` names these rivals, in a search that has others."""
+        """Start with empty rungs. `schedule` names these rivals, in a search that has others."""
         self.objective = objective
         self._schedule = schedule
         self._settings = settings
@@ -46,7 +50,7 @@ class Rungs:
         return last is not None and result["epoch"] + 1 >= last
 
     def stop_epochs(self, run: Hashable, epochs: int) -> list[int]:
-        """The counts of epochs after which a run that reports each of them may be stopped."""
+        """Return the counts of epochs after which a run may be stopped."""
         if run in self.decisions:
             last = self.decisions[run]
             return [] if last is None else [last]
@@ -77,7 +81,7 @@ class Rungs:
         return bool(score < np.percentile(earlier, 100 * (1 - 1 / reduction)))
 
     def note_ending(self, run: Hashable, outcome: str, on_collapse: str) -> None:
-        """A lost run sets no bar: it may have scored well by the very fault that ended it."""
+        """Take a lost run out of the rungs, since the fault that ended it may have scored well."""
         if outcome == "diverged" or (outcome == "collapsed" and on_collapse == "stop"):
             self.forget(run)
 
@@ -91,7 +95,7 @@ class Rungs:
 
 
 def score_of(result: Row, objective: str) -> float:
-    """An epoch's score at a rung. More is better."""
+    """Return an epoch's score at a rung. More is better."""
     if objective == "seconds":
         return -result["total_train_seconds"]
     accuracy = _measure_of(result, objective)
@@ -110,3 +114,36 @@ def _measure_of(result: Row, objective: str) -> str:
     if objective != "robust":
         return objective
     return "short_cascade" if "val_short_cascade" in result else "pgd"  # as up to release 0.2
+
+
+class Decision(BaseModel):
+    """Where ASHA stopped one run."""
+
+    rule: dict[str, Any]  # ASHA's settings and the objective
+    stopped_after: int | None  # epochs; None for a run that passed every rung that it met
+
+
+class Decisions:
+    """The folder `asha` of a sweep, which holds what ASHA decided for each run.
+
+    A decision depends on the order in which runs arrived. It is kept outside the run's folder, so
+    that a run that is trained again meets the same one, and the sweep ends with the same table.
+    """
+
+    def __init__(self, sweep: Store) -> None:
+        self._store = sweep / "asha"
+
+    def of(self, run_id: str, rule: dict[str, Any]) -> Decision | None:
+        """Return a run's decision, or None if it has not been judged under this rule."""
+        try:
+            decision = self._store.read_as(f"{run_id}.json", _parse)
+        except Damaged:
+            return None  # replaying the rungs gives it again
+        return decision if decision is not None and decision.rule == rule else None
+
+    def save(self, run_id: str, decision: Decision) -> None:
+        self._store.write(f"{run_id}.json", sealed(decision.model_dump_json()))
+
+
+def _parse(content: bytes) -> Decision:
+    return Decision.model_validate(unsealed(content))

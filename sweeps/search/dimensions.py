@@ -14,10 +14,17 @@ from optuna.distributions import (
 )
 from pydantic import BaseModel, model_validator
 
-from sweeps.sweep_file.axes import is_group_of_dimensions
-from trainable.errors import InputError
-from trainable.settings.blocks import Block, Number, Positive, explained, key_error, to_number
-from trainable.settings.merging import Layer, canonical_name, flattened
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import (
+    Block,
+    Number,
+    Positive,
+    explained,
+    key_error,
+    to_number,
+)
+from blacksmith.common.settings.merging import Layer, canonical_name, flattened
+from blacksmith.sweeps.sweep_file.axes import is_group_of_dimensions
 
 # Varying these would change the test, not the candidate.
 _FIXED = ("epsilon", "norm", "probe", "data", "seed")
@@ -51,7 +58,7 @@ class Dimension:
     is_written_whole: bool = False  # whether no number of the span has a decimal point
 
     def distribution(self, settings: BaseModel) -> BaseDistribution:
-        """A range is of the setting's declared type. Without one, it is as it was written."""
+        """Return Optuna's distribution. A range has the setting's type, or else the written one."""
         if self.choices is not None:
             return CategoricalDistribution([label_of(choice) for choice in self.choices])
         span = self.span
@@ -70,13 +77,12 @@ class Dimension:
         return IntDistribution(low, high, span.log, int(step))
 
     def value_of(self, param: Any) -> Any:
-        """The setting's value for what Optuna drew."""
         if self.choices is None:
             return param
         return next(choice for choice in self.choices if label_of(choice) == param)
 
     def param_of(self, value: Any) -> Any:
-        """What Optuna calls this value, or None where it is outside the dimension."""
+        """Return what Optuna calls this value, or None where it is outside the dimension."""
         if self.choices is not None:
             return next((label_of(c) for c in self.choices if is_same(c, value)), None)
         assert self.span is not None
@@ -103,18 +109,18 @@ def dimensions_of(space: Mapping[str, Any], prefix: str = "") -> Iterator[Dimens
 
 
 def label_of(choice: Any) -> Any:
-    """Optuna stores plain values only."""
+    """Return a choice as a plain value, since Optuna stores no others."""
     return json.dumps(choice) if isinstance(choice, Mapping | list | None) else choice
 
 
 def is_same(first: Any, second: Any) -> bool:
-    """Whether two spellings mean one value, such as `8/255` and 0.0314, or a name and its block."""
+    """Return whether two spellings mean one value, as `8/255` and 0.0314 do."""
     if isinstance(first, Mapping) != isinstance(second, Mapping):
         first, second = (v.get("name") if isinstance(v, Mapping) else v for v in (first, second))
     try:
         return to_number(first) == to_number(second)
     except ValueError:
-        return canonical_name(str(first)) == canonical_name(str(second))
+        return canonical_name(first) == canonical_name(second)
 
 
 def _dimension(key: str, given: Any) -> Dimension:
@@ -137,7 +143,7 @@ def _dimension(key: str, given: Any) -> Dimension:
 
 
 def _declared_types(settings: BaseModel, key: str) -> list[Any]:
-    """Every type in the setting's annotation. `model.args` declares none."""
+    """Return every type in the setting's annotation. `model.args` declares none."""
     *parents, name = key.split(".")
     block: Any = settings
     for parent in parents:

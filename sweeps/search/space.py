@@ -8,12 +8,12 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, IntDistribution
 
-from sweeps.search.dimensions import Dimension, dimensions_of, is_same, label_of
-from sweeps.sweep_file.plan import Cell, Plan
-from trainable.errors import InputError
-from trainable.run.settings import RunSettings
-from trainable.settings.identity import digest
-from trainable.settings.merging import Layer, flattened, nested
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.settings.merging import Layer, flattened, nested
+from blacksmith.sweeps.search.dimensions import Dimension, dimensions_of, is_same, label_of
+from blacksmith.sweeps.sweep_file.plan import Cell, Plan
+from blacksmith.trainable.run.settings import RunSettings
 
 _MOST_CORNERS = 200
 _ABSENT = object()
@@ -36,7 +36,7 @@ class Space:
         )
 
     def study_name(self) -> str:
-        """The folder of the cell's search. Another cell or another space begins a new study."""
+        """Name the folder of the cell's search. Another cell or space begins a new study."""
         retyped = set()
 
         def note_type(dimension: Dimension, among: BaseDistribution, own: Any) -> None:
@@ -48,7 +48,7 @@ class Space:
         return digest([self._cell.spec.base_id, self._written, *sorted(retyped)])
 
     def schedule_of(self, settings: RunSettings) -> Layer:
-        """What rivals at a rung must share, since early accuracy says nothing across schedules.
+        """Return the schedule that rivals at a rung share, since early accuracy depends on it.
 
         A number that is drawn from a range is left out, or no two candidates would be rivals.
         """
@@ -63,7 +63,7 @@ class Space:
         return self._plan.assets.parse(self.layer(values))
 
     def draw(self, pick: Picker) -> Layer:
-        """A value for each dimension that exists, given the values before it."""
+        """Draw a value for each dimension that exists, given the values before it."""
         values: Layer = {}
         settings = self._cell.spec.settings
         for dimension in self.dimensions:
@@ -80,7 +80,7 @@ class Space:
         return values
 
     def recipe(self, given: Mapping[str, Any]) -> Layer:
-        """A known recipe's values, by dimension."""
+        """Return a known recipe's values, by dimension."""
         rest = nested(given)
         values = {}
         for dimension in sorted(self.dimensions, key=lambda d: -d.key.count(".")):
@@ -95,7 +95,7 @@ class Space:
         return values
 
     def corners(self, watch: Picker | None = None) -> Iterator[Layer]:
-        """Every choice, with the ranges at either end. `watch` sees each dimension's draw."""
+        """Yield every choice, with the ranges at either end. `watch` sees each dimension's draw."""
 
         def pick(chosen: Layer, end: str, dimension: Dimension, among: Any, own: Any) -> Any:
             if watch is not None:
@@ -136,7 +136,7 @@ def check_spaces(plan: Plan) -> list[RunSettings]:
 
 
 def _valid_corners(plan: Plan, space: Space, drawn: set[str]) -> list[RunSettings]:
-    """Adds the keys that any corner has to `drawn`."""
+    """Return the valid corners' settings, and add the keys that any corner has to `drawn`."""
     valid = []
     working: set[str] = set()
     errors: dict[str, InputError] = {}  # by a key and its value
@@ -158,7 +158,7 @@ def _valid_corners(plan: Plan, space: Space, drawn: set[str]) -> list[RunSetting
 
 
 def _was_drawn_whole(dimension: Dimension, own: Any) -> bool:
-    """Release 0.1 typed a range by the cell's own value. Its studies asked another question."""
+    """Return whether release 0.1 drew whole numbers here. Its studies asked another question."""
     span = dimension.span
     if span is None:
         return False

@@ -11,14 +11,14 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.trial import Trial, TrialState
 
-from sweeps.search.dimensions import Dimension
-from sweeps.search.space import Space
-from sweeps.storage.search_folder import Candidate, CandidateResult
-from sweeps.storage.sqlite import sqlite_uri
-from sweeps.sweep_file.schema import Search
-from trainable.settings.identity import digest
-from trainable.settings.merging import Layer
-from trainable.storage.store import Store
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.settings.merging import Layer
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.search.dimensions import Dimension
+from blacksmith.sweeps.search.space import Space
+from blacksmith.sweeps.storage.locking import sqlite_uri
+from blacksmith.sweeps.storage.search_folder import Candidate, CandidateResult
+from blacksmith.sweeps.sweep_file.schema import Search
 
 STUDY_FILE = "optuna.db"
 RANDOM_CANDIDATES = 10  # TPE draws at random until so many have ended
@@ -27,7 +27,7 @@ _WORST = {"robust": 0.0, "clean": 0.0, "seconds": 1e9}
 
 @contextmanager
 def fresh_storage(home: Path) -> Iterator[optuna.storages.BaseStorage]:
-    """Memory for the launch's studies. At the end they are copied for optuna-dashboard."""
+    """Hold the launch's studies in memory, and copy them for optuna-dashboard at its end."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     storage = optuna.storages.InMemoryStorage()
     try:
@@ -38,7 +38,7 @@ def fresh_storage(home: Path) -> Iterator[optuna.storages.BaseStorage]:
 
 
 def _as_database(storage: optuna.storages.BaseStorage) -> bytes:
-    """It is made on this machine's disk, since SQLite fails on a mount without locks."""
+    # It is made on this machine's disk, since SQLite fails on a mount without locks.
     with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:
         file = Path(scratch) / STUDY_FILE
         copy = optuna.storages.RDBStorage(sqlite_uri(file))
@@ -67,7 +67,7 @@ class Study:
             self._study.set_metric_names(list(search.objectives))
 
     def ask(self, number: int, known: Mapping[str, Any] | None = None) -> Layer:
-        """The next candidate's values. Where `known` is given, the cell's own fill its gaps."""
+        """Draw the next candidate's values. The cell's own fill the gaps of a `known` recipe."""
         # A reloaded sampler would repeat its first draws, so each candidate seeds its own.
         seed = int(digest([number, [d.key for d in self._space.dimensions]])[:8], 16)
         if self._search.sampler == "tpe":
@@ -82,7 +82,7 @@ class Study:
             return self._space.draw(lambda dimension, among, _: _suggest(trial, dimension, among))
 
     def tell(self, candidate: Candidate, result: CandidateResult, curve: Sequence[float]) -> None:
-        """`curve` is the first seed's first objective, by which TPE ranks pruned candidates."""
+        """Pass on a result. TPE ranks pruned candidates by `curve`, their first seed's scores."""
         trial = self._open.pop(candidate.number)
         objectives = self._search.objectives
         trial.set_user_attr("state", result.state)

@@ -3,19 +3,19 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from sweeps.storage.search_folder import (
+from blacksmith.sweeps.storage.search_folder import (
     WINNER_FILE,
     Candidate,
     CandidateResult,
     RunStatus,
     pareto_set,
 )
-from sweeps.storage.sweep_folder import StoredCell, StoredRun, SweepFolder
-from sweeps.sweep_file.words import value_text
+from blacksmith.sweeps.storage.sweep_folder import StoredCell, StoredRun, SweepFolder
+from blacksmith.sweeps.sweep_file.axes import value_text
 
 
 def search_summary(folder: SweepFolder, runs: Sequence[StoredRun], in_full: bool = False) -> str:
-    """`in_full` lists every candidate, and not only the best."""
+    """Describe each search. `in_full` lists every candidate, and not only the best."""
     by_id = {run.entry.run_id: run for run in runs}
     return "\n".join(_of_cell(folder, cell, by_id, in_full) for cell in folder.cells if cell.search)
 

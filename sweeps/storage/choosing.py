@@ -3,22 +3,22 @@
 import os
 from collections.abc import Sequence
 
-from sweeps.own_analysis import naming
-from sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.common.words import first_few
+from blacksmith.sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
 
 MOST_COMPARED = 32  # runs; all of their models may be in memory at once
 
 
 def recipe_of(entry: Entry) -> str:
-    """A run's name without its seed."""
+    """Return a run's name without its seed."""
     return " ".join(filter(None, [entry.cell.name, entry.tuning]))
 
 
 def runs_in(
     location: str | os.PathLike[str], recipe: str | None = None, seed: int | None = None
 ) -> list[StoredRun]:
-    """The final runs that a table would show. `recipe` is a whole name, or some of its words."""
+    """Return the final runs that a table would show. `recipe` is a name, or words of one."""
     folder = SweepFolder.at(location)
     runs = [run for run in folder.runs() if run.entry.role != "search"]
     if recipe is not None:
@@ -35,7 +35,7 @@ def runs_in(
 
 
 def first_of_each_recipe(runs: Sequence[StoredRun]) -> list[StoredRun]:
-    """One seed of each."""
+    """Return the first run of each recipe, in the order of the sweep."""
     first: dict[str, StoredRun] = {}
     for run in runs:
         first.setdefault(recipe_of(run.entry), run)
@@ -45,7 +45,7 @@ def first_of_each_recipe(runs: Sequence[StoredRun]) -> list[StoredRun]:
 def runs_to_compare(
     locations: Sequence[str], recipe: str | None, seed: int | None
 ) -> dict[str, StoredRun]:
-    """By their names: every seed of `recipe`, or else the first seed of each recipe."""
+    """Return every seed of `recipe`, or else the first seed of each recipe, by their names."""
     found = []
     for location in dict.fromkeys(locations):
         runs = runs_in(location, recipe, seed)
@@ -61,9 +61,9 @@ def runs_to_compare(
 
 
 def only_run(runs: Sequence[StoredRun], advice: str) -> StoredRun:
-    """The one run that is left. Several are refused, with `advice` on how to choose."""
+    """Return the one run that is left, or refuse several with `advice` on how to choose."""
     if len(runs) > 1:
-        names = naming.first_few([run.entry.name for run in runs])
+        names = first_few([run.entry.name for run in runs])
         raise InputError(f"{len(runs)} runs fit: {names}. Choose one with {advice}")
     return runs[0]
 
@@ -74,7 +74,5 @@ def _of_recipe(runs: list[StoredRun], wanted: str) -> list[StoredRun]:
     chosen = [name for name in names if name.casefold().split() == words]
     chosen = chosen or [name for name in names if set(words) <= set(name.casefold().split())]
     if not chosen:
-        raise InputError(
-            f"--recipe {wanted}: there is none. Choose from: {naming.first_few(names)}"
-        )
+        raise InputError(f"--recipe {wanted}: there is none. Choose from: {first_few(names)}")
     return [run for run in runs if recipe_of(run.entry) in chosen]

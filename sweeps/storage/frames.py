@@ -1,36 +1,31 @@
 """runs.parquet and epochs.parquet, rebuilt from the run folders."""
 
-import io
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
-from sweeps.storage.search_folder import Candidate, CandidateResult, RunStatus
-from sweeps.storage.sweep_folder import StoredRun, SweepFolder
-from sweeps.sweep_file.stored_text import SWEEP_FILE
-from trainable.errors import StorageError
-from trainable.evaluation.results import with_clean
-from trainable.evaluation.settings import Attack, column_names
-from trainable.evaluation.summary import is_test_accuracy, result_columns
-from trainable.run.review import (
-    has_unchecked_fall,
-    latest_probe,
-    misjudgement,
-    passed_over_learning,
-    weights_have_learnt,
-)
-from trainable.settings.blocks import to_number
-from trainable.settings.merging import flattened
-from trainable.storage.copies import either_exists
-from trainable.storage.record import Record, Row
-from trainable.storage.run_folder import SETTINGS_FILE
-from trainable.storage.store import Store
+from blacksmith.analysis.reading.loading import Results
+from blacksmith.common.columns import EPOCHS_FILE, RUNS_FILE, VALIDATED, Role
+from blacksmith.common.errors import StorageError
+from blacksmith.common.facts import Facts
+from blacksmith.common.settings.blocks import to_number
+from blacksmith.common.settings.merging import flattened
+from blacksmith.common.storage.copies import either_exists
+from blacksmith.common.storage.record import Record, Row
+from blacksmith.common.storage.run_folder import SETTINGS_FILE
+from blacksmith.common.storage.store import Store
+from blacksmith.common.words import last_line
+from blacksmith.sweeps.storage.search_folder import RunStatus
+from blacksmith.sweeps.storage.sweep_folder import StoredRun, SweepFolder
+from blacksmith.sweeps.sweep_file.stored_text import SWEEP_FILE
+from blacksmith.trainable.attacks.settings import Attack, column_names
+from blacksmith.trainable.evaluation.results import with_clean
+from blacksmith.trainable.evaluation.summary import is_test_accuracy, result_columns
+from blacksmith.trainable.run import review
 
-RUNS_FILE = "runs.parquet"
-EPOCHS_FILE = "epochs.parquet"
 _LEADING = ("run_id", "dataset", "model", "method", "epsilon", "seed")
 _EPOCH_LEADING = (
     "run_id",
@@ -41,27 +36,17 @@ _EPOCH_LEADING = (
     "train_loss",
     "train_seconds",
 )
-_VALIDATED = ("val_clean", "val_pgd", "val_short_cascade", "val_cascade")
 _WHOLE_NUMBERS = ("candidate", "collapse_epoch", "collapse_batch", "selected_epoch", "classes")
-# Older runs do not state these settings, and must still share a mean with later runs.
-_LATER_DEFAULTS = {"compile": False, "natural_epochs": 0, "guard": False, "probe.alarm": True}
 
 
-class Frames(NamedTuple):
-    """A sweep as two tables: a row per run, and a row per run and epoch."""
-
-    runs: pd.DataFrame
-    epochs: pd.DataFrame
-
-    def write(self, store: Store) -> None:
-        for name, frame in ((RUNS_FILE, self.runs), (EPOCHS_FILE, self.epochs)):
-            content = io.BytesIO()
-            frame.to_parquet(content, index=False)
-            store.write(name, content.getvalue())
+def write_frames(frames: Results, store: Store) -> None:
+    """Write a sweep's two tables as Parquet files."""
+    store.write(RUNS_FILE, frames.runs.to_parquet(index=False))
+    store.write(EPOCHS_FILE, frames.epochs.to_parquet(index=False))
 
 
-def current_frames(location: str) -> Frames | None:
-    """A sweep's or a run's folder as it is now. Its Parquet files are brought up to date too.
+def current_frames(location: str) -> Results | None:
+    """Read a sweep's or a run's folder as it is now, and bring its Parquet files up to date.
 
     None for any other folder. `analysis.load` calls this, by its name.
     """
@@ -71,12 +56,12 @@ def current_frames(location: str) -> Frames | None:
     folder = SweepFolder.at(location)
     frames = frames_of(folder, folder.runs())
     with suppress(StorageError):  # someone else's folder can still be reported on
-        frames.write(store)
+        write_frames(frames, store)
     return frames
 
 
-def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
-    """The tables of these runs, with what a report must know of the sweep in `runs.attrs`."""
+def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Results:
+    """Return the tables of these runs, with the facts that a report must know of the sweep."""
     damage = folder.damage(runs)
     runs = [run for run in runs if run.description]
     table = _frame(run_rows(folder, runs), _LEADING)
@@ -87,73 +72,73 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Frames:
     for run in runs:
         for warning in run.record.elsewhere.warnings if run.record.elsewhere else ():
             notes.append(f"{run.settings['model']['name']}: {warning}.")
-        if has_unchecked_fall(run.record):
+        if review.has_unchecked_fall(run.record):
             notes.append(
                 f"{run.entry.name} may have collapsed in part, which release 0.1 did not look "
                 "for. `blacksmith run` checks it."
             )
     sweep = folder.sweep
-    table.attrs = {
-        "name": sweep.name,
-        "axes": list(dict.fromkeys(axis for cell in folder.cells for axis in cell.labels)),
-        "roles": _roles(table, runs),
-        "notes": notes,
-        "searched": list(_searched_columns(folder)),
-        "objectives": sweep.search.objectives if sweep.search else [],
-        "seeds": len(sweep.seeds),
+    environments = {json.dumps(e): e for run in runs for e in run.record.environments}
+    Facts(
+        name=sweep.name,
+        axes=list(dict.fromkeys(axis for cell in folder.cells for axis in cell.labels)),
+        roles=_roles(table, runs),
+        notes=notes,
+        searched=list(_searched_columns(folder)),
+        objectives=sweep.search.objectives if sweep.search else [],
+        seeds=len(sweep.seeds),
         **_search_facts(folder),
-        "sweep_file": "" if any(run.record.elsewhere for run in runs) else folder.text(),
-        "environments": list(
-            {json.dumps(e): e for run in runs for e in run.record.environments}.values()
-        ),
-    }
+        sweep_file="" if any(run.record.elsewhere for run in runs) else folder.text(),
+        environments=list(environments.values()),
+    ).attach_to(table)
     epochs = [row for run in runs for row in _epoch_rows(run)]
-    return Frames(table, _frame(epochs, _EPOCH_LEADING))
+    return Results(table, _frame(epochs, _EPOCH_LEADING))
 
 
 def attack_columns(folder: SweepFolder, runs: Sequence[StoredRun]) -> dict[Attack, str]:
-    """The column of each attack that the sweep asks for, or that a run has a result for."""
+    """Return the column of each attack that the sweep asks for, or that a run has a result for."""
     stored = [result.attack for run in runs for result in run.results]
     return column_names([attack.variant for attack in with_clean(folder.sweep.attacks)] + stored)
 
 
 def run_rows(folder: SweepFolder, runs: Sequence[StoredRun]) -> list[Row]:
-    """The rows of runs.parquet."""
+    """Return the rows of runs.parquet."""
     columns = attack_columns(folder, runs)
-    results = candidate_results(folder, runs)
+    of_candidates = _candidate_columns(folder, runs)
     rows = [run_row(run, columns) for run in runs]
     for run, row in zip(runs, rows, strict=True):
         if run.entry.role == "search":
-            candidate, result = results[run.entry.cell.name][run.entry.candidate or 0]
-            objective = folder.sweep.search.objectives[0]  # type: ignore[union-attr]
-            row |= {
-                "candidate_state": result.state,
-                "candidate_score": result.scores.get(objective),
-                "candidate_scored_by": candidate.score,
-            }
+            row |= of_candidates[run.entry.cell.name, run.entry.candidate]
     return rows
 
 
-def candidate_results(
+def _candidate_columns(
     folder: SweepFolder, runs: Iterable[StoredRun]
-) -> dict[str, dict[int, tuple[Candidate, CandidateResult]]]:
-    """By the name of the cell, then by the candidate's number."""
+) -> dict[tuple[str, int | None], Row]:
+    """Return what each candidate adds to its runs' rows, by its cell's name and its number."""
     statuses = {run.entry.run_id: RunStatus.of(run.record) for run in runs}
-    results = {}
-    for cell in folder.cells:
-        if cell.search:
-            candidates = folder.search_folder(cell).candidates()
-            results[cell.name] = {c.number: (c, c.result(statuses)) for c in candidates}
-    return results
+    columns: dict[tuple[str, int | None], Row] = {}
+    if search := folder.sweep.search:
+        for cell in folder.cells:
+            for candidate in folder.search_folder(cell).candidates():
+                result = candidate.result(statuses)
+                columns[cell.name, candidate.number] = {
+                    "candidate_state": result.state,
+                    "candidate_score": result.scores.get(search.objectives[0]),
+                    "candidate_scored_by": candidate.score,
+                }
+    return columns
 
 
 def run_row(run: StoredRun, columns: Mapping[Attack, str]) -> Row:
-    """One run's settings, outcome and results. `columns` names each attack's column."""
+    """Return one run's settings, outcome and results. `columns` names each attack's column."""
     entry = run.entry
     settings = setting_columns(run)
     # An axis of variants that is named as a setting takes its column.
     displaced = {f"{axis}.name": settings[axis] for axis in entry.cell.labels if axis in settings}
-    is_misjudged = passed_over_learning(run.record) or misjudgement(run.record, run.settings)
+    is_misjudged = review.passed_over_learning(run.record) or review.misjudgement(
+        run.record, run.settings
+    )
     place = {"cell": entry.cell.name, "role": entry.role, "candidate": entry.candidate}
     return {
         "run_id": entry.run_id,
@@ -170,16 +155,15 @@ def run_row(run: StoredRun, columns: Mapping[Attack, str]) -> Row:
 
 
 def setting_columns(run: StoredRun) -> Row:
-    """A run's settings by their columns' names, with the digests of its files."""
-    columns = {_column(key): value for key, value in flattened(run.settings).items()}
-    columns.setdefault("norm", "linf")
+    """Return a run's settings by their columns' names, with the digests of its files."""
+    description = run.description
+    assert description is not None
+    columns = {_column(key): value for key, value in flattened(description.settings).items()}
     if label := columns.pop("data.label", None):
         columns |= {"dataset": label, "data.name": columns["dataset"]}
-    if "parent" in run.description:
-        columns["parent"] = run.description["parent"]
-    if not run.record.elsewhere:
-        columns |= {key: value for key, value in _LATER_DEFAULTS.items() if key not in columns}
-    return columns | {f"{key}_digest": value for key, value in run.description["contents"].items()}
+    if description.parent:
+        columns["parent"] = description.parent
+    return columns | {f"{key}_digest": value for key, value in description.contents.items()}
 
 
 def _epoch_rows(run: StoredRun) -> Iterator[Row]:
@@ -190,17 +174,17 @@ def _epoch_rows(run: StoredRun) -> Iterator[Row]:
         yield {"run_id": run.entry.run_id, **row, **finer}
 
 
-def _roles(table: pd.DataFrame, runs: Sequence[StoredRun]) -> dict[str, str]:
-    """What each column is, so that no reader has to go by its name."""
+def _roles(table: pd.DataFrame, runs: Sequence[StoredRun]) -> dict[str, Role]:
+    """Return what each column is, so that no reader has to go by its name."""
     settings = {"dataset", "model", "method", "epsilon", "tuning", "selected_by"}
     for run in runs:
         settings.update(setting_columns(run), run.entry.cell.labels)
         settings.update(f"{axis}.name" for axis in run.entry.cell.labels)
-    roles = {}
+    roles: dict[str, Role] = {}
     for column in table.columns:
         if column in settings and column != "seed":
             roles[column] = "setting"
-        elif column in _VALIDATED or is_test_accuracy(column, table):
+        elif column in VALIDATED or is_test_accuracy(column, table):
             roles[column] = "accuracy"
         elif column.endswith(("_seconds", "_passes", "_memory_gb")) or column == "guard_share":
             roles[column] = "cost"
@@ -216,7 +200,6 @@ def _column(key: str) -> str:
 
 
 def _search_facts(folder: SweepFolder) -> dict[str, Any]:
-    """What a search's answer needs beside its runs."""
     sweep = folder.sweep
     if sweep.search is None:
         return {}
@@ -278,9 +261,9 @@ def _record_columns(record: Record) -> Row:
         "selected_epoch": weights.epoch if weights else None,
         "selected_averaged": weights.averaged if weights else None,
         "aims_for_robustness": record.adversarial,
-        "beats_majority": weights_have_learnt(record, weights) if weights else None,
-        "val_majority": (latest_probe(record) or {}).get("val_majority"),
-        "error": record.error.strip().rpartition("\n")[2] if record.error else None,
+        "beats_majority": review.weights_have_learnt(record, weights) if weights else None,
+        "val_majority": (review.latest_probe(record) or {}).get("val_majority"),
+        "error": last_line(record.error) if record.error else None,
         "val_clean": weights.val_clean if weights else None,
         "val_pgd": weights.val_pgd if weights else None,
         **{name: value for name, value in optional.items() if value is not None},
@@ -303,7 +286,7 @@ def _frame(rows: list[Row], leading: Sequence[str]) -> pd.DataFrame:
 
 
 def _of_one_type(values: list[Any]) -> Any:
-    """Parquet has one type a column, and a setting such as `augment` may be true or a word."""
+    # Parquet has one type a column, and a setting such as `augment` may be true or a word.
     kinds = {type(value) for value in values if value is not None}
     if not kinds:
         return pd.Series(values, dtype=float)

@@ -1,4 +1,4 @@
-"""One driver at a time in a folder."""
+"""A sweep's lock, which admits one driver at a time, and the SQLite files beside it."""
 
 import socket
 import threading
@@ -9,18 +9,17 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from trainable.errors import InputError, StorageError
-from trainable.settings.identity import digest
-from trainable.storage.cache import cache_folder
-from trainable.storage.launch import Launch, last_heartbeat
-from trainable.storage.store import Store
+from blacksmith.common.errors import InputError, StorageError
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.storage.launch import Launch, last_heartbeat
+from blacksmith.common.storage.store import Store, cache_folder
 
 _BEAT_SECONDS = 15
 _SILENT_SECONDS = 60  # after which a driver on another machine is taken to be dead
 
 
 def local_home(store: Store) -> Path:
-    """Where a sweep's SQLite files and its lock lie. A bucket cannot hold them."""
+    """Return where a sweep's SQLite files and its lock lie, which a bucket cannot hold."""
     return Path(store.path) if store.is_local else cache_folder() / "sweeps" / digest(str(store))
 
 
@@ -35,7 +34,7 @@ def driver_lock(store: Store) -> Iterator[Launch]:
 
 @contextmanager
 def folder_lock(store: Store) -> Iterator[None]:
-    """As `driver_lock`, for a moment. It writes no byte, so it works on a full disk."""
+    """Hold the folder for a moment. This writes no byte, so it works on a full disk."""
     lock = _lock(store)
     try:
         local_home(store).mkdir(parents=True, exist_ok=True)
@@ -57,7 +56,7 @@ def folder_lock(store: Store) -> Iterator[None]:
 
 
 def has_driver(store: Store) -> bool:
-    """Whether a launch is under way in the folder, here or on another machine."""
+    """Return whether a launch is under way in the folder, here or on another machine."""
     last = last_heartbeat(store)
     if last is None or last.ended:
         return False
@@ -104,3 +103,10 @@ def _beating(launch: Launch) -> Iterator[None]:
         has_ended.set()
         thread.join()
         announce()
+
+
+def sqlite_uri(file: Path) -> str:
+    """Return the file's address for SQLAlchemy, whatever characters its path holds."""
+    from sqlalchemy import URL  # a third of a second to import
+
+    return URL.create("sqlite", database=str(file)).render_as_string()

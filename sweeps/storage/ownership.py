@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from sweeps.storage.frames import EPOCHS_FILE, RUNS_FILE
-from sweeps.storage.sweep_folder import StoredCell, SweepFolder
-from sweeps.sweep_file.stored_text import SWEEP_FILE, is_stored
-from sweeps.sweep_file.yaml_text import load_yaml
-from trainable.errors import Damaged, InputError
-from trainable.storage.copies import COPIES_FOLDER, either_exists
-from trainable.storage.launch import LAUNCH_FILE, last_heartbeat
-from trainable.storage.run_folder import SETTINGS_FILE, RunFolder
-from trainable.storage.store import Store
+from blacksmith.common.columns import EPOCHS_FILE, RUNS_FILE
+from blacksmith.common.errors import Damaged, InputError
+from blacksmith.common.storage.copies import COPIES_FOLDER, either_exists
+from blacksmith.common.storage.launch import LAUNCH_FILE, last_heartbeat
+from blacksmith.common.storage.run_folder import SETTINGS_FILE, RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.common.yaml_text import load_yaml
+from blacksmith.sweeps.storage.sweep_folder import StoredCell, SweepFolder
+from blacksmith.sweeps.sweep_file.stored_text import SWEEP_FILE, is_stored
 
 _RUN_FILES = (SETTINGS_FILE, LAUNCH_FILE, RUNS_FILE, EPOCHS_FILE, "evaluations")
 _SWEEP_FILES = (SWEEP_FILE, LAUNCH_FILE, RUNS_FILE, EPOCHS_FILE, "report.html", "mlflow.db")
@@ -50,7 +50,7 @@ def check_folder_for_run(store: Store, run_id: str) -> None:
         raise InputError(f"{store} has a {SWEEP_FILE}. Give the run a folder of its own with --out")
     description = RunFolder(store).read_description().content
     if description is not None:
-        if description["run_id"] != run_id:
+        if description.run_id != run_id:
             raise InputError(
                 f"{store} holds a run with other settings, data or code. Give --out another folder"
             )
@@ -94,5 +94,5 @@ def _refuse_any_of(store: Store, names: Iterable[str], what: str) -> None:
 
 
 def work_of(cells: Iterable[StoredCell]) -> set[str]:
-    """The ids of their runs, or of their searches."""
+    """Return the ids of the cells' runs, or of their searches."""
     return {name for cell in cells for name in (cell.search or cell.runs).split()}

@@ -7,12 +7,11 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
-from sweeps.sweep_file.schema import Score
-from trainable.run.review import weights_have_learnt
-from trainable.storage.copies import COPIES_FOLDER, Reading, delete_both, read_either, write_twice
-from trainable.storage.record import Outcome, Record
-from trainable.storage.seals import sealed, unsealed
-from trainable.storage.store import Store
+from blacksmith.common.storage import copies
+from blacksmith.common.storage.record import Outcome, Record
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.sweep_file.schema import Score
+from blacksmith.trainable.run.review import weights_have_learnt
 
 CONFIRMATION_FILE = "confirmation.json"
 WINNER_FILE = "winner.yaml"
@@ -52,7 +51,6 @@ class RunStatus(NamedTuple):
         )
 
     def robust(self, score: Score) -> float | None:
-        """The validation accuracy under that attack."""
         return self.cascade if score == "cascade" else self.pgd
 
 
@@ -74,7 +72,7 @@ class Candidate(BaseModel):
     score: Score = "pgd"  # the attack behind its `robust`. Release 0.1 had no other
 
     def result(self, statuses: Mapping[str, RunStatus]) -> CandidateResult:
-        """One lost seed decides the candidate, so no mean is ever taken over the survivors."""
+        """Sum up the seeds. One lost seed decides, so no mean is ever taken over the survivors."""
         seeds = [statuses.get(run_id, RunStatus()) for run_id in self.runs.values()]
         outcomes = [seed.outcome for seed in seeds]
         if self.error is not None:
@@ -95,7 +93,7 @@ class Candidate(BaseModel):
         return CandidateResult("complete", scores, all(seed.has_learnt for seed in seeds))
 
     def runs_due(self, statuses: Mapping[str, RunStatus]) -> list[str]:
-        """The first seed's run, and the others' once that has finished."""
+        """Return the first seed's run, and the others' once that has finished."""
         run_ids = list(self.runs.values())
         is_first_in = statuses.get(run_ids[0], RunStatus()).outcome == "finished"
         return run_ids if is_first_in else run_ids[:1]
@@ -109,7 +107,7 @@ class Confirmation(BaseModel):
     default: dict[int, str]
 
     def listed(self) -> Iterator[tuple[str, int, int | None, str]]:
-        """Each run's id, seed, candidate and label."""
+        """Yield each run's id, seed, candidate and label."""
         same = self.tuned == self.default
         for seed, run_id in self.tuned.items():
             yield run_id, seed, self.winner, "tuned = default" if same else "tuned"
@@ -118,18 +116,18 @@ class Confirmation(BaseModel):
 
 
 def gains(scores: Mapping[str, float], objectives: Sequence[str]) -> tuple[float, ...]:
-    """Scores with their signs set so that more is better."""
+    """Return the scores with their signs set so that more is better."""
     return tuple(-scores[name] if name == "seconds" else scores[name] for name in objectives)
 
 
 def winner(results: Mapping[int, CandidateResult], objectives: Sequence[str]) -> int | None:
-    """The first objective decides. Ties go to the next, then to the earlier candidate."""
+    """Choose by the first objective. Ties go to the next, and then to the earlier candidate."""
     complete = _contenders(results, objectives)
     return max(complete, key=complete.__getitem__, default=None)
 
 
 def pareto_set(results: Mapping[int, CandidateResult], objectives: Sequence[str]) -> list[int]:
-    """The candidates that no other beats on every objective at once."""
+    """Return the candidates that no other beats on every objective at once."""
     complete = _contenders(results, objectives)
     return [
         number
@@ -144,7 +142,7 @@ def pareto_set(results: Mapping[int, CandidateResult], objectives: Sequence[str]
 def _contenders(
     results: Mapping[int, CandidateResult], objectives: Sequence[str]
 ) -> dict[int, tuple[float, ...]]:
-    """The complete candidates' gains. If any has learnt, only those that have."""
+    """Return the complete candidates' gains. If any has learnt, only those that have."""
     complete = {number: result for number, result in results.items() if result.scores}
     learnt = {number: result for number, result in complete.items() if result.has_learnt}
     return {
@@ -160,7 +158,7 @@ class SearchFolder:
         self._budget = budget
 
     def candidates(self) -> list[Candidate]:
-        """Those within the budget. Any others stay stored, in case it is raised again."""
+        """Return the candidates within the budget. Others stay stored, in case it is raised."""
         readings = [self._read(name, Candidate) for name in self._candidate_files()]
         return [reading.content for reading in readings if reading.content is not None]
 
@@ -174,22 +172,24 @@ class SearchFolder:
         if confirmation is not None:
             self._write(CONFIRMATION_FILE, confirmation)
         else:
-            delete_both(self.store, CONFIRMATION_FILE)
+            copies.delete_both(self.store, CONFIRMATION_FILE)
             self.store.delete(WINNER_FILE)
 
     def damage(self) -> list[str]:
-        """What is wrong with the search's files."""
+        """Return what is wrong with the search's files."""
         found = [self._read(name, Candidate).damage for name in self._candidate_files()]
         found.append(self._read(CONFIRMATION_FILE, Confirmation).damage)
         return [cause for cause in found if cause is not None]
 
     def _candidate_files(self) -> list[str]:
-        names = sorted({*self.store.names(), *(self.store / COPIES_FOLDER).names()})
+        names = sorted({*self.store.names(), *(self.store / copies.COPIES_FOLDER).names()})
         matches = filter(None, map(_CANDIDATE_FILE.fullmatch, names))
         return [match[0] for match in matches if int(match[1]) < self._budget]
 
-    def _read(self, name: str, kind: type[ModelT]) -> Reading[ModelT]:
-        return read_either(self.store, name, lambda content: kind.model_validate(unsealed(content)))
+    def _read(self, name: str, kind: type[ModelT]) -> copies.Reading[ModelT]:
+        return copies.read_either(
+            self.store, name, lambda content: kind.model_validate(copies.unsealed(content))
+        )
 
     def _write(self, name: str, content: BaseModel) -> None:
-        write_twice(self.store, name, sealed(content.model_dump_json()))
+        copies.write_twice(self.store, name, copies.sealed(content.model_dump_json()))

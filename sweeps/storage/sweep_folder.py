@@ -11,18 +11,19 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from sweeps.storage.search_folder import RunStatus, SearchFolder
-from sweeps.sweep_file.schema import Sweep
-from sweeps.sweep_file.stored_text import SWEEP_FILE, parse_stored, stored_text
-from sweeps.sweep_file.yaml_text import dump_yaml
-from trainable.errors import Damaged, InputError, StorageError
-from trainable.evaluation.results import Result, read_results
-from trainable.storage.copies import either_exists, read_either, write_twice
-from trainable.storage.launch import last_heartbeat
-from trainable.storage.record import FORMAT, Record
-from trainable.storage.run_folder import SETTINGS_FILE, RunFolder, check_format
-from trainable.storage.store import Store
-from trainable.user_code.bundle import CodeBundle, stored_bundle
+from blacksmith.common.errors import Damaged, InputError, StorageError
+from blacksmith.common.storage.copies import either_exists, read_either, write_twice
+from blacksmith.common.storage.description import Description
+from blacksmith.common.storage.launch import last_heartbeat
+from blacksmith.common.storage.record import FORMAT, Record
+from blacksmith.common.storage.run_folder import SETTINGS_FILE, RunFolder, check_format
+from blacksmith.common.storage.store import Store
+from blacksmith.common.yaml_text import dump_yaml
+from blacksmith.sweeps.storage.search_folder import RunStatus, SearchFolder
+from blacksmith.sweeps.sweep_file.schema import Sweep
+from blacksmith.sweeps.sweep_file.stored_text import SWEEP_FILE, parse_stored, stored_text
+from blacksmith.trainable.evaluation.results import Result, read_results
+from blacksmith.trainable.user_code.bundle import CodeBundle, stored_bundle
 
 _READERS = 16  # threads; a bucket answers each request slowly, but many at once
 
@@ -61,7 +62,7 @@ class StoredRun:
 
     entry: Entry
     folder: RunFolder
-    description: dict[str, Any] = field(default_factory=dict)  # empty where it is lost
+    description: Description | None = None  # None where it is lost
     record: Record = field(default_factory=Record)
     results: list[Result] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)  # what is wrong with its files
@@ -84,7 +85,8 @@ class StoredRun:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.description["settings"]
+        assert self.description is not None
+        return self.description.settings
 
 
 class SweepFolder:
@@ -98,7 +100,7 @@ class SweepFolder:
 
     @classmethod
     def at(cls, location: str | os.PathLike[str]) -> "SweepFolder":
-        """A sweep's folder, or a single run's, which reads as a sweep of that run."""
+        """Open a sweep's folder, or a single run's, which reads as a sweep of that run."""
         store = Store.at(location)
         if either_exists(store, SWEEP_FILE):
             return cls(store)
@@ -115,7 +117,7 @@ class SweepFolder:
         code: Mapping[str, str],
         earlier: "SweepFolder | None",
     ) -> "SweepFolder":
-        """`code` says where the folder keeps the copy of each of the user's files."""
+        """Store a sweep. `code` says where the folder keeps each of the user's files."""
         folder = cls(store)
         folder._content = {
             "format": FORMAT,
@@ -135,7 +137,7 @@ class SweepFolder:
 
     @property
     def id(self) -> str:
-        """Stays the same when the folder moves."""
+        """The sweep's id, which stays the same when the folder moves."""
         return str(self._content["id"])
 
     @cached_property
@@ -147,11 +149,11 @@ class SweepFolder:
         return [StoredCell.model_validate(cell) for cell in self._content["plan"]]
 
     def text(self) -> str:
-        """A sweep file that repeats this sweep."""
+        """Return the text of a sweep file that repeats this sweep."""
         return dump_yaml({k: v for k, v in self._content.items() if k in Sweep.model_fields})
 
     def code_that_is_gone(self) -> dict[str, CodeBundle]:
-        """The stored copies of those of the user's files that are no longer at their paths."""
+        """Return the stored copies of the user's files that are no longer at their paths."""
         copies = {}
         for path, stored_path in self._content.get("code", {}).items():
             if not Path(path).exists():
@@ -166,7 +168,7 @@ class SweepFolder:
         return SearchFolder(self.store / "search" / cell.search, self.sweep.search.candidates)
 
     def entries(self) -> list[Entry]:
-        """One for each run. A run that two candidates share is listed under the first."""
+        """List each run once. A run that two candidates share is listed under the first."""
         by_id: dict[str, Entry] = {}
         for cell in self.cells:
             for entry in self.entries_of(cell):
@@ -174,7 +176,7 @@ class SweepFolder:
         return list(by_id.values())
 
     def runs(self) -> list[StoredRun]:
-        """Every run of the sweep. One that is damaged says so, and does not spoil the others."""
+        """Read every run of the sweep. A damaged one says so, and does not spoil the others."""
 
         def read(entry: Entry) -> StoredRun:
             return StoredRun.read(entry, self.run_folder(entry.run_id))
@@ -184,7 +186,7 @@ class SweepFolder:
         return _with_lost_settings_filled(self._begun_or_due(runs))
 
     def damage(self, runs: Iterable[StoredRun]) -> list[str]:
-        """A sentence for each damaged file of the sweep, and for each damaged run."""
+        """Return a sentence for each damaged file of the sweep, and for each damaged run."""
         self.check_readable()
         found = list(self._damage.values())
         for cell in self.cells:
@@ -219,7 +221,7 @@ class SweepFolder:
         return content
 
     def _begun_or_due(self, runs: list[StoredRun]) -> list[StoredRun]:
-        """A candidate's runs are listed once they have begun, or where its search needed them."""
+        """Keep a candidate's runs only once they have begun, or where its search needed them."""
         statuses = {run.entry.run_id: RunStatus.of(run.record) for run in runs}
         due = set()
         for cell in self.cells:
@@ -234,7 +236,7 @@ class SweepFolder:
         ]
 
     def entries_of(self, cell: StoredCell) -> Iterator[Entry]:
-        """A searched cell need not be in the plan, since its own folder lists its runs."""
+        """Yield a cell's runs. A searched cell's folder has them, even if the plan lacks it."""
         if cell.search is None:
             for seed, run_id in zip(self.sweep.seeds, cell.runs.split(), strict=True):
                 yield Entry(run_id, cell, seed)
@@ -264,12 +266,11 @@ class SingleRun(SweepFolder):
     @cached_property
     def _content(self) -> dict[str, Any]:
         description = RunFolder(self.store).description()
-        base = dict(description["settings"])
-        run_id = description["run_id"]
+        base = dict(description.settings)
         seed = base.pop("seed")
-        name = base["method" if "epochs" in base else "model"]["name"]  # or it is from elsewhere
-        plan = [{"name": name, "runs": run_id}]
-        return {"id": run_id, "name": name, "base": base, "seeds": [seed], "plan": plan}
+        name = base["model" if description.is_from_elsewhere else "method"]["name"]
+        plan = [{"name": name, "runs": description.run_id}]
+        return {"id": description.run_id, "name": name, "base": base, "seeds": [seed], "plan": plan}
 
 
 def _sweep_in(content: Mapping[str, Any]) -> Sweep:
@@ -278,7 +279,7 @@ def _sweep_in(content: Mapping[str, Any]) -> Sweep:
 
 
 def _with_lost_settings_filled(runs: list[StoredRun]) -> list[StoredRun]:
-    """A run that lost its settings has those of its other seeds, and so is missed in their row."""
+    """Give a run that lost its settings those of its other seeds, so that their row misses it."""
 
     def group(entry: Entry) -> tuple[Any, ...]:
         return entry.cell.name, entry.role, entry.candidate, entry.tuning
@@ -288,7 +289,7 @@ def _with_lost_settings_filled(runs: list[StoredRun]) -> list[StoredRun]:
     for run in runs:
         other = known.get(group(run.entry))
         if other and not run.description:
-            settings = other["settings"] | {"seed": run.entry.seed}
-            run = replace(run, description=other | {"settings": settings})
+            settings = other.settings | {"seed": run.entry.seed}
+            run = replace(run, description=other.model_copy(update={"settings": settings}))
         filled.append(run)
     return filled

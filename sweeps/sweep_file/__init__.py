@@ -1,1 +1,1 @@
-"""From a sweep file and its overrides to validated settings. Only `plan` needs torch."""
+"""Turns a sweep file and its overrides into validated settings. Only `plan` needs torch."""

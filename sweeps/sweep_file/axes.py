@@ -4,8 +4,9 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from trainable.errors import InputError, suggest
-from trainable.settings.merging import NAMED_BLOCKS, Layer, flattened, merge, nested
+from blacksmith.common.errors import InputError, suggest
+from blacksmith.common.settings.blocks import radius_text
+from blacksmith.common.settings.merging import NAMED_BLOCKS, Layer, flattened, merge, nested
 
 INNER_GRID = "grid"  # in a named variant: the axes that apply to it alone
 _INNER_BLOCKS = frozenset({"args", "forge_rate", "forge_schedule", "normalize", "splits"})
@@ -13,14 +14,14 @@ _TYPO_LIKENESS = 0.85
 
 
 def is_variants(name: str, axis: Any) -> bool:
-    """Whether an axis names its variants, and is not `method: {step_ratio: [1, 2]}`."""
+    """Return whether an axis names its variants, and is not `method: {step_ratio: [1, 2]}`."""
     if not isinstance(axis, Mapping) or any(isinstance(part, list) for part in axis.values()):
         return False
     return not (name in NAMED_BLOCKS and axis and _INNER_BLOCKS.issuperset(axis))
 
 
 def flat_grid(grid: Mapping[str, Any]) -> Layer:
-    """Each axis under its own path: `optimizer: {lr: [...]}` becomes `optimizer.lr: [...]`."""
+    """Put each axis under its own path, so `optimizer: {lr: [...]}` becomes `optimizer.lr`."""
     flat: Layer = {}
     for name, axis in grid.items():
         is_nested = isinstance(axis, Mapping) and not is_variants(name, axis)
@@ -33,14 +34,14 @@ def flat_grid(grid: Mapping[str, Any]) -> Layer:
 
 
 def is_group_of_dimensions(part: Any) -> bool:
-    """Whether a part of `search.space` holds dimensions, and is not one itself."""
+    """Return whether a part of `search.space` holds dimensions, and is not one itself."""
     if not isinstance(part, Mapping) or not part or "choices" in part:
         return False
     return all(isinstance(inner, list | Mapping) for inner in part.values())
 
 
 def grid_with(grid: Mapping[str, Any], path: str, value: Any) -> Layer:
-    """The grid after the override `grid.PATH=VALUE`. No other axis changes."""
+    """Return the grid after the override `grid.PATH=VALUE`. No other axis changes."""
     grid = dict(grid)
     for name, axis in grid.items():
         if not is_variants(name, axis):
@@ -59,7 +60,7 @@ def grid_with(grid: Mapping[str, Any], path: str, value: Any) -> Layer:
 
 
 def space_with(space: Mapping[str, Any], path: str, value: Any) -> Layer:
-    """The space after the override `search.space.PATH=VALUE`. No other dimension changes."""
+    """Return the space after the override `search.space.PATH=VALUE`. No other dimension changes."""
     space = _opened(space, [path])
     dimension, _, option = path.rpartition(".")
     if option in ("low", "high", "log", "step") and isinstance(space.get(dimension), Mapping):
@@ -72,7 +73,7 @@ def space_with(space: Mapping[str, Any], path: str, value: Any) -> Layer:
 
 
 def without_fixed(varied: Mapping[str, Any], layer: Mapping[str, Any], is_space: bool) -> Layer:
-    """A grid or a space without what `layer` fixes, since that is no longer varied."""
+    """Return a grid or a space without what `layer` fixes, since that is no longer varied."""
     fixed = {_setting(path) for path in flattened(nested(layer))}
     if {"method.forge_rate.schedule", "method.forge_rate.start"} <= fixed:
         fixed.add("method.forge_rate")
@@ -87,7 +88,7 @@ def without_fixed(varied: Mapping[str, Any], layer: Mapping[str, Any], is_space:
 
 
 def with_inner_grids(name: str, axis: Any, changed: Callable[[Layer], Layer]) -> Any:
-    """The axis, with a change made to the grid of each of its variants that has one."""
+    """Return the axis, with a change made to the grid of each of its variants that has one."""
     if not is_variants(name, axis):
         return axis
     variants = dict(axis)
@@ -111,7 +112,7 @@ def _leaves(path: str, part: Any, is_group: Callable[[Any], bool]) -> Layer:
 
 
 def _opened(space: Mapping[str, Any], paths: Iterable[str]) -> Layer:
-    """Flattens only the groups that `paths` reach into, since a study is known by its space."""
+    """Flatten only the groups that `paths` reach into, since a study is known by its space."""
     opened: Layer = {}
     for name, part in space.items():
         if any(_is_within(path, name) or _is_within(name, path) for path in paths):
@@ -130,7 +131,7 @@ def _without(varied: Layer, path: str, where: str) -> Layer:
 
 
 def _chosen_variants(axis: Mapping[str, Any], labels: Any) -> Layer:
-    """`grid.recipe=[A,B]` keeps those of an axis's named variants."""
+    """Keep the variants that an override such as `grid.recipe=[A,B]` names."""
     chosen = [str(label) for label in (labels if isinstance(labels, list) else [labels])]
     for label in chosen:
         if label not in axis:
@@ -155,9 +156,23 @@ def _spelling_in(varied: Mapping[str, Any], path: str) -> str:
 
 
 def _setting(path: str) -> str:
-    """`method` and `method.name` vary the same thing."""
+    # `method` and `method.name` vary the same thing.
     return path.removesuffix(".name")
 
 
 def _is_within(path: str, parent: str) -> bool:
     return path == parent or path.startswith(f"{parent}.")
+
+
+def value_text(key: str, value: Any) -> str:
+    """Return a setting's value in few characters."""
+    if isinstance(value, Mapping) and key == "data" and value.get("label"):
+        return str(value["label"])
+    if isinstance(value, Mapping):
+        return ",".join(
+            str(part) if name == "name" else f"{name}={value_text(name, part)}"
+            for name, part in flattened(value).items()
+        )
+    if isinstance(value, float):
+        return radius_text(value) if key == "epsilon" else f"{value:.4g}"
+    return str(value).rpartition("/")[2] if str(value).startswith("/") else str(value)

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from sweeps.sweep_file.axes import INNER_GRID, flat_grid, is_variants
-from trainable.errors import InputError
-from trainable.settings.merging import Layer
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.merging import Layer
+from blacksmith.sweeps.sweep_file.axes import INNER_GRID, flat_grid, is_variants
 
 
 class Choice(NamedTuple):
@@ -20,12 +20,12 @@ class Choice(NamedTuple):
 
 
 def count_cells(grid: Mapping[str, Any]) -> int:
-    """Without making them, since a grid may be far too large."""
+    """Count the cells without making them, since a grid may be far too large."""
     return math.prod(sum(count_cells(choice.grid) for choice in axis) for axis in _axes(grid))
 
 
 def combinations(grid: Mapping[str, Any]) -> Iterator[tuple[Choice, ...]]:
-    """The choices that make up each cell."""
+    """Yield the choices that make up each cell."""
     axes = [
         [(choice, *inner) for choice in axis for inner in combinations(choice.grid)]
         for axis in _axes(grid)

@@ -6,18 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sweeps.sweep_file.grid import Choice, combinations, count_cells
-from sweeps.sweep_file.schema import MOST_RUNS, Sweep
-from sweeps.sweep_file.words import value_text
-from trainable.errors import InputError
-from trainable.evaluation.own_attacks import checked_attacks
-from trainable.evaluation.settings import is_result_column
-from trainable.methods.parts.forge_rate import check_keys_take_effect
-from trainable.run.assets import Assets, RunSpec
-from trainable.run.settings import RunSettings
-from trainable.settings.merging import Layer, flattened, joined, merge
-from trainable.storage.columns import RESERVED_COLUMNS
-from trainable.user_code.bundle import CodeBundle
+from blacksmith.common.columns import RESERVED_COLUMNS, is_result_column
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.merging import Layer, flattened, joined, merge
+from blacksmith.sweeps.sweep_file.axes import value_text
+from blacksmith.sweeps.sweep_file.grid import Choice, combinations, count_cells
+from blacksmith.sweeps.sweep_file.schema import MOST_RUNS, Sweep
+from blacksmith.trainable.evaluation.own_attacks import checked_attacks
+from blacksmith.trainable.methods.parts.forge_rate import check_keys_take_effect
+from blacksmith.trainable.run.assets import Assets, RunSpec
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.user_code.bundle import CodeBundle
 
 
 @dataclass(frozen=True)
@@ -46,14 +45,12 @@ class Plan:
         # The overrides come twice: first so that `values` meet the method that they name.
         return merge(layer, self.sweep.overrides, values, self.sweep.overrides)
 
-    def check_forge_rates(self, searched: Iterable[RunSettings]) -> None:
-        """Refuse a key of the forge rate that no cell and no candidate would read."""
+    def check_method_keys(self, searched: Iterable[RunSettings]) -> None:
+        """Refuse a key of a method that no cell and no candidate would read."""
         layers = self.sweep.provenance.layers
         stacks = ([*layers["base"], cell.varied, *layers["overrides"]] for cell in self.cells)
         settings = [*(cell.spec.settings for cell in self.cells), *searched]
-        rates = [getattr(run.method, "forge_rate", None) for run in settings]
-        if any(rates):
-            self.warnings += check_keys_take_effect(stacks, rates)
+        self.warnings += check_keys_take_effect(stacks, [run.method for run in settings])
 
 
 def make_plan(sweep: Sweep) -> Plan:
@@ -119,7 +116,7 @@ def _name(settings: RunSettings, choices: tuple[Choice, ...], words: list[str]) 
 
 
 def _distinctly_named(cells: list[Cell]) -> list[Cell]:
-    """Names are rounded and shortened, so two cells may share one."""
+    # Names are rounded and shortened, so two cells may share one.
     counts = Counter(cell.name for cell in cells)
     return [
         replace(cell, name=f"{cell.name} {cell.spec.base_id[:6]}")

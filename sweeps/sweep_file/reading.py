@@ -6,7 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sweeps.sweep_file.axes import (
+from blacksmith.common.errors import InputError, suggest
+from blacksmith.common.settings.blocks import explained
+from blacksmith.common.settings.identity import PATH_KEYS, names_a_repository
+from blacksmith.common.settings.merging import Layer, merge
+from blacksmith.common.storage.copies import COPIES_FOLDER
+from blacksmith.common.storage.run_folder import check_format
+from blacksmith.common.yaml_text import MOST_BYTES, load_yaml
+from blacksmith.sweeps.sweep_file.axes import (
     flat_grid,
     grid_with,
     is_variants,
@@ -14,32 +21,33 @@ from sweeps.sweep_file.axes import (
     with_inner_grids,
     without_fixed,
 )
-from sweeps.sweep_file.schema import Provenance, Sweep
-from sweeps.sweep_file.stored_text import STORED_KEYS, SWEEP_FILE, is_stored, parse_stored
-from sweeps.sweep_file.yaml_text import MOST_BYTES, load_yaml
-from trainable.errors import InputError, suggest
-from trainable.settings.blocks import explained
-from trainable.settings.identity import PATH_KEYS, names_a_repository
-from trainable.settings.merging import Layer, merge
-from trainable.storage.copies import COPIES_FOLDER
-from trainable.storage.run_folder import check_format
-from trainable.user_code.bundle import stored_bundle
+from blacksmith.sweeps.sweep_file.schema import Provenance, Sweep
+from blacksmith.sweeps.sweep_file.stored_text import (
+    STORED_KEYS,
+    SWEEP_FILE,
+    is_stored,
+    parse_stored,
+)
+from blacksmith.trainable.attacks.settings import parse_attacks
+from blacksmith.trainable.user_code.bundle import stored_bundle
 
 PRESETS = Path(__file__).parent.parent / "presets"
 _MOST_STORED_BYTES = 64 * 2**20  # a stored sweep also lists its runs
-Overrides = Iterable[str] | Mapping[str, Any]
+Location = str | os.PathLike[str]
+SweepSource = Location | Mapping[str, object]  # a file, a preset's name, or a file's keys
+Overrides = Iterable[str] | Mapping[str, object]
 
 
 def presets() -> dict[str, str]:
-    """Each preset's name, with the comment on its first line."""
+    """Return each preset's name, with the comment on its first line."""
     return {
         file.stem: file.read_text("utf-8").partition("\n")[0].removeprefix("# ")
         for file in sorted(PRESETS.glob("*.yaml"))
     }
 
 
-def read_sweep(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides) -> Sweep:
-    """The sweep that a file, a preset or a mapping describes, after the overrides."""
+def read_sweep(source: SweepSource, overrides: Overrides) -> Sweep:
+    """Read the sweep that a file, a preset or a mapping describes, and apply the overrides."""
     draft = _Draft()
     if isinstance(source, Mapping):
         draft.add(dict(source), Path.cwd(), readers=())
@@ -51,12 +59,12 @@ def read_sweep(source: str | os.PathLike[str] | Mapping[str, Any], overrides: Ov
     with explained():
         sweep = Sweep.model_validate(draft.content)
     sweep._provenance = draft.provenance
-    sweep.check_attacks()
+    parse_attacks(sweep.evaluate)
     return sweep
 
 
 def parse_overrides(overrides: Overrides) -> Layer:
-    """`KEY=VALUE` words as a mapping. Each value is read as YAML, unless it is a name or a path."""
+    """Turn `KEY=VALUE` words into a mapping. Each value is YAML, unless it is a name or a path."""
     if isinstance(overrides, Mapping):
         return dict(overrides)
     parsed = {}
@@ -75,7 +83,7 @@ def parse_overrides(overrides: Overrides) -> Layer:
 
 
 def anchored(value: Any, folder: Path, path: str = "") -> Any:
-    """Settings with each file's path made absolute, taking relative ones from `folder`."""
+    """Make each file's path in the settings absolute, taking relative ones from `folder`."""
     if isinstance(value, Mapping):
         prefix = f"{path}." if path else ""
         return {str(key): anchored(part, folder, f"{prefix}{key}") for key, part in value.items()}
@@ -101,7 +109,7 @@ class _Draft:
         self.provenance = Provenance()
 
     def add_file(self, file: Path, readers: tuple[Path, ...]) -> None:
-        """`readers` are the files that extend this one."""
+        """Lay a file over the draft. `readers` are the files that extend this one."""
         if file in readers:
             cycle = " → ".join(member.name for member in (*readers, file))
             raise InputError(f"extends: is a cycle: {cycle}")
@@ -148,7 +156,7 @@ class _Draft:
         return _mapping_at(_mapping_at(self.content, "search"), "space")
 
     def _fix(self, layer: Any) -> None:
-        """A setting that the command line fixes outranks the grid and the search."""
+        """Fix settings from the command line, which outrank the grid and the search."""
         if not isinstance(layer, Mapping):
             raise InputError(f"base = {layer!r}: expected a mapping of settings")
         self._lay("overrides", layer, Path.cwd())
@@ -180,7 +188,7 @@ class _Draft:
 
 
 def _whole_text(file: Path) -> bytes:
-    """A stored sweep.yaml that was cut short could read as a smaller sweep, so its copy is used."""
+    # A stored sweep.yaml that was cut short could read as a smaller sweep, so its copy is used.
     text = _limited_text(file)
     copy = file.parent / COPIES_FOLDER / file.name
     if file.name == SWEEP_FILE and copy.is_file() and _limited_text(copy).startswith(text):

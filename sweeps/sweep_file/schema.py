@@ -14,10 +14,23 @@ from pydantic import (
     model_validator,
 )
 
-from trainable.evaluation.settings import DEFAULT_ATTACKS, Attack, marked_if_own, parse_attacks
-from trainable.settings.blocks import Block, Count, NonNegative, Number, Positive, Seed, key_error
-from trainable.settings.merging import Layer
-from trainable.user_code.bundle import CodeBundle
+from blacksmith.common.settings.blocks import (
+    Block,
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    Seed,
+    key_error,
+)
+from blacksmith.common.settings.merging import Layer
+from blacksmith.trainable.attacks.settings import (
+    DEFAULT_ATTACKS,
+    Attack,
+    marked_if_own,
+    parse_attacks,
+)
+from blacksmith.trainable.user_code.bundle import CodeBundle
 
 MOST_RUNS = 20_000
 FRESH_SEEDS_FROM = 1000
@@ -68,7 +81,7 @@ class Search(Block):
 
 
 class Resources(Block):
-    """Of one run."""
+    """The `resources` block, which says what one run gets."""
 
     cpu: Positive = 1.0
     gpu: NonNegative | None = None  # by default 1 where Ray has GPUs
@@ -76,7 +89,7 @@ class Resources(Block):
 
     @property
     def device(self) -> str:
-        """As `Hardware.pick` takes it."""
+        """The kind of device, as `Hardware.pick` takes it."""
         if self.gpu is None:
             return "auto"
         return "gpu" if self.gpu else "cpu"
@@ -130,9 +143,6 @@ class Sweep(Block):
         if shared := set(self.confirm_seeds) & set(self.seeds):
             raise key_error("search", f"confirm_seeds must be fresh, but {min(shared)} is in seeds")
         return self
-
-    def check_attacks(self) -> None:
-        parse_attacks(self.evaluate)
 
     @property
     def provenance(self) -> Provenance:

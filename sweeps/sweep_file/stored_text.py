@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from sweeps.sweep_file.yaml_text import dump_yaml, load_yaml
+from blacksmith.common.yaml_text import dump_yaml, load_yaml
 
 SWEEP_FILE = "sweep.yaml"
 STORED_KEYS = ("format", "id", "code", "plan")  # beside those of a user's sweep file
@@ -12,19 +12,19 @@ _PLAN_START = "\nplan: [\n"
 
 
 def is_stored(text: bytes) -> bool:
-    """Whether a launch wrote this text."""
+    """Return whether a launch wrote this text."""
     return text.startswith(b"format: ")
 
 
 def stored_text(content: dict[str, Any]) -> bytes:
-    """`content` has the keys of a sweep file and the STORED_KEYS."""
+    """Write sweep.yaml from the keys of a sweep file and the STORED_KEYS."""
     head = dump_yaml({key: value for key, value in content.items() if key != "plan"})
     cells = ",\n".join(f"  {json.dumps(cell, ensure_ascii=False)}" for cell in content["plan"])
     return f"{head.rstrip()}{_PLAN_START}{cells}\n  ]\n".encode()
 
 
 def parse_stored(text: bytes, where: object) -> Any:
-    """What a launch wrote may be larger than a user's file may be, so no size is refused."""
+    """Parse what a launch wrote, which may be larger than a user's file may be."""
     head, start, cells = text.rpartition(_PLAN_START.encode())
     try:
         plan = json.loads(b"[" + cells) if start else None

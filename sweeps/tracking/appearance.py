@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sweeps.own_analysis import columns, palette
-from sweeps.storage.sweep_folder import Entry, SweepFolder
-from trainable.evaluation.settings import Attack
-from trainable.evaluation.summary import is_test_accuracy
-from trainable.storage.record import Row
+from blacksmith.analysis.choices import palette
+from blacksmith.common.catalogue import STRONGEST_FIRST
+from blacksmith.common.storage.record import Row
+from blacksmith.sweeps.storage.sweep_folder import Entry, SweepFolder
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.evaluation.summary import is_test_accuracy
 
 TAG_COLUMNS = (
     "outcome",
@@ -65,7 +66,7 @@ class Appearance:
 
 
 def summary_metrics(row: Row) -> dict[str, float]:
-    """Of a run's selected weights, from its row of runs.parquet."""
+    """Return the figures of a run's selected weights, from its row of runs.parquet."""
     figures = {f"test_{column}": row[column] for column in row if is_test_accuracy(column, row)}
     figures |= {f"selected_{column}": row.get(column) for column in _VALIDATED}
     figures |= {column: row.get(column) for column in (*_SUMMARY_COLUMNS, *TOTALS)}
@@ -73,9 +74,9 @@ def summary_metrics(row: Row) -> dict[str, float]:
 
 
 def ranking_metric(attacks: Sequence[Attack]) -> str:
-    """That of the strongest attack on the selected weights, at the run's own ε."""
+    """Name the metric of the strongest attack on the selected weights, at the run's own ε."""
     names = [
         attack.name for attack in attacks if attack.epsilon is None and attack.weights == "selected"
     ]
-    strong = [name for name in columns.STRONGEST_FIRST if name in names]
+    strong = [name for name in STRONGEST_FIRST if name in names]
     return f"test_{[*strong, *reversed(names), 'clean'][0]}"

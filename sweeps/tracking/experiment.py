@@ -14,20 +14,14 @@ import pandas as pd
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from sweeps.storage.frames import setting_columns
-from sweeps.storage.sweep_folder import StoredRun, SweepFolder
-from sweeps.tracking.appearance import (
-    METRICS_NOTE,
-    TAG_COLUMNS,
-    TOTALS,
-    Appearance,
-    summary_metrics,
-)
-from sweeps.tracking.store import CURVES_FILE, ERROR_FILE, SWEEP_TAG, WEIGHTS_FILE
-from trainable.errors import Damaged
-from trainable.settings.identity import PATH_KEYS, digest
-from trainable.storage.record import Row
-from trainable.storage.run_folder import SETTINGS_FILE
+from blacksmith.common.errors import Damaged
+from blacksmith.common.settings.identity import PATH_KEYS, digest
+from blacksmith.common.storage.record import Row
+from blacksmith.common.storage.run_folder import SETTINGS_FILE
+from blacksmith.sweeps.storage.frames import setting_columns
+from blacksmith.sweeps.storage.sweep_folder import StoredRun, SweepFolder
+from blacksmith.sweeps.tracking import appearance
+from blacksmith.sweeps.tracking.store import CURVES_FILE, ERROR_FILE, SWEEP_TAG, WEIGHTS_FILE
 
 RUN_TAG = "blacksmith.run_id"
 PARENT_TAG = "mlflow.parentRunId"
@@ -60,13 +54,13 @@ class Experiment:
     def __init__(
         self, client: Any, folder: SweepFolder, artifacts: Path | None, began: float
     ) -> None:
-        """`artifacts` is the folder of a local store, and `began` when the sweep did."""
+        """Open the copy. `artifacts` is a local store's folder, and `began` the sweep's start."""
         self._client = client
         self._folder = folder
         self._artifacts = artifacts
         location = artifacts.as_uri() if artifacts else None
         self._id = self._experiment_id(folder.sweep.experiment or folder.sweep.name, location)
-        self._appearance = Appearance(folder)
+        self._appearance = appearance.Appearance(folder)
         self._copies: dict[str, _Copy] = {}  # by our run id; the parent's is ""
         for run in list(self._stored_runs()):  # a deletion would shift the later pages
             key = run.data.tags.get(RUN_TAG, "")
@@ -91,7 +85,7 @@ class Experiment:
             return
         copy = self._copy_of(run)
         tags = self._appearance.tags(run.entry, row) | {PARENT_TAG: self._copies[""].id}
-        summary = summary_metrics(row)
+        summary = appearance.summary_metrics(row)
         fingerprint = digest([tags, summary, len(record.history)])
         if fingerprint != copy.fingerprint:
             self._log(copy, run, summary)
@@ -121,11 +115,11 @@ class Experiment:
         self._attach(self._copies[""], files)
 
     def close(self, status: str, answer: str | None) -> None:
-        """`answer` goes into the parent's description. None leaves that as it is."""
+        """End the open runs, and put `answer` into the parent's description unless it is None."""
         parent = self._copies[""]
         if answer is not None:
             # A description is Markdown, where indented lines stay text.
-            note = f"{METRICS_NOTE}\n\n{textwrap.indent(answer, '    ')}"
+            note = f"{appearance.METRICS_NOTE}\n\n{textwrap.indent(answer, '    ')}"
             self._set_tags(parent, {_NOTE_TAG: note})
         # The sweep ends with its last epoch, however often it is mirrored afterwards.
         parent.timestamp = max(parent.began, *(copy.timestamp for copy in self._copies.values()))
@@ -192,7 +186,10 @@ class Experiment:
         metrics = []
         for done, row in enumerate(history[copy.epochs :], copy.epochs + 1):
             milliseconds = int(1000 * row["timestamp"])
-            totals = {key: sum(earlier.get(key, 0) for earlier in history[:done]) for key in TOTALS}
+            totals = {
+                key: sum(earlier.get(key, 0) for earlier in history[:done])
+                for key in appearance.TOTALS
+            }
             for key, value in (row | totals).items():
                 if isinstance(value, int | float) and key not in ("epoch", "timestamp"):
                     metrics.append(Metric(_name(key), float(value), milliseconds, row["epoch"]))
@@ -218,9 +215,10 @@ class Experiment:
         return not all((self._artifacts / copy.id / "artifacts" / name).exists() for name in names)
 
     def _files_of(self, run: StoredRun) -> dict[str, bytes]:
+        assert run.description is not None
         record = run.record
         files = {
-            SETTINGS_FILE: json.dumps(run.description, indent=1).encode(),
+            SETTINGS_FILE: run.description.as_json(),
             CURVES_FILE: pd.DataFrame(record.history).to_csv(index=False).encode(),
         }
         if record.error:
@@ -253,13 +251,12 @@ class Experiment:
 
 
 def start_of(run: StoredRun) -> float | None:
-    """When its first epoch began, in seconds. None for a run without any."""
+    """Return when a run's first epoch began, in seconds, or None if it has no epoch."""
     history = run.record.history
     return history[0]["timestamp"] - history[0]["train_seconds"] if history else None
 
 
 def _is_edited(key: str, held: Mapping[str, str]) -> bool:
-    """Whether a user has changed this tag."""
     if key not in _EDITABLE_TAGS or key not in held:
         return False
     if _WRITTEN_PREFIX + key in held:
@@ -268,16 +265,16 @@ def _is_edited(key: str, held: Mapping[str, str]) -> bool:
         return False
     # Release 0.2 kept no digest. Its note was the same sentences, and then indented lines.
     first, *rest = held[key].splitlines() or [""]
-    return first != METRICS_NOTE or any(line[:4].strip() for line in rest)
+    return first != appearance.METRICS_NOTE or any(line[:4].strip() for line in rest)
 
 
 def _may_be_users(tag: str) -> bool:
-    is_ours = tag in TAG_COLUMNS or tag.startswith(("mlflow.", "blacksmith."))
+    is_ours = tag in appearance.TAG_COLUMNS or tag.startswith(("mlflow.", "blacksmith."))
     return tag == _NOTE_TAG or not is_ours
 
 
 def _alignment_within(row: Row, parts: list[float | None]) -> list[Metric]:
-    """MLflow's steps are whole numbers, so these count hundredths of an epoch."""
+    # MLflow's steps are whole numbers, so these count hundredths of an epoch.
     metrics = []
     for number, alignment in enumerate(parts, 1):
         if alignment is not None:
@@ -287,5 +284,5 @@ def _alignment_within(row: Row, parts: list[float | None]) -> list[Metric]:
 
 
 def _name(text: str) -> str:
-    """MLflow refuses most punctuation in a key."""
+    # MLflow refuses most punctuation in a key.
     return re.sub(r"[^\w.-]+", "_", text.replace("@", "_at_")).strip("_.") or "_"

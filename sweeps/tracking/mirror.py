@@ -7,17 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from sweeps.storage.frames import run_row, run_rows
-from sweeps.storage.locking import local_home
-from sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
-from sweeps.tracking.store import (
+from blacksmith.common.words import first_line, redacted
+from blacksmith.sweeps.storage.frames import run_row, run_rows
+from blacksmith.sweeps.storage.locking import local_home
+from blacksmith.sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
+from blacksmith.sweeps.tracking.store import (
     ANSWER_FILE,
     ARTIFACTS_FOLDER,
     configure_mlflow,
     local_uri,
     open_client,
 )
-from trainable.redaction import redacted
 
 _ROUND_SECONDS = 5  # between looks at the runs that have changed
 _RETRY_SECONDS = 30
@@ -59,7 +59,7 @@ class Mirror:
                 return
 
     def abandon(self) -> None:
-        """After an interrupt: a moment to mark the open runs as killed, and no more."""
+        """Take a moment after an interrupt to mark the open runs as killed, and no more."""
         if not self._closing.is_set():
             self._is_silent = True
             self._closing.set()
@@ -85,23 +85,19 @@ class Mirror:
         except Exception as error:  # MLflow is only a mirror: nothing in it may end a sweep
             self._experiment = None  # what it holds is unknown now, so it is listed again
             if self._closing.is_set() or not was_open:
-                self._complain(_first_line(error))
+                self._complain(first_line(error)[:200])
             return False
         return True
 
     def _open(self) -> Any:
-        from sweeps.tracking.experiment import Experiment, start_of
+        from blacksmith.sweeps.tracking.experiment import Experiment, start_of
 
         began = min([self._began, *filter(None, map(start_of, self._ending[1]))])
         if self._uri:
             return Experiment(open_client(self._uri), self._folder, None, began)
         home = local_home(self._folder.store)
-        return Experiment(
-            open_client(local_uri(home, self._folder.id)),
-            self._folder,
-            home / ARTIFACTS_FOLDER,
-            began,
-        )
+        client = open_client(local_uri(home, self._folder.id))
+        return Experiment(client, self._folder, home / ARTIFACTS_FOLDER, began)
 
     def _log_changes(self) -> None:
         for run_id in list(self._changed):
@@ -124,13 +120,13 @@ class Mirror:
             self._upload(partial(self._experiment.attach_files, run))
 
     def _upload(self, step: Callable[[], None]) -> None:
-        """Files fail more often than metrics do, and one that fails holds up no other."""
+        # Files fail more often than metrics do, and one that fails holds up no other.
         try:
             step()
             self._last_progress = time.monotonic()
         except Exception as error:  # each artifact store raises its own kinds
             if self._closing.is_set():
-                self._complain(f"an upload failed: {_first_line(error)}")
+                self._complain(f"an upload failed: {first_line(error)[:200]}")
 
     def _complain(self, cause: str) -> None:
         if not self._is_silent:
@@ -139,7 +135,3 @@ class Mirror:
                 redacted(f"MLflow at {self._uri or self._folder.store} is behind: {cause}. ")
                 + "No result is lost, and the same command fills it in later"
             )
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200]

@@ -14,9 +14,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from sweeps.storage.sqlite import sqlite_uri
-from trainable.storage.cache import cache_folder
-from trainable.storage.store import Store
+from blacksmith.common.storage.store import Store, cache_folder
+from blacksmith.sweeps.storage.locking import sqlite_uri
 
 DATABASE_FILE = "mlflow.db"
 ANSWER_FILE = "answer.txt"  # of a search; it is also the parent run's description
@@ -42,13 +41,13 @@ ENVIRONMENT = {
 
 
 def configure_mlflow() -> None:
-    """Must come before MLflow is imported."""
+    """Set MLflow's variables, which it reads when it is imported."""
     for name, value in ENVIRONMENT.items():
         os.environ.setdefault(name, value)
 
 
 def open_client(uri: str) -> Any:
-    """An MlflowClient. A SQLite store that is not there yet is made first."""
+    """Return an MlflowClient. A SQLite store that is not there yet is made first."""
     from mlflow import MlflowClient
     from sqlalchemy import make_url
 
@@ -58,7 +57,7 @@ def open_client(uri: str) -> Any:
 
 
 def local_uri(home: Path, sweep_id: str) -> str:
-    """The URI of the folder's own store. One that MLflow cannot open is kept, and made anew."""
+    """Return the URI of the folder's store. One that MLflow cannot open is kept, and made anew."""
     database = home / DATABASE_FILE
     if database.exists() and _is_damaged(database):
         database.replace(_unused_name(database, "damaged"))
@@ -81,7 +80,7 @@ def _schema_of(database: Path) -> str | None:
 
 
 def _migrate(database: Path) -> None:
-    """From another release of MLflow. No release can go back, so a later one's is made anew."""
+    """Upgrade another MLflow release's store. None can go back, so a later one's is made anew."""
     with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:
         copy = Path(shutil.copy(database, scratch))
         upgrade = [sys.executable, "-m", "mlflow", "db", "upgrade", sqlite_uri(copy)]
@@ -93,7 +92,7 @@ def _migrate(database: Path) -> None:
 
 
 def _create_if_absent(database: Path) -> None:
-    """MLflow takes seconds to make its tables, and a kill or a second maker would break them."""
+    # MLflow takes seconds to make its tables, and a kill or a second maker would break them.
 
     def is_absent() -> bool:
         return not database.exists() or database.stat().st_size == 0
@@ -139,7 +138,7 @@ def _empty_store() -> Path:
 
 
 def _follow_move(database: Path, artifacts: str, sweep_id: str) -> None:
-    """MLflow stores absolute paths, and has no call that changes them."""
+    # MLflow stores absolute paths, and has no call that changes them.
     # Users and other sweeps may log to this store too, through the server of `blacksmith ui`.
     ours = (
         "SELECT run_uuid FROM tags JOIN runs USING (run_uuid) "

@@ -6,10 +6,10 @@ from typing import Any
 from ray import tune
 from ray.tune.experiment import Trial
 
-from sweeps.interrupts import check_interrupt
-from sweeps.launch.state import SweepState
-from sweeps.tracking.mirror import Mirror
-from trainable.redaction import redacted
+from blacksmith.common.words import redacted
+from blacksmith.sweeps.interrupts import check_interrupt
+from blacksmith.sweeps.launch.state import SweepState
+from blacksmith.sweeps.tracking.mirror import Mirror
 
 
 class LaunchCallback(tune.Callback):
@@ -20,20 +20,25 @@ class LaunchCallback(tune.Callback):
 
 
 class SweepCallback(LaunchCallback):
-    """Ends the launch on an interrupt, and passes on what workers and Ray say of a run."""
+    """Ends the launch on an interrupt, and passes on each run's news to the user and to MLflow."""
 
-    def __init__(self, state: SweepState) -> None:
+    def __init__(self, state: SweepState, mirror: Mirror) -> None:
         self._state = state
+        self._mirror = mirror
 
     def on_step_end(self, **_: Any) -> None:
         check_interrupt()
 
-    def on_trial_result(self, result: dict[str, Any], **_: Any) -> None:
+    def on_trial_result(self, trial: Trial, result: dict[str, Any], **_: Any) -> None:
+        self._mirror.changed(self._state.started[trial.config["run_id"]])
         if "warning" in result:
             self._state.warn(result["warning"])
 
+    def on_trial_complete(self, trial: Trial, **_: Any) -> None:
+        self._mirror.changed(self._state.started[trial.config["run_id"]])
+
     def on_trial_error(self, trial: Trial, **_: Any) -> None:
-        """The searcher is told that a worker died, but only callbacks are told why."""
+        """Store why a worker died, which Tune tells callbacks and does not tell the searcher."""
         run_id = trial.config["run_id"]
         # `trial.get_error` reads a copy of this file that Tune makes only later.
         file = Path(trial.local_path) / "error.txt"
@@ -41,17 +46,4 @@ class SweepCallback(LaunchCallback):
             folder = self._state.folder(run_id)
             cause = redacted(file.read_text("utf-8").strip())
             folder.mark("failed", f"{cause}\n{folder.record().error}")
-
-
-class MlflowCallback(LaunchCallback):
-    """Tells MLflow's thread which runs have changed, so it never blocks or raises."""
-
-    def __init__(self, state: SweepState, mirror: Mirror) -> None:
-        self._state = state
-        self._mirror = mirror
-
-    def on_trial_result(self, trial: Trial, **_: Any) -> None:
         self._mirror.changed(self._state.started[trial.config["run_id"]])
-
-    on_trial_complete = on_trial_result
-    on_trial_error = on_trial_result

@@ -1,22 +1,19 @@
 """Shows a launch's training: a line as each run ends, a live table, and the time left."""
 
-import statistics
-import time
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from typing import Any
 
 from ray.tune.experiment import Trial
 from rich.table import Table
 from rich.text import Text
 
-from sweeps.console import Console, duration
-from sweeps.launch.queue import RunQueue
-from sweeps.tune.callbacks import LaunchCallback
-from trainable.storage.record import Row
+from blacksmith.common.storage.record import Row
+from blacksmith.sweeps.console import Console, duration
+from blacksmith.sweeps.launch.queue import RunQueue
+from blacksmith.sweeps.tune.callbacks import LaunchCallback
 
 _MOST_ROWS = 16
 _PROBE_COLUMNS = ("val_clean", "val_fgsm", "val_pgd", "val_short_cascade")
-_RECENT_EPOCHS = 50  # of a cell, whose times give its pace
 
 
 class ProgressCallback(LaunchCallback):
@@ -26,26 +23,15 @@ class ProgressCallback(LaunchCallback):
         self._queue = queue
         self._state = queue.state
         self._console = console
-        self._most_at_once = 0
         self._outcomes: Counter[str] = Counter()
         self._latest: dict[str, Row] = {}  # by run
-        self._arrived: dict[str, float] = {}  # when that result came in
-        self._paces: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT_EPOCHS))
 
     def on_trial_result(self, trial: Trial, result: Row, **_: Any) -> None:
-        run_id = trial.config["run_id"]
-        now = time.monotonic()
-        if run_id in self._arrived:
-            cell = self._state.started[run_id].cell.name
-            self._paces[cell].append(now - self._arrived[run_id])
-        self._latest[run_id] = result
-        self._arrived[run_id] = now
-        self._most_at_once = max(self._most_at_once, len(self._arrived))
+        self._latest[trial.config["run_id"]] = result
 
     def on_trial_complete(self, trial: Trial, **_: Any) -> None:
         run_id = trial.config["run_id"]
         self._latest.pop(run_id, None)
-        self._arrived.pop(run_id, None)
         if self._state.is_open(run_id):  # it will be tried again
             return
         status = self._state.statuses[run_id]
@@ -65,15 +51,12 @@ class ProgressCallback(LaunchCallback):
             self._console.show(self._summary(), self._table())
 
     def _summary(self) -> str:
-        training = min(self._most_at_once, len(self._state.running))
+        training = min(self._queue.most_at_once, len(self._state.running))
         counts = {"training": training, **self._outcomes}
         states = ", ".join(f"{count} {state}" for state, count in counts.items())
         left = self._queue.epochs_left()
-        eta = "not yet known"
-        if paces := {cell: statistics.fmean(seen) for cell, seen in self._paces.items()}:
-            usual = statistics.fmean(paces.values())
-            work = sum(epochs * paces.get(cell, usual) for cell, epochs in left.items())
-            eta = duration(work / max(1, training))
+        seconds = self._state.launch.seconds_left
+        eta = "not yet known" if seconds is None else duration(seconds)
         return f"{states}; {sum(left.values()):.0f} epochs left, ETA {eta}"
 
     def _table(self) -> Table:

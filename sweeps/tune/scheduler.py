@@ -7,35 +7,37 @@ from pydantic import TypeAdapter
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 
-from sweeps.launch.opening import OpenSweep
-from sweeps.launch.state import SweepState
-from sweeps.search.asha import Rungs
-from sweeps.sweep_file.schema import Asha, Objective
-from trainable.data.settings import Data
-from trainable.errors import InputError, suggest
-from trainable.models.settings import ModelSettings
-from trainable.settings.blocks import Norm, Number, explained
-from trainable.settings.merging import merge
-from trainable.training.schedules import Schedule
+from blacksmith.common.catalogue import DEFAULT_NORM
+from blacksmith.common.errors import InputError, suggest
+from blacksmith.common.rivals import RUNG_SETTINGS
+from blacksmith.common.settings.blocks import Norm, Number, explained
+from blacksmith.common.settings.merging import merge
+from blacksmith.sweeps.launch.opening import OpenSweep
+from blacksmith.sweeps.launch.state import SweepState
+from blacksmith.sweeps.search.asha import Rungs
+from blacksmith.sweeps.sweep_file.schema import Asha, Objective
+from blacksmith.trainable.data.loading import Data
+from blacksmith.trainable.models.settings import ModelSettings
+from blacksmith.trainable.training.schedules import Schedule
 
 Grouping = Callable[[Mapping[str, Any]], Hashable | None]
 # Each is validated by itself, so that the driver opens none of the files that a trial names.
-_PROBLEM: dict[str, tuple[TypeAdapter[Any], Any]] = {
+_VALIDATORS: dict[str, tuple[TypeAdapter[Any], Any]] = {
     "data": (TypeAdapter(Data | None), None),
     "model": (TypeAdapter(ModelSettings | None), None),
-    "norm": (TypeAdapter(Norm), "linf"),
+    "norm": (TypeAdapter(Norm), DEFAULT_NORM),
     "epsilon": (TypeAdapter(Number | None), None),
     "schedule": (TypeAdapter(Schedule), "cyclic"),
 }
 
 
 def by_problem_and_schedule(config: Mapping[str, Any]) -> Hashable:
-    """Runs are rivals if they share their data, model, ball and learning-rate schedule."""
+    """Name a trial's rivals, which share its data, model, ball and learning-rate schedule."""
     given = merge(config)
-    problem = {
-        key: validator.validate_python(given.get(key, default))
-        for key, (validator, default) in _PROBLEM.items()
-    }
+    problem = []
+    for key in RUNG_SETTINGS:
+        validator, default = _VALIDATORS[key]
+        problem.append(validator.validate_python(given.get(key, default)))
     return repr(problem)
 
 
@@ -74,12 +76,12 @@ class AshaScheduler(FIFOScheduler):
 
     @classmethod
     def of(cls, sweep: OpenSweep) -> Self:
-        """The ASHA that a sweep's file asks for, with the rungs that earlier launches filled."""
+        """Make the ASHA that a sweep asks for, with the rungs that earlier launches filled."""
         scheduler = cls()
         scheduler._state = sweep.state
         return scheduler
 
-    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+    def on_trial_result(self, tune_controller: object, trial: Trial, result: dict[str, Any]) -> str:
         rungs = self._rungs_of(trial)
         if rungs is None:
             return self.CONTINUE
@@ -89,8 +91,10 @@ class AshaScheduler(FIFOScheduler):
         rungs.decisions[run] = result["epoch"] + 1
         return self.STOP
 
-    def on_trial_complete(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> None:
-        """A collapse ends its run through `done`, so Tune shows that result here alone."""
+    def on_trial_complete(
+        self, tune_controller: object, trial: Trial, result: dict[str, Any]
+    ) -> None:
+        # A collapse ends its run through `done`, so Tune shows that result here alone.
         rungs = self._rungs_of(trial)
         if rungs is not None:
             on_collapse = trial.config.get("on_collapse", "stop")
@@ -100,7 +104,7 @@ class AshaScheduler(FIFOScheduler):
         return "Using collapse-aware ASHA."
 
     def __getstate__(self) -> dict[str, Any]:
-        """A Tuner pickles its parts, and an open sweep cannot be."""
+        # A Tuner pickles its parts, and an open sweep cannot be.
         return vars(self) | {"_state": None}
 
     def _rungs_of(self, trial: Trial) -> Rungs | None:
@@ -115,5 +119,5 @@ class AshaScheduler(FIFOScheduler):
 
 
 def _run_of(trial: Trial) -> str:
-    """A sweep's run keeps its id when it is tried again, as another trial."""
+    # A sweep's run keeps its id when it is tried again, as another trial.
     return trial.config.get("run_id", trial.trial_id)

@@ -7,10 +7,13 @@ from typing import Any
 from ray import cloudpickle, tune
 from ray.tune.search import Searcher
 
-from sweeps.launch.opening import OpenSweep
-from trainable.errors import InputError, StorageFull
-from trainable.run.assets import Assets
-from trainable.tune import AdversarialTrainable, SweepContext
+from blacksmith.common.errors import InputError, StorageFull
+from blacksmith.common.storage.record import Cause
+from blacksmith.sweeps.launch.opening import OpenSweep
+from blacksmith.sweeps.launch.state import QueuedRun
+from blacksmith.trainable.messages import RunEnding, RunOrder
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.tune import AdversarialTrainable, SweepContext
 
 
 class SweepSearcher(Searcher):
@@ -30,8 +33,8 @@ class SweepSearcher(Searcher):
         # Tune swallows what is raised as a trial ends, so the next suggestion raises it.
         self._fatal: Exception | None = None
 
-    def trainable(self, device: str = "auto") -> Any:
-        """`AdversarialTrainable`, set to train in the sweep's folder on data that is shared."""
+    def trainable(self, device: str = "auto") -> type[AdversarialTrainable]:
+        """Return `AdversarialTrainable`, set to train in the sweep's folder on shared data."""
         plan = self._sweep.plan
         make_shippable(plan.assets)
         context = SweepContext(
@@ -39,7 +42,7 @@ class SweepSearcher(Searcher):
         )
         return tune.with_parameters(AdversarialTrainable, sweep=context)
 
-    def suggest(self, trial_id: str) -> Any:
+    def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         if self._fatal is not None:
             raise self._fatal
         state = self._sweep.state
@@ -50,15 +53,10 @@ class SweepSearcher(Searcher):
             return Searcher.FINISHED if self._sweep.queue.is_done() else None
         state.start(run)
         self._run_ids[trial_id] = run.id
-        config = run.spec.settings.model_dump(mode="json") | {"run_id": run.id}
-        if run.entry.role != "search":  # the test split never steers a search
-            config["evaluate"] = self._sweep.plan.sweep.tests
-        if run.needs_cascade:
-            config["score"] = "cascade"
-        return config
+        return self._order_for(run).as_config()
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        self._sweep.state.note_epoch(self._run_ids[trial_id], result)
+        self._sweep.queue.note_epoch(self._run_ids[trial_id], result)
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
@@ -71,8 +69,8 @@ class SweepSearcher(Searcher):
         except Exception as fatal:
             self._fatal = self._fatal or fatal
 
-    def set_search_properties(self, *_: Any, **__: Any) -> bool:
-        """The sweep file has the space and the objectives, so the Tuner's are not used."""
+    def set_search_properties(self, *_: object, **__: object) -> bool:
+        # The sweep file has the space and the objectives, so the Tuner's are not used.
         return True
 
     def set_max_concurrency(self, max_concurrent: int) -> bool:
@@ -80,48 +78,57 @@ class SweepSearcher(Searcher):
         return True
 
     def save(self, checkpoint_path: str) -> None:
-        """The sweep's folder is the record, so Tune's snapshot of this object stays empty."""
+        # The sweep's folder is the record, so Tune's snapshot of this object stays empty.
         Path(checkpoint_path).touch()
 
     def restore(self, checkpoint_path: str) -> None:
         raise InputError("a sweep is not restored by Tune. Open it again, and fit a new Tuner")
 
     def __getstate__(self) -> dict[str, Any]:
-        """A Tuner pickles its parts, and an open sweep cannot be."""
+        # A Tuner pickles its parts, and an open sweep cannot be.
         return vars(self) | {"_sweep": None, "_fatal": None}
+
+    def _order_for(self, run: QueuedRun) -> RunOrder:
+        is_tested = run.entry.role != "search"  # the test split never steers a search
+        return RunOrder(
+            run.spec.settings.model_dump(mode="json"),
+            run.id,
+            evaluate=self._sweep.plan.sweep.tests if is_tested else None,
+            score="cascade" if run.needs_cascade else "pgd",
+        )
 
     def _end(self, run_id: str, result: dict[str, Any], has_died: bool) -> None:
         state = self._sweep.state
         if has_died:
             state.lose_worker(run_id)
-        elif "storage_full" in result:
-            raise StorageFull(result["storage_full"])
-        elif "storage_error" in result:
-            state.lose_storage(run_id, result["storage_error"])
+        elif ending := RunEnding.of(result):
+            match ending.cause:
+                case Cause.STORAGE_FULL:
+                    raise StorageFull(ending.error)
+                case Cause.STORAGE_LOST:
+                    state.lose_storage(run_id, ending.error)
+                case _:
+                    state.end(run_id, ending.error)
         elif not result:  # Tune has ended the experiment before the run began
             del state.running[run_id]
-        elif "error" not in result and not state.folder(run_id).record().history:
+        elif not state.folder(run_id).record().history:
             raise InputError(
                 "this trial did not train in the sweep's folder. Give the Tuner "
                 "`searcher.trainable()` in place of `AdversarialTrainable`"
             )
         else:
-            state.end(run_id, result.get("error"))
+            state.end(run_id)
 
 
 class LaunchSearcher(SweepSearcher):
-    """For a Tuner whose only scheduler is the sweep's own ASHA.
+    """The searcher for a Tuner whose only scheduler is the sweep's own ASHA.
 
     Workers are told when it may stop their run, and write all other checkpoints in the background.
     """
 
-    def suggest(self, trial_id: str) -> Any:
-        config = super().suggest(trial_id)
-        if isinstance(config, dict):
-            run = self._sweep.state.running[config["run_id"]]
-            epochs = run.spec.settings.epochs
-            config["stop_epochs"] = run.rungs.stop_epochs(run.id, epochs) if run.rungs else []
-        return config
+    def _order_for(self, run: QueuedRun) -> RunOrder:
+        stops = run.rungs.stop_epochs(run.id, run.spec.settings.epochs) if run.rungs else []
+        return super()._order_for(run)._replace(stop_epochs=stops)
 
 
 def make_shippable(assets: Assets) -> None:

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-import analysis
-from analysis.answers import search_answers
-from analysis.statistics import chance_of_such_spread, seeds_to_settle
+import blacksmith
+from blacksmith.analysis.compare.statistics import chance_of_such_spread, seeds_to_settle
+from blacksmith.analysis.report.answers import search_answers
 
 APART = [[0.30, 0.31], [0.40, 0.42], [0.20, 0.20]]
 
@@ -34,7 +34,7 @@ def search(tuned, default, scores=APART, rate=0.01):
         "ranges": {"optimizer.lr": [1e-4, 1.0, True]},
         "confirm_seeds": list(range(1000, 1000 + len(tuned))),
     }
-    return analysis.Results(runs)
+    return blacksmith.Results(runs)
 
 
 def answer(*figures, **keys):
@@ -50,7 +50,9 @@ def test_seeds_are_compared_as_pairs_in_the_answer_and_in_the_table():
     assert "its cascade is 42.50% against the defaults' 40.00%" in text
     assert f"+2.50 points, with a paired 95% interval from {low:+.2f} to {high:+.2f}" in text
     assert text.endswith("The gain exceeds seed noise.")
-    row = analysis.summarize(search(tuned, default), baseline="default", metrics="cascade").iloc[0]
+    row = blacksmith.summarize(search(tuned, default), baseline="default", metrics="cascade").iloc[
+        0
+    ]
     assert (row["difference_low"], row["difference_high"]) == pytest.approx((low, high))
     assert "Keep the defaults" in answer(default, tuned)
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import analysis
-from analysis.findings import findings
-from analysis.options import Options
-from analysis.plots.paper import against_setting
-from analysis.summary import Summary
+import blacksmith
+from blacksmith.analysis.choices.options import Options
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.plots.paper import against_setting
+from blacksmith.analysis.report.findings import findings
 
 
 def results(by_method, metric="cascade", **columns):
@@ -17,11 +17,11 @@ def results(by_method, metric="cascade", **columns):
         for method, values in by_method.items()
         for seed, value in enumerate(values)
     ]
-    return analysis.Results(pd.DataFrame(rows).assign(**columns))
+    return blacksmith.Results(pd.DataFrame(rows).assign(**columns))
 
 
 def starred(source, metric="cascade"):
-    lines = analysis.report(source, metrics=metric).splitlines()
+    lines = blacksmith.report(source, metrics=metric).splitlines()
     return [line.split()[0] for line in lines if "*" in line and not line.startswith("*")]
 
 
@@ -49,7 +49,7 @@ def test_equal_recipes_seldom_get_a_dagger_or_lose_their_star(count):
     daggers = lost_stars = 0
     for _ in range(100):
         source = equal_recipes(random, count, spreads=random.uniform(0.5, 2, count))
-        text = analysis.report(source, baseline="m0")
+        text = blacksmith.report(source, baseline="m0")
         daggers += "]†" in text
         lost_stars += text.count("*") - 1 < count
     assert daggers <= 9
@@ -58,16 +58,16 @@ def test_equal_recipes_seldom_get_a_dagger_or_lose_their_star(count):
 
 def test_seeds_that_agree_leave_the_noise_of_the_test_images():
     agreeing = {"a": [50, 50], "b": [47, 47]}
-    table = analysis.summarize(results(agreeing, cascade_images=133), ci=True, baseline="a")
+    table = blacksmith.summarize(results(agreeing, cascade_images=133), ci=True, baseline="a")
     binomial = 1.96 * 100 * np.sqrt(0.25 / 133)
     assert table["ci_high"][0] - 50 == pytest.approx(binomial, rel=0.05)
     assert table["difference_low"][1] < 0 < table["difference_high"][1]
     assert starred(results(agreeing, cascade_images=133)) == ["a", "b"]
     assert starred(results(agreeing, cascade_images=10_000)) == ["a"]
 
-    unknown = analysis.summarize(results(agreeing), ci=True, baseline="a")
+    unknown = blacksmith.summarize(results(agreeing), ci=True, baseline="a")
     assert unknown[["ci_low", "difference_low"]].isna().all(axis=None)
-    assert "]†" not in analysis.report(results(agreeing), baseline="a")
+    assert "]†" not in blacksmith.report(results(agreeing), baseline="a")
 
 
 @pytest.mark.parametrize(
@@ -98,12 +98,12 @@ def test_a_verdict_is_of_healthy_runs_and_states_the_chance_of_a_collapse():
 def test_runs_that_met_other_conditions_share_no_mean(condition):
     source = results({"a": [50, 40, 52]}, **{condition: ["x", "y", "x"]})
     source.runs.attrs["roles"] = {condition: "fact"}
-    assert analysis.summarize(source)[["mean", "n"]].to_numpy().tolist() == [[51, 2], [40, 1]]
+    assert blacksmith.summarize(source)[["mean", "n"]].to_numpy().tolist() == [[51, 2], [40, 1]]
 
 
 def test_times_of_two_devices_share_no_mean():
     source = results({"a": [50, 52]}, train_seconds=[10, 900], device=["H100", "cpu: any"])
-    table = analysis.summarize(source).set_index("metric")["mean"].to_dict()
+    table = blacksmith.summarize(source).set_index("metric")["mean"].to_dict()
     assert table == {"cascade": 51, "train_seconds [H100]": 10, "train_seconds [cpu: any]": 900}
 
 
@@ -115,10 +115,10 @@ def test_a_schedule_is_named_whole_and_shares_nothing_with_a_constant():
     }
     runs = pd.DataFrame({"method": "blacksmith", "seed": 0, "cascade": [0.5, 0.4, 0.3], **rates})
     for shown in (runs, runs.drop(1)):
-        text = analysis.report(analysis.Results(shown), rows="method.forge_rate.start")
+        text = blacksmith.report(blacksmith.Results(shown), rows="method.forge_rate.start")
         (line,) = [line for line in text.splitlines() if "50.00" in line]
         assert "0.66 → 0.33 (step)" in line
 
-    summary = Summary(analysis.Results(runs.drop(1).reset_index(drop=True)), ["forge_rate"])
+    summary = Summary(blacksmith.Results(runs.drop(1).reset_index(drop=True)), ["forge_rate"])
     (axes,) = against_setting(summary, Options(x="forge_rate")).figure.axes
     assert {tick.get_text() for tick in axes.get_xticklabels()} == {"0.66 → 0.33 (step)", "0.2"}

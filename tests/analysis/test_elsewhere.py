@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-import analysis
+import blacksmith
 from tests.support import command
 
 FOUR = "strong,0,85,50\nstrong,1,83,48\nweak,0,75,30\nweak,1,73,28\n"
@@ -55,7 +55,7 @@ def row_of(text, label):
 )
 def test_the_lowest_error_rate_is_the_best(tmp_path, headers):
     rows = "strong,0,15,50\nstrong,1,17,52\nweak,0,25,70\nweak,1,27,72\n"
-    text = analysis.report(saved(tmp_path, f"method,seed,{headers}\n{rows}"))
+    text = blacksmith.report(saved(tmp_path, f"method,seed,{headers}\n{rows}"))
     assert row_of(text, "strong") == ["strong", "16.00 ± 1.41*", "51.00 ± 1.41*", "2/2"]
     assert "Error rates in %" in text
 
@@ -64,9 +64,9 @@ def test_the_lowest_error_rate_is_the_best(tmp_path, headers):
     "headers", ["top1,eval.robust_top1", "Clean Acc.,C&W", "Natural,val/PGD-20 ↑", "acc@1,AA (%)"]
 )
 def test_common_headers_are_accuracies(tmp_path, headers):
-    text = analysis.report(saved(tmp_path, f"Method,Seed,{headers}\n{FOUR}"), metrics="")
+    text = blacksmith.report(saved(tmp_path, f"Method,Seed,{headers}\n{FOUR}"), metrics="")
     assert row_of(text, "strong")[1] == "84.00 ± 1.41*"
-    summary = analysis.summarize(tmp_path / "runs.csv")
+    summary = blacksmith.summarize(tmp_path / "runs.csv")
     assert set(summary["n"]) == {2}
 
 
@@ -74,7 +74,7 @@ def test_common_headers_are_accuracies(tmp_path, headers):
 @pytest.mark.parametrize("pool", [[], ["seed"]])
 def test_a_tracker_s_export_gives_means_and_marks_failed_runs(tmp_path, tracker, pool):
     file = saved(tmp_path, TRACKERS[tracker])
-    text = analysis.report(file, pool=pool)
+    text = blacksmith.report(file, pool=pool)
     assert row_of(text.replace("*", ""), "strong") == [
         "strong",
         "84.00 ± 1.41",
@@ -82,14 +82,16 @@ def test_a_tracker_s_export_gives_means_and_marks_failed_runs(tmp_path, tracker,
         "2/3",
         "1F",
     ]
-    summary = analysis.summarize(file)
+    summary = blacksmith.summarize(file)
     assert set(summary["metric"]) == {"clean", "pgd10"}
     assert summary["collapsed"].isna().all()
 
 
 def test_a_crashed_run_is_in_no_pooled_mean(tmp_path):
     rows = "strong,0,finished,85\nstrong,1,finished,83\nstrong,2,crashed,10\n"
-    summary = analysis.summarize(saved(tmp_path, f"method,seed,state,clean\n{rows}"), pool="state")
+    summary = blacksmith.summarize(
+        saved(tmp_path, f"method,seed,state,clean\n{rows}"), pool="state"
+    )
     assert summary["mean"].tolist() == pytest.approx([84])
 
 
@@ -97,25 +99,25 @@ def test_a_crashed_run_is_in_no_pooled_mean(tmp_path):
 def test_any_space_or_dash_in_a_header_joins_another_file_s_column(tmp_path, header):
     first = saved(tmp_path, f"method,seed,{header}\na,0,50\n", "first.csv")
     second = saved(tmp_path, "method,seed,pgd10\na,1,48\n", "second.csv")
-    summary = analysis.summarize(first, second)
+    summary = blacksmith.summarize(first, second)
     assert summary[["metric", "n"]].to_numpy().tolist() == [["pgd10", 2]]
 
 
 @pytest.mark.parametrize("word", ["Total", "Avg.", "mean ± std"])
 def test_a_total_is_no_method(tmp_path, word):
-    text = analysis.report(saved(tmp_path, f"method,clean\nstrong,45\nweak,35\n{word},80\n"))
+    text = blacksmith.report(saved(tmp_path, f"method,clean\nstrong,45\nweak,35\n{word},80\n"))
     assert row_of(text, "strong")[1] == "45.00"
     assert "Left out of runs.csv, as totals or means: line 4." in text
 
 
 def test_a_mean_is_no_seed(tmp_path):
-    text = analysis.report(saved(tmp_path, f"method,seed,clean,pgd10\n{FOUR}strong,Mean,84,49\n"))
+    text = blacksmith.report(saved(tmp_path, f"method,seed,clean,pgd10\n{FOUR}strong,Mean,84,49\n"))
     assert row_of(text, "strong")[1:] == ["84.00 ± 1.41*", "49.00 ± 1.41*", "2/2"]
 
 
 def test_words_under_a_result_s_name_are_a_setting(tmp_path):
     file = saved(tmp_path, "method,loss,seed,clean\na,ce,0,80\na,trades,0,70\n")
-    assert analysis.summarize(file)["loss"].tolist() == ["ce", "trades"]
+    assert blacksmith.summarize(file)["loss"].tolist() == ["ce", "trades"]
 
 
 @pytest.mark.parametrize(
@@ -125,9 +127,9 @@ def test_published_figures_are_for_the_paper_s_model_alone(tmp_path, paper, mode
     method = "pgd2" if paper == "blacksmith" else "fgsm_at"
     rows = "".join(f"cifar10,{name},{method},8/255,0.55\n" for name in ("small_cnn", model))
     file = saved(tmp_path, f"dataset,model,method,epsilon,clean\n{rows}")
-    published = analysis.summarize(file, compare=paper)["published_mean"]
+    published = blacksmith.summarize(file, compare=paper)["published_mean"]
     assert published.fillna(-1).tolist() == [-1, figure]
-    assert f"on {model}" in " ".join(analysis.report(file, compare=paper).split())
+    assert f"on {model}" in " ".join(blacksmith.report(file, compare=paper).split())
 
 
 @pytest.mark.parametrize("headers", ["clean,pgd", "val/acc,val/pgd10_acc"])

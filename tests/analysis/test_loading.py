@@ -1,7 +1,14 @@
+import html
+import re
+import shutil
+
 import pandas as pd
 import pytest
 
-import analysis
+import blacksmith
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.sweep_file.reading import read_sweep
+from tests.support import ROOT, command
 
 CLEAN = """method,epsilon,seed,clean,pgd10,train_seconds
 fgsm_at,8/255,0,0.762,0.537,2893.97
@@ -40,7 +47,7 @@ SAVED = {
 def table(tmp_path, text, **options):
     file = tmp_path / "runs.csv"
     file.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return analysis.report(analysis.load(file, **options), format="csv")
+    return blacksmith.report(blacksmith.load(file, **options), format="csv")
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -69,7 +76,7 @@ def test_a_file_as_people_save_it_gives_the_same_table(tmp_path, form):
     ],
 )
 def test_what_is_wrong_or_ambiguous_is_named(tmp_path, text, message):
-    with pytest.raises(analysis.InputError, match=message):
+    with pytest.raises(blacksmith.InputError, match=message):
         table(tmp_path, text)
 
 
@@ -85,4 +92,14 @@ def test_a_run_given_twice_counts_once_across_files(tmp_path):
     expected = table(tmp_path, CLEAN)
     pd.read_csv(tmp_path / "runs.csv").head(2).to_parquet(tmp_path / "part.parquet")
     sources = [tmp_path / name for name in ("part.parquet", "runs.csv", "runs.csv")]
-    assert analysis.report(*sources, format="csv") == expected
+    assert blacksmith.report(*sources, format="csv") == expected
+
+
+def test_a_report_of_two_sweeps_has_a_sweep_file_for_each(sweep, tmp_path):
+    search = shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "search")
+    page = command("report", sweep, search, "--format", "html").out
+    for text, folder in zip(
+        re.findall(r"<pre>(.*?)</pre>", page, re.S), (sweep, search), strict=True
+    ):
+        (tmp_path / "again.yaml").write_text(html.unescape(text))
+        assert read_sweep(tmp_path / "again.yaml", ()).base == SweepFolder.at(folder).sweep.base

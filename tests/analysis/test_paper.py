@@ -9,16 +9,16 @@ import pytest
 from PIL import Image
 from scipy import stats
 
-import analysis
-from analysis import palette
-from analysis.findings import findings
-from analysis.naming import Naming
-from analysis.options import Options
-from analysis.plots import paper
-from analysis.summary import Summary
+import blacksmith
+from blacksmith.analysis.choices import palette
+from blacksmith.analysis.choices.naming import Naming
+from blacksmith.analysis.choices.options import Options
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.plots import paper
+from blacksmith.analysis.report.findings import findings
+from blacksmith.trainable.methods.registry import METHODS, is_built_in
 from tests.manual import compile_latex, needs_latex
 from tests.support import ROOT, command
-from trainable.methods.registry import METHODS, is_built_in
 
 SPEC = """
 format: latex
@@ -48,11 +48,11 @@ def grid():
         for levels in (8, 16)
         for seed in (0, 1)
     ]
-    return analysis.Results(pd.DataFrame(rows).assign(dataset="cifar10", model="wrn_28_10"))
+    return blacksmith.Results(pd.DataFrame(rows).assign(dataset="cifar10", model="wrn_28_10"))
 
 
 def test_latex_has_the_papers_names_a_caption_and_a_label(grid):
-    text = analysis.report(grid, format="latex")
+    text = blacksmith.report(grid, format="latex")
     for name in (
         "RS-FGSM",
         "N-FGSM",
@@ -64,7 +64,7 @@ def test_latex_has_the_papers_names_a_caption_and_a_label(grid):
     ):
         assert name in text
     assert r"\_" not in text
-    assert "fgsm_rs" in analysis.report(grid)
+    assert "fgsm_rs" in blacksmith.report(grid)
 
 
 def test_every_method_has_a_name_of_its_own():
@@ -119,13 +119,13 @@ def test_a_spec_chooses_rows_columns_order_names_and_digits(grid, tmp_path):
 )
 def test_a_bad_spec_names_the_cause(grid, tmp_path, spec, message):
     (tmp_path / "table.yaml").write_text(spec)
-    with pytest.raises(analysis.InputError, match=message):
-        analysis.report(grid, spec=tmp_path / "table.yaml")
+    with pytest.raises(blacksmith.InputError, match=message):
+        blacksmith.report(grid, spec=tmp_path / "table.yaml")
 
 
 def test_hidden_notes_stay_in_the_latex_as_comments(grid):
-    runs = analysis.Results(grid.runs.assign(masking=["FGSM below PGD"] + [""] * 11))
-    lines = analysis.report(runs, format="latex", hide="notes").splitlines()
+    runs = blacksmith.Results(grid.runs.assign(masking=["FGSM below PGD"] + [""] * 11))
+    lines = blacksmith.report(runs, format="latex", hide="notes").splitlines()
     assert [line[0] for line in lines if "Masking check" in line] == ["%"]
 
 
@@ -150,7 +150,7 @@ def test_the_latex_of_a_search_compiles(tmp_path):
 
 @needs_latex
 def test_the_latex_of_the_published_runs_compiles(shared, tmp_path):
-    table = analysis.report(shared / "reference/published/fastat-runs.csv", format="latex")
+    table = blacksmith.report(shared / "reference/published/fastat-runs.csv", format="latex")
     assert table.count("FGSM-MEP-CS") == 2
     assert_fits_the_page(tmp_path, table)
 
@@ -166,7 +166,7 @@ def with_curves():
     rows = [
         (run, epoch, value) for run, values in curves.items() for epoch, value in enumerate(values)
     ]
-    return analysis.Results(runs, pd.DataFrame(rows, columns=["run_id", "epoch", "val_pgd"]))
+    return blacksmith.Results(runs, pd.DataFrame(rows, columns=["run_id", "epoch", "val_pgd"]))
 
 
 def test_a_curve_s_mean_ends_where_its_first_seed_is_stopped():
@@ -186,7 +186,7 @@ def test_a_curve_s_mean_ends_where_its_first_seed_is_stopped():
 
 def test_a_metric_against_a_setting_has_the_table_s_figures(grid):
     baseline = pd.DataFrame({"method": "natural", "seed": [0, 1], "pgd30x3": [0.0, 0.02]})
-    runs = analysis.Results(pd.concat([grid.runs, baseline], ignore_index=True))
+    runs = blacksmith.Results(pd.concat([grid.runs, baseline], ignore_index=True))
     axes = paper.against_setting(Summary(runs, ["epsilon"]), Options(x="epsilon")).figure.axes[0]
     points, _, (bars,) = axes.containers[0]
     assert points.get_xydata() == pytest.approx(np.array([[8 / 255, 33], [16 / 255, 25]]))
@@ -217,8 +217,8 @@ def test_a_figure_is_a_column_wide_and_the_same_each_time(grid, tmp_path):
     ],
 )
 def test_a_figure_that_cannot_be_drawn_says_why(grid, tmp_path, options, message):
-    with pytest.raises(analysis.InputError, match=message):
-        analysis.plot(grid, out=tmp_path / "a.pdf", **options)
+    with pytest.raises(blacksmith.InputError, match=message):
+        blacksmith.plot(grid, out=tmp_path / "a.pdf", **options)
 
 
 def test_the_findings_say_whether_a_lead_exceeds_seed_noise(grid):
@@ -236,16 +236,16 @@ def test_the_findings_say_whether_a_lead_exceeds_seed_noise(grid):
     assert flags.startswith("No run was flagged")
     assert (
         "one seed cannot tell"
-        in findings(Summary(analysis.Results(grid.runs.query("seed == 0").reset_index(drop=True))))[
-            0
-        ]
+        in findings(
+            Summary(blacksmith.Results(grid.runs.query("seed == 0").reset_index(drop=True)))
+        )[0]
     )
 
 
 def test_recipes_on_different_models_are_no_contest():
     results = with_curves()
     runs = results.runs.assign(model=list("xxyy"), masking=["", "", "", "FGSM below PGD"])
-    text = " ".join(findings(Summary(analysis.Results(runs))))
+    text = " ".join(findings(Summary(blacksmith.Results(runs))))
     assert "each model is judged by itself" in text
     assert "best" not in text
     assert "Flagged for masked gradients (FGSM below PGD): y b seed=1." in text

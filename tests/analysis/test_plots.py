@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 
-import analysis
-from analysis.page import compute_spent
-from analysis.plots import all_plots
-from analysis.summary import Summary
+import blacksmith
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.plots import all_plots
+from blacksmith.analysis.report.page import compute_spent
 
 
 def sweep_over_epsilon():
@@ -21,7 +21,7 @@ def sweep_over_epsilon():
         for run in runs.itertuples()
         for epoch in range(run.epochs_done)
     )
-    return analysis.Results(runs, epochs)
+    return blacksmith.Results(runs, epochs)
 
 
 def test_plots_show_the_runs_own_numbers():
@@ -48,8 +48,8 @@ def test_plots_show_the_runs_own_numbers():
 
 
 def test_plots_are_written_as_png_and_pdf(tmp_path):
-    runs = analysis.Results(sweep_over_epsilon().runs.query("epsilon == 0.1"))
-    files = analysis.save_plots(runs, out=tmp_path / "plots")
+    runs = blacksmith.Results(sweep_over_epsilon().runs.query("epsilon == 0.1"))
+    files = blacksmith.save_plots(runs, out=tmp_path / "plots")
     assert {(file.suffix, file.read_bytes()[1:4]) for file in files} == {
         (".png", b"PNG"),
         (".pdf", b"PDF"),
@@ -71,7 +71,7 @@ def test_accuracy_against_the_forge_rate_has_a_line_for_each_set_of_weights():
         for schedule, rate in [("constant", 1), ("constant", 0), ("constant", 0.5), ("step", 0.66)]
         for seed in (0, 1)
     )
-    plots = {plot.name: plot.figure for plot in all_plots(Summary(analysis.Results(runs)))}
+    plots = {plot.name: plot.figure for plot in all_plots(Summary(blacksmith.Results(runs)))}
     figure = plots["accuracy-against-forge-rate"]
     names = [text.get_text() for text in figure.legends[0].texts]
     assert names == ["cascade (best weights)", "cascade (last weights)"]

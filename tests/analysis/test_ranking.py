@@ -5,13 +5,13 @@ import re
 import pandas as pd
 import pytest
 
-import analysis
-from analysis.plots import all_plots
-from analysis.summary import Summary
+import blacksmith
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.plots import all_plots
 
 
 def results(**columns):
-    return analysis.Results(pd.DataFrame(columns))
+    return blacksmith.Results(pd.DataFrame(columns))
 
 
 def over_seeds(**columns):
@@ -19,7 +19,7 @@ def over_seeds(**columns):
     rows = pd.DataFrame(columns)
     figures = list({"clean", "pgd10", "train_seconds"} & set(columns))
     seeds = [rows.assign(**rows[figures] + seed / 1000, seed=seed) for seed in range(3)]
-    return analysis.Results(pd.concat(seeds, ignore_index=True))
+    return blacksmith.Results(pd.concat(seeds, ignore_index=True))
 
 
 def starred(text):
@@ -37,7 +37,7 @@ def test_a_constant_classifier_is_marked_and_never_the_best():
         train_seconds=[1.0, 2.0],
         beats_majority=[False, True],
     )
-    text = analysis.report(runs)
+    text = blacksmith.report(runs)
     assert starred(text) == {"learnt": 3}
     assert re.search(r"constant .* 3C\n", text)
     assert "Pareto set of time and pgd10: learnt." in text
@@ -49,14 +49,14 @@ def test_a_constant_seed_does_not_win_a_star_for_its_method():
         pgd10=[0.9, 0.6, 0.5, 0.61] * 10,
         beats_majority=[False, True, True, True] * 10,
     )
-    assert starred(analysis.report(runs)) == {"b": 1}
+    assert starred(blacksmith.report(runs)) == {"b": 1}
 
 
 def test_a_constant_classifier_from_elsewhere_shows_by_its_numbers():
     runs = over_seeds(
         method=list("abc"), dataset="CIFAR-10", clean=[0.9, 0.1, 0.8], pgd10=[0.9, 0.09, 0.05]
     )
-    assert starred(analysis.report(runs)) == {"c": 2}
+    assert starred(blacksmith.report(runs)) == {"c": 2}
 
 
 @pytest.mark.parametrize(
@@ -72,9 +72,9 @@ def test_a_constant_classifier_from_elsewhere_shows_by_its_numbers():
 )
 def test_unlike_tests_are_not_ranked_together(difference):
     alike = {"method": ["a", "b"], "pgd10": [0.7, 0.2], "train_seconds": 1.0}
-    assert starred(analysis.report(over_seeds(**alike), metrics="pgd10")) == {"a": 1}
-    assert starred(analysis.report(over_seeds(**alike, **difference), metrics="pgd10")) == {}
-    assert "Pareto" not in analysis.report(over_seeds(**alike, **difference))
+    assert starred(blacksmith.report(over_seeds(**alike), metrics="pgd10")) == {"a": 1}
+    assert starred(blacksmith.report(over_seeds(**alike, **difference), metrics="pgd10")) == {}
+    assert "Pareto" not in blacksmith.report(over_seeds(**alike, **difference))
 
 
 def test_a_run_that_collapsed_and_was_then_pruned_counts_as_a_collapse():
@@ -85,8 +85,8 @@ def test_a_run_that_collapsed_and_was_then_pruned_counts_as_a_collapse():
         collapse_epoch=[None, 3, None],
         pgd10=[0.4, None, None],
     )
-    assert analysis.summarize(runs)["collapsed"].tolist() == [1]
-    assert re.search(r"1/3 +1/2 +2P", analysis.report(runs))
+    assert blacksmith.summarize(runs)["collapsed"].tolist() == [1]
+    assert re.search(r"1/3 +1/2 +2P", blacksmith.report(runs))
 
 
 def test_only_a_run_that_had_robustness_to_lose_has_a_safe_epsilon():

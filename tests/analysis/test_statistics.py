@@ -4,7 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from analysis.statistics import Sample, deviation, pareto_front, student_margin, welch_margin
+from blacksmith.analysis.compare.statistics import (
+    Sample,
+    deviation,
+    pareto_front,
+    student_margin,
+    welch_margin,
+)
 
 seeds = st.lists(st.integers(0, 1000), min_size=2, max_size=6, unique=True)
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import analysis
+import blacksmith
 from tests.manual import compile_latex, needs_latex
 
 AWKWARD = [
@@ -20,7 +20,7 @@ AWKWARD = [
 
 
 def results(**columns):
-    return analysis.Results(pd.DataFrame(columns))
+    return blacksmith.Results(pd.DataFrame(columns))
 
 
 def row_of(text, label):
@@ -29,14 +29,14 @@ def row_of(text, label):
 
 def test_the_published_runs_give_the_published_cells(shared):
     folder = shared / "reference/published"
-    ours = pd.read_csv(io.StringIO(analysis.report(folder / "fastat-runs.csv", format="csv")))
+    ours = pd.read_csv(io.StringIO(blacksmith.report(folder / "fastat-runs.csv", format="csv")))
     theirs = pd.read_csv(folder / "fastat-tables.csv").query("dataset != 'tiny-imagenet'")
     both = theirs.merge(ours, on=["dataset", "method", "metric"])
     assert len(both) == len(theirs) == 2 * 21 * 8
     for column in ("mean", "std"):
         assert (both[f"{column}_x"] - both[f"{column}_y"]).abs().max() <= 0.01
     assert ours["collapsed"].isna().all()
-    text = " ".join(analysis.report(folder / "fastat-runs.csv").split())
+    text = " ".join(blacksmith.report(folder / "fastat-runs.csv").split())
     assert "cifar10: fgsm_rs_cs, fgsm_uap, liet, nu_at, pgd_at_wa." in text
     assert "cifar100: n_aaer, fgsm_rs_cs, liet, pgd_at_wa." in text
 
@@ -46,7 +46,7 @@ def test_the_published_runs_give_the_published_cells(shared):
 )
 def test_the_caption_says_which_deviation(tmp_path, ddof, cell, word):
     (tmp_path / "runs.csv").write_text("method,pgd30x3\nfgsm,29.8\nfgsm,0\nfgsm,0\n")
-    text = analysis.report(tmp_path / "runs.csv", ddof=ddof)
+    text = blacksmith.report(tmp_path / "runs.csv", ddof=ddof)
     assert row_of(text, "fgsm") == ["fgsm", cell, "3/3"]
     assert word in text
 
@@ -63,40 +63,40 @@ def test_every_outcome_is_counted_or_marked():
         train_seconds=[10, 14, 4, 1, 3, None, 2],
     )
     expected = ["a", "30.00 ± 18.26", "12.00 ± 2.83 (n=2)", "4/7", "1/4", "1S 1D 1R 1P 1F 1M"]
-    assert row_of(analysis.report(runs), "a ") == expected
+    assert row_of(blacksmith.report(runs), "a ") == expected
 
 
 @pytest.mark.parametrize("ddof", [0, 1])
 def test_one_seed_has_no_spread_and_a_missing_value_is_not_zero(ddof):
     runs = results(method=["a", "b"], clean=[0.5, 0.4], pgd10=[0.2, None])
-    assert row_of(analysis.report(runs, ddof=ddof), "b ") == ["b", "40.00", "–", "1/1"]
-    assert "b,pgd10,,,0," in analysis.report(runs, format="csv", ddof=ddof)
+    assert row_of(blacksmith.report(runs, ddof=ddof), "b ") == ["b", "40.00", "–", "1/1"]
+    assert "b,pgd10,,,0," in blacksmith.report(runs, format="csv", ddof=ddof)
 
 
 def test_search_runs_are_not_tabled():
     runs = results(method="a", seed=[0, 1], role=["search", "confirm"], clean=[0.9, 0.5])
-    assert analysis.summarize(runs)[["mean", "n"]].to_numpy().tolist() == [[50, 1]]
+    assert blacksmith.summarize(runs)[["mean", "n"]].to_numpy().tolist() == [[50, 1]]
 
 
 @given(st.lists(st.tuples(*[st.sampled_from([0.0, 1.0, None])] * 3), min_size=1, max_size=12))
 def test_runs_are_pooled_exactly_when_all_their_settings_agree(settings):
     runs = pd.DataFrame(settings, columns=["lr", "method.step_ratio", "batch_size"], dtype=float)
-    summary = analysis.summarize(
-        analysis.Results(runs.assign(method="a", clean=0.5)), rows="method"
+    summary = blacksmith.summarize(
+        blacksmith.Results(runs.assign(method="a", clean=0.5)), rows="method"
     )
     assert sorted(summary["n"]) == sorted(map(settings.count, set(settings)))
 
 
 def test_pooling_happens_only_when_asked_and_is_said():
     runs = results(method="a", lr=[0.1, 0.2], clean=[0.4, 0.6])
-    text = analysis.report(runs, pool="lr")
+    text = blacksmith.report(runs, pool="lr")
     assert row_of(text, "a ")[1] == "50.00 ± 14.14"
     assert "differ in lr are pooled" in text
 
 
 def test_different_image_counts_are_never_pooled():
     runs = results(method="a", seed=[0, 1], autoattack=[0.4, 0.5], autoattack_images=[100, 1000])
-    assert analysis.summarize(runs).set_index("metric")["mean"].to_dict() == {
+    assert blacksmith.summarize(runs).set_index("metric")["mean"].to_dict() == {
         "autoattack [100 images]": 40,
         "autoattack [1000 images]": 50,
     }
@@ -108,7 +108,7 @@ def test_notes_say_where_a_comparison_is_uneven():
         precision_used=["bf16", "fp32"], device=["A100", "cpu"], shared_gpu=[True, False],
         masking=["FGSM below PGD", ""],
     )  # fmt: skip
-    text = " ".join(analysis.report(runs).split())
+    text = " ".join(blacksmith.report(runs).split())
     for phrase in (
         "epochs (100 for a, 50 for b)",
         "differ in their precision",
@@ -118,7 +118,7 @@ def test_notes_say_where_a_comparison_is_uneven():
     ):
         assert phrase in text
     even = results(method=list("aabb"), epochs=[100, 50] * 2, clean=0.5)
-    assert "protocol" not in analysis.report(even)
+    assert "protocol" not in blacksmith.report(even)
 
 
 GRID = results(
@@ -132,7 +132,7 @@ GRID = results(
 
 
 def test_blacksmith_s_layout_with_the_best_of_each_epsilon_in_bold():
-    lines = analysis.report(GRID, layout="blacksmith", format="markdown").splitlines()
+    lines = blacksmith.report(GRID, layout="blacksmith", format="markdown").splitlines()
     assert lines[2] == "| method |  | ε = 8/255 | ε = 16/255 |"
     assert lines[4:6] == [
         "| a | clean | **81.00 ± 1.41** | 61.00 ± 1.41 |",
@@ -141,15 +141,15 @@ def test_blacksmith_s_layout_with_the_best_of_each_epsilon_in_bold():
 
 
 def test_fastat_s_layout_and_chosen_axes():
-    text = analysis.report(GRID, layout="fastat", format="markdown")
+    text = blacksmith.report(GRID, layout="fastat", format="markdown")
     assert "| a | 8/255 | **81.00 ± 1.41** | 41.00 ± 1.41 | 1.00 ± 0.00 | 2/2 |" in text
-    turned = analysis.report(GRID, rows="epsilon", columns="method,metric", metrics="clean")
+    turned = blacksmith.report(GRID, rows="epsilon", columns="method,metric", metrics="clean")
     assert row_of(turned, "8/255") == ["8/255", "81.00 ± 1.41*", "2/2", "71.00 ± 1.41", "2/2"]
 
 
 def test_intervals_and_differences_from_the_baseline_at_the_same_epsilon():
     options = {"ci": True, "baseline": "a", "metrics": "pgd30x3", "layout": "fastat"}
-    cells = row_of(analysis.report(GRID, **options), "b       8/255")
+    cells = row_of(blacksmith.report(GRID, **options), "b       8/255")
     # t is 12.706 with one degree of freedom, and 6.205 with two for each of two differences.
     assert cells[2:4] == ["51.00 ± 1.41 [38.29, 63.71]*", "+10.00 [+1.22, +18.78]†"]
 
@@ -160,17 +160,17 @@ def test_published_figures_stay_apart_and_match_the_variant():
         autoattack=0.99, **{"method.forge_rate.schedule": ["step", "constant"]},
         **{"method.forge_rate.start": 0.66, "method.forge_rate.end": [0.33, None]},
     )  # fmt: skip
-    summary = analysis.summarize(runs, compare="blacksmith")
+    summary = blacksmith.summarize(runs, compare="blacksmith")
     assert summary["mean"].tolist() == [99, 99]
     assert summary["published_mean"].fillna(-1).tolist() == [40.5, -1]
-    assert "*40.50 ± 0.67*" in analysis.report(runs, compare="blacksmith", format="markdown")
-    assert "No published figure" in analysis.report(GRID, compare="fastat")
+    assert "*40.50 ± 0.67*" in blacksmith.report(runs, compare="blacksmith", format="markdown")
+    assert "No published figure" in blacksmith.report(GRID, compare="fastat")
 
 
 def test_the_built_in_figures_are_the_papers_own(shared):
     folder = shared / "reference/published"
     built_in, from_file = (
-        analysis.summarize(folder / "fastat-runs.csv", compare=source)
+        blacksmith.summarize(folder / "fastat-runs.csv", compare=source)
         for source in ("fastat", str(folder / "fastat-tables.csv"))
     )
     pd.testing.assert_frame_equal(built_in, from_file)
@@ -188,8 +188,8 @@ def test_the_built_in_figures_are_the_papers_own(shared):
     ],
 )
 def test_bad_options(options, message):
-    with pytest.raises(analysis.InputError, match=message):
-        analysis.report(GRID, **options)
+    with pytest.raises(blacksmith.InputError, match=message):
+        blacksmith.report(GRID, **options)
 
 
 def awkward():
@@ -197,20 +197,20 @@ def awkward():
 
 
 def test_names_stay_text():
-    page = analysis.report(awkward(), format="html")
+    page = blacksmith.report(awkward(), format="html")
     assert "<script>" not in page
     assert all(name in html.unescape(page) for name in AWKWARD)
-    markdown = analysis.report(awkward(), format="markdown")
+    markdown = blacksmith.report(awkward(), format="markdown")
     assert r"| a\|b \*c\* \_d\_ |" in markdown
     assert "<script>" not in markdown
-    assert "\n'=1+1," in analysis.report(awkward(), format="csv")
+    assert "\n'=1+1," in blacksmith.report(awkward(), format="csv")
 
 
 @needs_latex
 @pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
 def test_the_latex_compiles(tmp_path, packages):
     tables = [
-        analysis.report(awkward(), format="latex"),
-        analysis.report(GRID, format="latex", ci=True, baseline="a", compare="fastat"),
+        blacksmith.report(awkward(), format="latex"),
+        blacksmith.report(GRID, format="latex", ci=True, baseline="a", compare="fastat"),
     ]
     compile_latex(tmp_path, *tables, packages=packages)

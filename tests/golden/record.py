@@ -10,21 +10,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sweeps.sweep_file.schema import Asha, Resources, Search, Sweep
+from blacksmith.common.catalogue import DATA_SETS
+from blacksmith.common.settings.identity import run_id
+from blacksmith.common.settings.merging import flattened, merge
+from blacksmith.sweeps.sweep_file.schema import Asha, Resources, Search, Sweep
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.data.batches import TrainingBatches
+from blacksmith.trainable.methods.registry import METHODS, is_built_in
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.run import probe_of
+from blacksmith.trainable.run.settings import parse_settings
+from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import CPU, Randomness
+from blacksmith.trainable.training.schedules import SCHEDULES
 from tests.support import tiny
-from trainable.data.batches import TrainingBatches
-from trainable.data.settings import DATA_SETS
-from trainable.evaluation.settings import Attack
-from trainable.methods.registry import METHODS, is_built_in
-from trainable.run.assets import Assets
-from trainable.run.run import probe_of
-from trainable.run.settings import parse_settings
-from trainable.run.trainer import Trainer
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import CPU, Randomness
-from trainable.settings.identity import run_id
-from trainable.settings.merging import flattened, merge
-from trainable.training.schedules import SCHEDULES
 
 FOLDER = Path(__file__).parent
 BUILT_IN = sorted(name for name, method in METHODS.items() if is_built_in(method))
@@ -101,5 +101,9 @@ def write(name, content):
 
 
 if __name__ == "__main__":
-    write("methods.json", {method: short_run(method) for method in BUILT_IN})
+    runs = {method: short_run(method) for method in BUILT_IN}
+    # pgd_at_wa differs from pgd_at in its averaged weights alone.
+    distinct = [str(run) for method, run in runs.items() if method != "pgd_at_wa"]
+    assert len(set(distinct)) == len(distinct), "the recipe does not tell two methods apart"
+    write("methods.json", runs)
     write("defaults.json", defaults())

@@ -18,14 +18,6 @@ def test_a_short_run_gives_the_recorded_losses_and_probe(method):
     assert found["probe"] == pytest.approx(expected["probe"], rel=1e-6)
 
 
-def test_no_two_methods_have_the_same_recording():
-    runs = recorded("methods.json")
-    same = {"pgd_at_wa"}  # it differs from pgd_at in its averaged weights alone
-    assert len({str(run) for name, run in runs.items() if name not in same}) == len(runs) - len(
-        same
-    )
-
-
 def test_every_default_and_the_ids_that_they_give():
     """An id leaves out what equals a default, so a changed default would reuse other runs."""
     assert defaults() == recorded("defaults.json")

@@ -1,13 +1,13 @@
-"""The ids of users' own methods, and the weights that they train, which no change of ours may move."""
+"""The ids of users' own methods, which no change of ours may move."""
 
 import runpy
 import sys
 
 import pytest
 
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.user_code.registry import IN_PROGRAM
 from tests.support import finish, last_weights, open_run, tiny
-from trainable.run.assets import Assets
-from trainable.user_code.registry import IN_PROGRAM
 
 # A file's text is part of its id, so this one keeps the imports of release 0.2.
 METHOD_FILE = """\

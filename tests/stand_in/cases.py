@@ -7,21 +7,21 @@ import pytest
 import safetensors.torch
 import torch
 
-import sweeps
-import trainable
+import blacksmith
+from blacksmith.trainable.attacks.ascent import Steps
+from blacksmith.trainable.attacks.attacked_model import under_attack
+from blacksmith.trainable.attacks.pgd import PgdSteps, pgd
+from blacksmith.trainable.attacks.target import Target
+from blacksmith.trainable.data.batches import on_device, to_pixels
+from blacksmith.trainable.methods.registry import METHODS
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.run import Run
+from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import HostDraws, generator
 from tests.manual import files_in
 from tests.stand_in import device as stand_in
 from tests.support import command, finish, last_weights, open_run, tiny
-from trainable.attacks.ascent import Steps
-from trainable.attacks.attacked_model import under_attack
-from trainable.attacks.pgd import pgd
-from trainable.data.batches import on_device, to_pixels
-from trainable.methods.registry import METHODS
-from trainable.run.assets import Assets
-from trainable.run.run import Run
-from trainable.run.trainer import Trainer
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import HostDraws, generator
 
 DEVICE = stand_in.install()
 ASSETS = Assets()
@@ -52,7 +52,7 @@ class Buffered(Method):
 
 @pytest.fixture(autouse=True)
 def _counts_as_a_gpu(monkeypatch):
-    monkeypatch.setattr("trainable.runtime.gpu.GPU_TYPES", (DEVICE.type,))
+    monkeypatch.setattr("blacksmith.trainable.runtime.gpu.GPU_TYPES", (DEVICE.type,))
 
 
 @pytest.fixture
@@ -139,7 +139,7 @@ def test_a_rescue(tmp_path, monkeypatch):
 
 
 def test_data_that_is_too_large_streams_from_the_host(tmp_path, monkeypatch, waits_in_steps):
-    monkeypatch.setattr("trainable.data.batches.memory_of", lambda _: 1000)
+    monkeypatch.setattr("blacksmith.trainable.data.batches.memory_of", lambda _: 1000)
     settings = tiny(**SMALL) | {"data.augment": True}
     assert open_run(tmp_path / "new", settings, ASSETS, "gpu")._batches._images.is_cpu
     assert_resumes_as_the_cpu_trains(tmp_path, settings)
@@ -156,14 +156,16 @@ def test_the_documented_method_and_one_with_buffers_of_its_own(tmp_path, name):
 
 def test_every_attack_finds_what_it_finds_on_the_cpu_and_the_model_exports(tmp_path, monkeypatch):
     # Each operation takes a detour through Python, so the long runs are cut short.
-    monkeypatch.setattr("trainable.attacks.cr.ITERATIONS", 30)
-    monkeypatch.setattr("trainable.attacks.cr.ROUNDS", 1)
-    monkeypatch.setattr("trainable.attacks.cascade._ROUNDS", [(Steps(3), 1.0)])
-    monkeypatch.setattr("trainable.attacks.cascade._NEAR_MISS_STEPS", Steps(3))
-    monkeypatch.setattr("trainable.attacks.cascade._SQUARE_LEVELS", [[(10, 1.0)], [(60, 1.0)]])
-    sweeps.train(tiny(epochs=6, epsilon=0.15, evaluate=[]), out=tmp_path / "run", device="gpu")
-    exported = torch.jit.load(trainable.export(tmp_path / "run", tmp_path / "exported")[0])
-    network = trainable.load_model(tmp_path / "run")
+    monkeypatch.setattr("blacksmith.trainable.attacks.cr.ITERATIONS", 30)
+    monkeypatch.setattr("blacksmith.trainable.attacks.cr.ROUNDS", 1)
+    monkeypatch.setattr("blacksmith.trainable.attacks.cascade._ROUNDS", [(Steps(3), 1.0)])
+    monkeypatch.setattr("blacksmith.trainable.attacks.cascade._NEAR_MISS_STEPS", Steps(3))
+    monkeypatch.setattr(
+        "blacksmith.trainable.attacks.cascade._SQUARE_LEVELS", [[(10, 1.0)], [(60, 1.0)]]
+    )
+    blacksmith.train(tiny(epochs=6, epsilon=0.15, evaluate=[]), out=tmp_path / "run", device="gpu")
+    exported = torch.jit.load(blacksmith.export(tmp_path / "run", tmp_path / "exported")[0])
+    network = blacksmith.load_model(tmp_path / "run")
     test = ASSETS.source(ASSETS.parse(tiny()).data).test.take(slice(12))
     images = to_pixels(torch.from_numpy(test.images))
     torch.testing.assert_close(exported(images), network(images), atol=1e-4, rtol=0)
@@ -171,8 +173,8 @@ def test_every_attack_finds_what_it_finds_on_the_cpu_and_the_model_exports(tmp_p
     attacks = ["fgsm", "pgd10x2", "cascade", {"name": "cr", "images": 4}]
     # At this radius APGD breaks every image, so the slow parts after it have none left.
     attacks.append({"name": "autoattack", "images": 2, "epsilon": 0.5})
-    on_cpu = trainable.evaluate_model(network, images, test.labels, 0.1, attacks)
-    found = trainable.evaluate_model(network.to(DEVICE), images, test.labels, 0.1, attacks)
+    on_cpu = blacksmith.evaluate_model(network, images, test.labels, 0.1, attacks)
+    found = blacksmith.evaluate_model(network.to(DEVICE), images, test.labels, 0.1, attacks)
     assert 0 < found.accuracy["cascade"] < found.accuracy["clean"]
     for name, flags in on_cpu.robust.items():
         assert found.robust[name].equal(flags), name
@@ -184,15 +186,15 @@ def test_pgd_keeps_to_a_few_sizes_and_waits_twice_a_step(tmp_path):
     test = ASSETS.source(run.settings.data).test.take(slice(128))
     verdicts, sizes = {}, {}
     for device in (torch.device("cpu"), DEVICE):
-        network = trainable.load_model(tmp_path).to(device)
+        network = blacksmith.load_model(tmp_path).to(device)
         seen = sizes[device.type] = set()
         network.register_forward_pre_hook(lambda _, given, seen=seen: seen.add(len(given[0])))
         x, y = to_pixels(on_device(test.images, device)), on_device(test.labels, device)
         with under_attack(network, Hardware(device, "fp32")) as attacked:
             correct = attacked.classifies(x, y)
             with stand_in.host_waits() as waits:
-                options = {"draws": HostDraws(generator(0)), "steps": 10, "step": 0.02}
-                robust = pgd(attacked, x, y, run.settings.threat, correct, **options)
+                target = Target(attacked, x, y, run.settings.threat, HostDraws(generator(0)), 128)
+                robust = pgd(target, correct, PgdSteps(10, 0.02))
         verdicts[device.type] = robust.cpu()
     assert verdicts[DEVICE.type].equal(verdicts["cpu"])
     assert sizes[DEVICE.type] <= {16, 32, 64, 96, 128}
@@ -202,9 +204,9 @@ def test_pgd_keeps_to_a_few_sizes_and_waits_twice_a_step(tmp_path):
 
 
 def test_doctor_compares_it_with_the_cpu(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainable.checkup.machine._speed", lambda *_: "not timed")
+    monkeypatch.setattr("blacksmith.trainable.checkup.machine._speed", lambda *_: "not timed")
     few = {name: METHODS[name] for name in ("n_fgsm", "blacksmith")}
-    monkeypatch.setattr("trainable.checkup.arithmetic.METHODS", few)
+    monkeypatch.setattr("blacksmith.trainable.checkup.arithmetic.METHODS", few)
     done = command("doctor", "--out", tmp_path)
     assert done.code == 0, done.out
     assert "each of 2 steps as on the CPU" in done.out
@@ -212,10 +214,12 @@ def test_doctor_compares_it_with_the_cpu(tmp_path, monkeypatch):
     def wrong_on_the_device(method, loss, x, **options):
         return right(method, loss if x.is_cpu else -loss, x, **options)
 
-    right = trainable.Method.gradient
-    monkeypatch.setattr(trainable.Method, "gradient", wrong_on_the_device)
+    right = blacksmith.Method.gradient
+    monkeypatch.setattr(blacksmith.Method, "gradient", wrong_on_the_device)
     for check in ("check_attack", "check_resume"):
-        monkeypatch.setattr(f"trainable.checkup.arithmetic.{check}", lambda *_: "not run")
+        monkeypatch.setattr(
+            f"blacksmith.trainable.checkup.arithmetic.{check}", lambda *_: "not run"
+        )
     done = command("doctor", "--out", tmp_path)
     assert done.code == 1
     assert re.search("FAILED +methods +the step of n_fgsm.* is not the CPU's", done.out)

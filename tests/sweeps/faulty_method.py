@@ -9,9 +9,9 @@ from unittest import mock
 
 import torch
 
-from trainable import register_method
-from trainable.errors import StorageError
-from trainable.methods.fgsm import RsFgsm
+from blacksmith import register_method
+from blacksmith.common.errors import StorageError
+from blacksmith.trainable.methods.fgsm import RsFgsm
 
 
 def fail_next_write():
@@ -19,7 +19,7 @@ def fail_next_write():
         patch.stop()
         raise StorageError("cannot write a file: Connection timed out")
 
-    patch = mock.patch("trainable.storage.store.Store.write", fail)
+    patch = mock.patch("blacksmith.common.storage.store.Store.write", fail)
     patch.start()
 
 
@@ -54,7 +54,7 @@ class Faulty(RsFgsm):
             case "spoil the GPU":
                 torch.is_spoilt = True
                 found = {"available_gpu": lambda: "a GPU", "fault_of": lambda _: "an earlier fault"}
-                mock.patch.multiple("trainable.tune", **found).start()
+                mock.patch.multiple("blacksmith.trainable.tune", **found).start()
                 raise RuntimeError("CUDA error: device-side assert triggered")
             case "lose the storage once":
                 fault.unlink()

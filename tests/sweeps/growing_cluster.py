@@ -17,7 +17,7 @@ import psutil
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 from ray.cluster_utils import Cluster
 
-from sweeps.execution.ray_session import keep_to_this_machine
+from blacksmith.sweeps.execution.ray_session import keep_to_this_machine
 
 with socket.create_server(("127.0.0.1", 0)) as server:
     PORT = server.getsockname()[1]

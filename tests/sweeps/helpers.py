@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from sweeps.storage.sqlite import sqlite_uri
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.tracking.store import ENVIRONMENT
+from blacksmith.sweeps.storage.locking import sqlite_uri
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.tracking.store import ENVIRONMENT
 from tests.support import is_listening, last_weights, tiny, wait_for
 
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from trainable import register_method
-from trainable.methods.fgsm import RsFgsm
+from blacksmith import register_method
+from blacksmith.trainable.methods.fgsm import RsFgsm
 
 
 @register_method("masking")

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from sweeps.execution import cluster, nodes
-from sweeps.sweep_file.schema import Resources
-from sweeps.sweep_file.yaml_text import load_yaml
+from blacksmith.common.errors import InputError
+from blacksmith.common.yaml_text import load_yaml
+from blacksmith.sweeps.execution import cluster, nodes
+from blacksmith.sweeps.sweep_file.schema import Resources
 from tests.support import ROOT
-from trainable.errors import InputError
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import tomllib
 import pytest
 from packaging.requirements import Requirement
 
-import analysis
-from sweeps.sweep_file.yaml_text import load_yaml
+import blacksmith
+from blacksmith.common.yaml_text import load_yaml
 from tests.support import ROOT, command, ended, free_port, start, sweep_file, tiny, wait_for
 from tests.sweeps.helpers import assert_mirrored, begun, faulty, mlflow_server, weights_by_id
 
@@ -90,7 +90,7 @@ def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatc
     (control / "slow").unlink()
     assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0
     assert weights_by_id(bucket) == weights_by_id(tmp_path / "calm")
-    shaken, calm = (analysis.load(source) for source in (bucket, tmp_path / "calm"))
+    shaken, calm = (blacksmith.load(source) for source in (bucket, tmp_path / "calm"))
     assert shaken.runs[["clean", "pgd10"]].equals(calm.runs[["clean", "pgd10"]])
     assert shaken.epochs[["epoch", "val_pgd"]].equals(calm.epochs[["epoch", "val_pgd"]])
 
@@ -128,4 +128,4 @@ def test_a_cluster_grows_from_no_worker_and_the_sweep_says_what_it_waits_for(tmp
     assert "add resources.gpu=1" in said
     assert "a run of cpu 1 and gpu 0. The live nodes have 0 CPUs with 0 GPUs" in said
     assert done.code == 0, said + done.err
-    assert analysis.load(tmp_path / "out").runs["pgd2"].notna().tolist() == [True, True]
+    assert blacksmith.load(tmp_path / "out").runs["pgd2"].notna().tolist() == [True, True]

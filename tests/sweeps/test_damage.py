@@ -10,11 +10,11 @@ import sys
 import pandas as pd
 import pytest
 
-import sweeps
-from sweeps.storage.sweep_folder import StoredCell, SweepFolder
+import blacksmith
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.storage.sweep_folder import StoredCell, SweepFolder
 from tests.support import command, sweep_file, tiny
 from tests.sweeps.helpers import assert_mirrored, begun, faulty
-from trainable.storage.store import Store
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 BASE = tiny(epochs=2)
@@ -156,7 +156,7 @@ def test_a_candidate_that_is_trained_again_meets_the_same_decision(finished, tmp
     lost = next(run for run in searched if run.record.outcome == outcome)
     shutil.rmtree(folder / "runs" / lost.entry.run_id)
     assert "1 missing" in command("status", folder).out
-    sweeps.run(finished / "search.yml", out=folder)
+    blacksmith.run(finished / "search.yml", out=folder)
     assert {run.entry.run_id: run.record.outcome for run in SweepFolder.at(folder).runs()} == before
     assert_mirrored(folder, folder)
 
@@ -186,17 +186,17 @@ def test_unrelated_files_may_lie_beside_a_sweep_and_in_its_runs(tmp_path):
     (tmp_path / "runs/tensorboard").mkdir(parents=True)
     (tmp_path / "runs/tensorboard/events").write_text("mine")
     (tmp_path / "notes.txt").write_text("mine")
-    run = tmp_path / "runs" / sweeps.run({"base": BASE}, out=tmp_path).runs["run_id"][0]
+    run = tmp_path / "runs" / blacksmith.run({"base": BASE}, out=tmp_path).runs["run_id"][0]
     next(run.glob("manifest-*")).unlink()
     for name in ("weights.safetensors", "manifest-of-mine.json"):
         (run / name).write_text("mine")
-    assert sweeps.run({"base": BASE}, out=tmp_path).runs["outcome"].tolist() == ["finished"]
+    assert blacksmith.run({"base": BASE}, out=tmp_path).runs["outcome"].tolist() == ["finished"]
     assert list(contents(tmp_path).values()).count(b"mine") == 4
 
 
 def test_a_search_that_was_stopped_before_its_first_candidate_goes_on(tmp_path):
     for _ in range(2):
-        with sweeps.open_sweep(SWEEPS["search"], out=tmp_path) as sweep:
+        with blacksmith.open_sweep(SWEEPS["search"], out=tmp_path) as sweep:
             assert not sweep.queue.is_done()
 
 
@@ -247,7 +247,7 @@ def test_a_torn_read_of_any_file_in_a_bucket_is_read_again(tmp_path):
 
 def test_several_processes_may_open_one_new_sqlite_store(tmp_path):
     script = (
-        "import sys\nfrom sweeps.tracking.store import configure_mlflow, open_client\n"
+        "import sys\nfrom blacksmith.sweeps.tracking.store import configure_mlflow, open_client\n"
         "configure_mlflow()\nimport mlflow.store.tracking.sqlalchemy_store\n"
         "print(flush=True)\ninput()\nopen_client(sys.argv[1]).create_experiment(sys.argv[2])"
     )

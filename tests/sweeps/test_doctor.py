@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from sweeps.commands import estimate
+from blacksmith.sweeps.commands import estimate
+from blacksmith.trainable.checkup.pace import Pace
 from tests.support import ROOT, command, free_port, sweep_file, tiny
-from trainable.checkup.pace import Pace
 
 WITHOUT_RAY = f"""
 import sys
@@ -16,8 +16,8 @@ sys.modules.update(ray=None, mlflow=None, optuna=None)
 sys.path.append({str(ROOT)!r})
 import benchmarks.__main__
 from tests.support import command, tiny
-import sweeps
-sweeps.train(tiny(epochs=1), out="run")
+import blacksmith
+blacksmith.train(tiny(epochs=1), out="run")
 assert command("evaluate", "run", "--attacks", "fgsm").code == 0
 done = command("doctor", "--out", "new/folder")
 print(done.out)
@@ -39,7 +39,9 @@ def test_doctor_passes_and_it_train_and_evaluate_need_no_ray_mlflow_or_optuna(tm
 def test_each_failure_of_doctor_says_what_to_do(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "63")
-    monkeypatch.setattr("trainable.runtime.gpu.fault_of", lambda _: "the driver is too old")
+    monkeypatch.setattr(
+        "blacksmith.trainable.runtime.gpu.fault_of", lambda _: "the driver is too old"
+    )
     uri = f"http://me:hunter2@127.0.0.1:{free_port()}"
     done = command("doctor", "--out", tmp_path / "file/out", "--tracking-uri", uri)
     assert done.code == 1

@@ -10,10 +10,12 @@ import time
 import psutil
 import pytest
 
-import sweeps
-from sweeps.storage.locking import driver_lock
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.tracking.mirror import Mirror
+import blacksmith
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.storage.locking import driver_lock
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.tracking.mirror import Mirror
 from tests.support import ROOT, command, ended, free_port, start, sweep_file, tiny, wait_for
 from tests.sweeps.helpers import (
     alive,
@@ -24,8 +26,6 @@ from tests.sweeps.helpers import (
     mlflow_server,
     weights_by_id,
 )
-from trainable.errors import InputError
-from trainable.storage.store import Store
 
 
 def family(driver):
@@ -47,7 +47,7 @@ def test_interrupts_a_second_driver_and_a_kill(tmp_path):
         wait_for(lambda epoch=epoch: epoch in [line[1] for line in begun(control)], "training")
         second = command("run", file, "--out", out)
         assert (second.code, "in use by another driver" in second.err) == (2, True)
-        assert "sweep: running." in sweeps.status(out)
+        assert "sweep: running." in blacksmith.status(out)
         processes = family(driver)
         # A terminal sends Ctrl-C to Ray's processes too.
         (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
@@ -64,7 +64,7 @@ def test_interrupts_a_second_driver_and_a_kill(tmp_path):
     driver.kill()
     try:
         driver.wait()
-        assert "stopped" in sweeps.status(out)
+        assert "stopped" in blacksmith.status(out)
         assert ended(start("run", file, "--out", out, cwd=tmp_path)).code == 0
     finally:
         end_all(orphans)
@@ -133,7 +133,7 @@ def test_a_worker_that_always_dies_fails_its_run_also_under_a_long_tmpdir(tmp_pa
     assert done.code == 1
     assert "seed=0 failed: Its worker died 3 times in one epoch, perhaps out of memory" in done.err
     assert "seed=1: finished" in done.err
-    assert "The actor died unexpectedly" in sweeps.status(tmp_path / "out")
+    assert "The actor died unexpectedly" in blacksmith.status(tmp_path / "out")
 
 
 @pytest.mark.slow

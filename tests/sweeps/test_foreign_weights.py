@@ -13,13 +13,13 @@ from safetensors.torch import save_file
 from torch import nn
 
 import blacksmith
+from blacksmith.trainable.models.checkpoints import read_checkpoint, weights_of
+from blacksmith.trainable.models.programs import load_program
+from blacksmith.trainable.models.resnets import resnet18_cifar
+from blacksmith.trainable.models.small import small_vit
+from blacksmith.trainable.run.assets import Assets
 from tests.pictures import drawing, write_folder, write_parquet
 from tests.support import command, finish, open_run, tiny
-from trainable.models.checkpoints import read_checkpoint, weights_of
-from trainable.models.programs import load_program
-from trainable.models.resnets import resnet18_cifar
-from trainable.models.small import small_vit
-from trainable.run.assets import Assets
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -247,7 +247,9 @@ def test_runs_from_other_cached_weights_share_no_mean_on_a_mock_hub(tmp_path, mo
     ids = []
     for number, (weights, seed) in enumerate([(0, 0), (0, 1), (1, 0)]):
         state = published_state(weights)
-        monkeypatch.setattr("trainable.run.assets.fetch_weights", lambda *_, state=state: state)
+        monkeypatch.setattr(
+            "blacksmith.trainable.run.assets.fetch_weights", lambda *_, state=state: state
+        )
         ids += [
             blacksmith.train(settings | {"seed": seed}, out=tmp_path / str(number)).runs["run_id"][
                 0

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-import analysis
 import blacksmith
+from blacksmith.trainable.run.assets import Assets
 from tests.support import grid_without_ray, open_run, sweep_file, tiny
-from trainable.run.assets import Assets
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +61,12 @@ def test_a_sweep_takes_the_parent_s_model_and_its_table_shows_the_parent(parent,
     torch.testing.assert_close(
         child.body.head.weight, blacksmith.load_model(tmp_path / "second").body.head.weight
     )
-    table = analysis.report(tmp_path / "out")
+    table = blacksmith.report(tmp_path / "out")
     assert f"pgd2 {second['run_id'][:8]} epoch {second['selected_epoch']}" in table
     assert "leaves out the parent's" in table
-    assert analysis.summarize(tmp_path / "out", pool="parent", metrics="clean")["n"].tolist() == [2]
+    assert blacksmith.summarize(tmp_path / "out", pool="parent", metrics="clean")["n"].tolist() == [
+        2
+    ]
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 
 import blacksmith
-from sweeps.storage.choosing import runs_in
+from blacksmith.sweeps.storage.choosing import runs_in
+from blacksmith.trainable.evaluation.subject import Subject
+from blacksmith.trainable.run.assets import Assets
 from tests.support import command, grid_without_ray, tiny
-from trainable.evaluation.subject import Subject
-from trainable.run.assets import Assets
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +102,7 @@ def test_the_pictures_are_written(sweep, tmp_path):
         (["--recipe", "fgsm"], "Choose from: fgsm_rs, natural"),
         (["--recipe", "natural", "--seed", 7], "the runs have the seeds 0, 1"),
         (["--recipe", "natural", "--out", "a.gif"], "ends in .png or .pdf"),
-        (["--recipe", "natural", "--weights", "first"], "expected selected, best or last"),
+        (["--recipe", "natural", "--weights", "first"], "Choose from: selected, best, last"),
     ],
 )
 def test_a_bad_choice_is_refused(sweep, options, message):

@@ -7,16 +7,15 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-import analysis
-import sweeps
-import trainable
-from sweeps.execution.cluster import Allocation, check_workers
-from sweeps.storage.sqlite import sqlite_uri
-from sweeps.storage.sweep_folder import SweepFolder
+import blacksmith
+from blacksmith.common.storage.launch import Launch
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.execution.cluster import Allocation, check_workers
+from blacksmith.sweeps.storage.locking import sqlite_uri
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.trainable.methods.registry import METHODS
 from tests.support import ROOT, command, finish, last_weights, open_run, sweep_file, tiny
 from tests.sweeps.helpers import assert_mirrored, begun, faulty, tracked, weights_by_id
-from trainable.storage.launch import Launch
-from trainable.storage.store import Store
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 GRID = {"name": "my grid", "base": tiny(), "seeds": [0, 1]}
@@ -41,7 +40,7 @@ def test_a_grid_ends_with_its_table_its_frames_and_its_report(first_launch):
     assert all(
         re.match(r"my grid:|<RS>|fgsm_rs|Smith|\d:\d\d", line) for line in done.err.splitlines()
     )
-    results = analysis.load(folder)
+    results = blacksmith.load(folder)
     columns = (
         "run_id dataset model method epsilon seed role candidate outcome epochs_done collapse_epoch"
     )
@@ -51,7 +50,7 @@ def test_a_grid_ends_with_its_table_its_frames_and_its_report(first_launch):
     assert set(columns.split()) <= set(results.runs.columns)
     assert (len(results.runs), len(results.epochs)) == (4, 12)
     assert "&lt;RS&gt;" in (folder / "report.html").read_text()
-    assert "done. 4 runs: 4 finished" in sweeps.status(folder)
+    assert "done. 4 runs: 4 finished" in blacksmith.status(folder)
 
 
 def test_a_reused_actor_gives_the_bits_of_a_run_alone(first_launch, tmp_path, one_thread):
@@ -66,7 +65,7 @@ def test_mlflow_mirrors_the_runs(first_launch):
     client, parent, children = tracked(folder, "my grid")
     child = next(child for child in children if child.info.run_name == "Smith seed=1")
     assert child.data.params["method.forge_rate.start"] == "0.66"
-    assert child.data.metrics["test_pgd10"] == analysis.load(folder).runs["pgd10"].iloc[3]
+    assert child.data.metrics["test_pgd10"] == blacksmith.load(folder).runs["pgd10"].iloc[3]
     files = {file.path for file in client.list_artifacts(child.info.run_id)}
     assert files == {"settings.json", "curves.csv", "weights.safetensors"}
     assert "report.html" in {file.path for file in client.list_artifacts(parent.info.run_id)}
@@ -74,13 +73,13 @@ def test_mlflow_mirrors_the_runs(first_launch):
 
 
 def test_a_moved_folder_and_an_edited_file_reuse_what_is_unchanged(moved):
-    before = analysis.load(moved)
+    before = blacksmith.load(moved)
     edited = GRID | {"seeds": [0, 1, 2], "grid": {"recipe": {"<RS>": {}, "Smith": {"epochs": 1}}}}
-    after = sweeps.run(edited, out=moved)
+    after = blacksmith.run(edited, out=moved)
     kept = after.epochs[after.epochs["run_id"].isin(before.runs["run_id"])]
     assert kept["timestamp"].tolist() == before.epochs["timestamp"].head(6).tolist()
     assert set(after.runs["model"]) == {"small_cnn"}
-    assert analysis.summarize(moved, metrics="clean")["n"].tolist() == [3, 3]
+    assert blacksmith.summarize(moved, metrics="clean")["n"].tolist() == [3, 3]
     _, _, children = tracked(moved, "my grid")
     assert len(children) == 4 + 4
     assert all(child.info.artifact_uri.startswith(moved.as_uri()) for child in children)
@@ -91,10 +90,10 @@ def test_deleted_mlflow_runs_come_back_once(moved):
     for run in (parent, children[0]):
         client.delete_run(run.info.run_id)
     for _ in range(2):
-        sweeps.run(moved / "sweep.yaml", out=moved)
+        blacksmith.run(moved / "sweep.yaml", out=moved)
         assert_mirrored(moved, moved)
     client.delete_experiment(parent.info.experiment_id)
-    sweeps.run(GRID, out=moved)
+    blacksmith.run(GRID, out=moved)
     assert_mirrored(moved, moved)
 
 
@@ -116,7 +115,7 @@ def test_failed_runs_spare_the_others_and_a_later_launch_retries_them(tmp_path):
     assert "seed=0 failed: ZeroDivisionError: a bug in the method" in done.err
     assert re.search("seed=1 failed: .*allocate", done.err)
     assert re.search(r"2/4 +0/2 +2F", done.out)
-    assert 'raise ZeroDivisionError("a bug' in sweeps.status(out)
+    assert 'raise ZeroDivisionError("a bug' in blacksmith.status(out)
     assert (
         sorted(child.info.status for child in tracked(out, "sweep")[2])
         == ["FAILED"] * 2 + ["FINISHED"] * 2
@@ -137,7 +136,7 @@ def test_one_at_a_time_lost_storage_and_a_spoilt_gpu_fail_only_their_own_runs(tm
         (control / f"fault-{seed}-1").write_text(fault)
     done = command("run", file, "--out", out, "--parallel", 1)
     assert done.code == 1
-    outcomes = analysis.load(out).runs["outcome"].tolist()
+    outcomes = blacksmith.load(out).runs["outcome"].tolist()
     assert outcomes == ["finished", "failed", "failed", "finished"]
     assert "seed=0 is tried again. cannot write a file" in done.err
     assert "seed=1 failed: cannot write a file: Connection timed out" in done.err
@@ -149,9 +148,9 @@ def test_one_at_a_time_lost_storage_and_a_spoilt_gpu_fail_only_their_own_runs(tm
 
 def test_a_server_gets_only_the_location_of_large_weights(moved, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("sweeps.tracking.experiment._LARGEST_UPLOAD", 100_000)
+    monkeypatch.setattr("blacksmith.sweeps.tracking.experiment._LARGEST_UPLOAD", 100_000)
     uri = sqlite_uri(tmp_path / "elsewhere.db")
-    sweeps.run(GRID, out=moved, tracking_uri=uri)
+    blacksmith.run(GRID, out=moved, tracking_uri=uri)
     client, _, children = tracked(uri, "my grid")
     for child in children:
         files = {file.path for file in client.list_artifacts(child.info.run_id)}
@@ -170,19 +169,19 @@ def test_a_disk_that_fills_ends_the_launch_with_the_cause(tmp_path):
     done = command("run", file, "--out", tmp_path / "out")
     assert done.code == 1
     assert re.search(r"error: cannot write .*safetensors: File too large\n$", done.err)
-    assert re.search(r"unfinished +2/3 epochs", sweeps.status(tmp_path / "out"))
+    assert re.search(r"unfinished +2/3 epochs", blacksmith.status(tmp_path / "out"))
 
 
 def test_a_method_from_a_program_runs_on_workers(tmp_path):
-    @trainable.register_method("from_a_program")
-    class Plain(trainable.Method):
+    @blacksmith.register_method("from_a_program")
+    class Plain(blacksmith.Method):
         def step(self, batch):
             self.update(self.loss(self.forward(batch.images), batch.labels))
 
     try:
-        result = sweeps.run({"base": tiny(method="from_a_program")}, out=tmp_path / "program")
+        result = blacksmith.run({"base": tiny(method="from_a_program")}, out=tmp_path / "program")
     finally:
-        del trainable.methods.registry.METHODS["from_a_program"]
+        del METHODS["from_a_program"]
     assert result.runs["outcome"].tolist() == ["finished"]
 
 
@@ -192,7 +191,7 @@ def test_a_search_prunes_and_tests_only_its_confirmation(tmp_path):
         "method.forge_rate.start": {"low": 0, "high": 1},
     }
     base = tiny(epochs=4, model="small_vit", method="blacksmith")
-    result = sweeps.run(
+    result = blacksmith.run(
         {
             "base": base,
             "search": {"candidates": 10, "space": space, "score": "pgd"},
@@ -227,7 +226,7 @@ def test_resources_that_no_node_has_are_refused(tmp_path, resources):
 def test_storage_that_workers_cannot_see_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     private = Store(Store.at(".").filesystem, "/proc/self/cwd/out")  # another folder in a worker
-    with pytest.raises(trainable.InputError, match="cannot see /proc/self/cwd/out"):
+    with pytest.raises(blacksmith.InputError, match="cannot see /proc/self/cwd/out"):
         check_workers(Launch.begin(private), Allocation(1, 0, "cpu", 1, 60))
 
 
@@ -245,7 +244,7 @@ def test_a_sweep_in_a_bucket(tmp_path, bucket, first_launch):
     ]
     assert [output.code for output in outputs] == [0] * 4
     assert "fgsm " in outputs[-1].out
-    assert len(analysis.load(bucket).runs) == 4
+    assert len(blacksmith.load(bucket).runs) == 4
     store = Store.at(bucket)
     files = [
         store.read(name) for name in ("sweep.yaml", "report.html", "launch.json", "runs.parquet")
@@ -257,13 +256,13 @@ def test_a_stored_sweep_of_format_1_resumes_and_reports(tmp_path):
     folder = shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "stored")
     expected = pd.read_csv(folder / "expected.csv")
     pd.testing.assert_frame_equal(
-        analysis.summarize(folder)[["mean", "n"]],
+        blacksmith.summarize(folder)[["mean", "n"]],
         expected[["mean", "n"]],
     )
     before = {run.entry.run_id: run.record.history for run in SweepFolder.at(folder).runs()}
     assert any(0 < len(history) < 4 for history in before.values())
-    result = sweeps.run(folder / "sweep.yaml", out=folder)
+    result = blacksmith.run(folder / "sweep.yaml", out=folder)
     after = {run.entry.run_id: run.record.history for run in SweepFolder.at(folder).runs()}
     assert all(after[run_id][: len(history)] == history for run_id, history in before.items())
     assert result.runs.query("role == 'confirm'")["cascade"].notna().all()
-    assert "done." in sweeps.status(folder)
+    assert "done." in blacksmith.status(folder)

@@ -7,11 +7,11 @@ from contextlib import closing, contextmanager
 import pytest
 
 import blacksmith
-from sweeps.commands.ui import bring_up_to_date
-from sweeps.storage.sqlite import sqlite_uri
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.tracking.mirror import Mirror
-from sweeps.tracking.store import configure_mlflow
+from blacksmith.sweeps.commands.ui import bring_up_to_date
+from blacksmith.sweeps.storage.locking import sqlite_uri
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.tracking.mirror import Mirror
+from blacksmith.sweeps.tracking.store import configure_mlflow
 from tests.support import ended, free_port, grid_without_ray, start, tiny
 from tests.sweeps.helpers import tracked
 

@@ -9,13 +9,13 @@ import torch
 from torch import nn
 
 import blacksmith
-from sweeps.execution import evaluation
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.execution import evaluation
+from blacksmith.trainable.evaluation.audit import most_breakable
+from blacksmith.trainable.evaluation.chunks import Measured
+from blacksmith.trainable.evaluation.results import store_chunk, stored_results
 from tests.support import command, tiny
-from trainable.evaluation.audit import most_breakable
-from trainable.evaluation.chunks import Measured
-from trainable.evaluation.results import store_chunk, stored_results
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -196,7 +196,7 @@ def test_a_model_without_survivors_has_a_bound_of_zero(own):
 
 
 def test_an_interrupted_cascade_ends_as_an_unbroken_one(own, tmp_path, monkeypatch):
-    monkeypatch.setattr("trainable.evaluation.chunks.QUICK_CHUNK", 30)
+    monkeypatch.setattr("blacksmith.trainable.evaluation.chunks.QUICK_CHUNK", 30)
     arguments = ["evaluate", own[0] / "exported/model.pt", *PROBLEM, "--out"]
     command(*arguments, tmp_path / "whole")
     measure, measured = evaluation.Tester.measure, []

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import blacksmith
-from sweeps.launch.opening import open_sweep
+from blacksmith.sweeps.launch.opening import open_sweep
 from tests.support import command, grid_without_ray, tiny
 
 KEYS = {"base": tiny(epochs=1, natural_epochs=1), "seeds": [0, 1], "evaluate": ["fgsm"]}
@@ -121,7 +121,7 @@ def from_someone_else(tmp_path, monkeypatch):
     run_id = grid_without_ray(keys, tmp_path / "sweep").runs["run_id"][0]
     mark.unlink()
     monkeypatch.setenv("BLACKSMITH_CACHE", str(tmp_path / "another cache"))
-    monkeypatch.setattr("trainable.user_code.registry._of_files", {})
+    monkeypatch.setattr("blacksmith.trainable.user_code.registry._of_files", {})
     for name in [name for name in sys.modules if name.startswith("blacksmith_code_")]:
         monkeypatch.delitem(sys.modules, name)
     return tmp_path / "sweep", tmp_path / "sweep/runs" / run_id, mark

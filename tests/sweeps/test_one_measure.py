@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import blacksmith
-from sweeps.sweep_file.reading import read_sweep
+from blacksmith.sweeps.sweep_file.reading import read_sweep
 from tests.support import command, grid_without_ray, tiny
 
 METHOD = {"name": "masking", "file": str(Path(__file__).with_name("masking_method.py"))}

@@ -2,6 +2,10 @@
 
 import pytest
 
+import blacksmith
+from blacksmith.sweeps.sweep_file.plan import make_plan
+from blacksmith.sweeps.sweep_file.reading import read_sweep
+from tests.pictures import write_folder
 from tests.support import command, sweep_file, tiny
 
 GRID = {"epsilon": [0.1, 0.2], "optimizer": {"lr": [0.05, 0.1], "momentum": [0.8, 0.9]}}
@@ -94,3 +98,36 @@ def test_a_key_beside_a_schedule_that_ignores_it_gets_a_warning(tmp_path):
     override = "base.method.forge_rate={schedule: constant, end: 0.1}"
     done = dry_run(sweep_file(tmp_path, base=FORGING), override)
     assert (done.code, "forge_rate.end has no effect" in done.err) == (0, True)
+
+
+RECIPES = {
+    "A": {"method": "pgd2"},
+    "B": {"method": "n_fgsm", "grid": {"method.noise_ratio": [1, 2], "epochs": [1, 2]}},
+}
+
+
+def cell_names(*overrides, recipes=RECIPES):
+    keys = {"base": tiny(), "grid": {"recipe": recipes, "epsilon": [0.1]}}
+    cells = make_plan(read_sweep(keys, overrides)).cells
+    return [cell.name.removesuffix(" epsilon=0.1") for cell in cells]
+
+
+def test_an_axis_may_apply_to_one_recipe():
+    assert cell_names() == ["A", *(f"B noise_ratio={r} epochs={e}" for r in (1, 2) for e in (1, 2))]
+    assert cell_names("base.epochs=5") == ["A", "B noise_ratio=1", "B noise_ratio=2"]
+    edits = ["grid.recipe.B.grid.epochs=null", "grid.recipe.B.grid.method.noise_ratio=[3]"]
+    assert cell_names(*edits) == ["A", "B noise_ratio=3"]
+    huge = {
+        "A": {"grid": {key: list(range(1, 1001)) for key in ("epochs", "batch_size", "probe.size")}}
+    }
+    with pytest.raises(blacksmith.InputError, match="1,000,000,000 runs"):
+        cell_names(recipes=huge)
+
+
+def test_a_recipe_s_own_axis_takes_paths_from_the_file(tmp_path):
+    write_folder(tmp_path / "images")
+    recipes = {"A": {"data": "folder", "grid": {"data.path": ["images"]}}}
+    (cell,) = make_plan(
+        read_sweep(sweep_file(tmp_path, base=tiny(), grid={"recipe": recipes}), ())
+    ).cells
+    assert cell.spec.settings.data.path == str(tmp_path / "images")

@@ -5,17 +5,17 @@ import sys
 
 import pytest
 
-import sweeps
+import blacksmith
+from blacksmith.trainable.methods.registry import METHODS
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
 from tests.support import command, tiny
-from trainable.methods.registry import METHODS
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
 
 PROGRAM = '''
 import functools
 
 import lab_helpers
-from trainable import Method, MethodSettings, register_method
+from blacksmith import Method, MethodSettings, register_method
 
 WEIGHTS = {"clean": 0.25}
 STEPS_TAKEN = []
@@ -48,7 +48,7 @@ class Mine(Mixin, Method):
 HELPERS = "def damped(loss):\n    return 0.5 * loss\n\n\ndef unused():\n    return 7\n"
 METHOD_FILE = """
 {imports}
-from trainable import Method, register_method
+from blacksmith import Method, register_method
 
 
 @register_method("with_sibling")
@@ -97,7 +97,7 @@ def test_comments_and_unused_code_are_not(program, old, new):
 def test_a_registered_method_is_stored_and_resumes_in_the_same_process(program, tmp_path):
     run_id = program()
     for _ in range(2):
-        result = sweeps.train(tiny(method="mine"), out=tmp_path / "run")
+        result = blacksmith.train(tiny(method="mine"), out=tmp_path / "run")
     assert result.runs["run_id"].tolist() == [run_id]
     assert len(sys.modules["lab_program"].STEPS_TAKEN) == 9
     (stored,) = (tmp_path / "run").rglob("*.py")
@@ -122,13 +122,13 @@ def with_sibling(folder, imports="from scaling import scaled", inside="", siblin
 )
 def test_a_sibling_is_imported_stored_and_in_the_id(tmp_path, imports, inside, sibling):
     settings = with_sibling(tmp_path / "own", imports, inside, sibling)
-    first = sweeps.train(settings, out=tmp_path / "first")
+    first = blacksmith.train(settings, out=tmp_path / "first")
     (copy,) = (tmp_path / "first/code").iterdir()
     assert "class WithSibling" in (copy / "method.py").read_text()
     assert (copy / sibling).read_text() == (tmp_path / "own" / sibling).read_text()
 
     (tmp_path / "own" / sibling).write_text("def scaled(loss):\n    return 2 * loss\n")
-    second = sweeps.train(settings, out=tmp_path / "second")
+    second = blacksmith.train(settings, out=tmp_path / "second")
     assert first.runs["run_id"][0] != second.runs["run_id"][0]
     ratio = second.epochs["train_loss"][0] / first.epochs["train_loss"][0]
     assert ratio == pytest.approx(4, rel=0.3)
@@ -147,12 +147,12 @@ def test_a_search_runs_from_its_copy_while_the_file_is_edited(tmp_path, local_ra
     spoil = f"open({str(file)!r}, 'w').write('half an edit (')"
     base = with_sibling(tmp_path / "own", inside=spoil)
     search = {"candidates": 4, "space": {"optimizer.lr": {"low": 0.01, "high": 0.2}}}
-    first = sweeps.run({"base": base, "search": search}, out=tmp_path / "out")
+    first = blacksmith.run({"base": base, "search": search}, out=tmp_path / "out")
     assert set(first.runs["outcome"]) == {"finished"}
 
     file.unlink()
     moved = (tmp_path / "out").rename(tmp_path / "moved")
-    again = sweeps.run(moved, {"search.candidates": 5}, out=moved)
+    again = blacksmith.run(moved, {"search.candidates": 5}, out=moved)
     assert set(again.runs["outcome"]) == {"finished"}
     assert set(first.runs.query("role == 'search'")["run_id"]) < set(again.runs["run_id"])
     (winner,) = moved.glob("search/*/winner.yaml")

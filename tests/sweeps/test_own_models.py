@@ -6,11 +6,10 @@ import sys
 import pytest
 import torch
 
-import analysis
 import blacksmith
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.user_code.registry import IN_PROGRAM
 from tests.support import command, sweep_file, tiny
-from trainable.run.assets import Assets
-from trainable.user_code.registry import IN_PROGRAM
 
 MODELS = """
 import torch
@@ -191,7 +190,7 @@ def test_an_edited_attack_is_measured_again_and_shares_no_column(own, tmp_path):
     (tmp_path / "attack.py").write_text(ATTACK.replace("1.0", "0.0"))
     weak = blacksmith.evaluate(tmp_path / "a", entry).runs
     assert strong["one_step"][0] < weak["one_step"][0] == weak["clean"][0]
-    figures = analysis.summarize(tmp_path / "a", tmp_path / "b", metrics="one_step")
+    figures = blacksmith.summarize(tmp_path / "a", tmp_path / "b", metrics="one_step")
     assert figures["n"].tolist() == [1, 1]
     again = blacksmith.evaluate(tmp_path / "a", entry | {"args": {"share": 1}}).runs
     assert again["one_step (share 1)"][0] == strong["one_step"][0]

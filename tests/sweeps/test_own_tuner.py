@@ -7,10 +7,10 @@ import pytest
 from ray import tune
 
 import blacksmith
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.sweep_file.yaml_text import dump_yaml
+from blacksmith.common.yaml_text import dump_yaml
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.trainable.collapse.detector import Accuracies, first_collapse, shows_partial_fall
 from tests.support import ROOT, tiny
-from trainable.collapse.detector import Accuracies, first_collapse, shows_partial_fall
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
 SPACE = {"optimizer.lr": {"low": 1e-4, "high": 0.3, "log": True}}

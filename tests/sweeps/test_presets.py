@@ -4,10 +4,10 @@ import pytest
 import safetensors.torch
 import timm
 
-import sweeps
-from sweeps.sweep_file.plan import make_plan
-from sweeps.sweep_file.reading import presets, read_sweep
-from trainable.training.schedules import Clock
+import blacksmith
+from blacksmith.sweeps.sweep_file.plan import make_plan
+from blacksmith.sweeps.sweep_file.reading import presets, read_sweep
+from blacksmith.trainable.training.schedules import Clock
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("local_ray")]
 SHRUNK = {
@@ -33,7 +33,7 @@ def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
         weights = timm.create_model("vit_base_patch16_224", **sizes).state_dict()
         safetensors.torch.save_file(weights, tmp_path / "small.safetensors")
         overrides["base.model"] = {"args": sizes, "pretrained": tmp_path / "small.safetensors"}
-    result = sweeps.run(preset, overrides, out=tmp_path / "out")
+    result = blacksmith.run(preset, overrides, out=tmp_path / "out")
     assert not result.failures
     tabled = result.runs[result.runs["role"] != "search"]
     attacks = [attack.name for attack in read_sweep(preset, ()).attacks]

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sweeps.execution.ray_session import ray_session
+from blacksmith.sweeps.execution.ray_session import ray_session
 from tests.support import ROOT
 
 
@@ -33,7 +33,7 @@ def test_it_listens_on_loopback_and_starts_no_dashboard(monkeypatch, tmp_path):
 
 def test_rays_list_of_jobs_holds_no_credentials():
     program = """
-from sweeps.execution.ray_session import ray_session
+from blacksmith.sweeps.execution.ray_session import ray_session
 with ray_session(None):
     import ray
     print(ray._private.state.jobs())
@@ -47,7 +47,7 @@ with ray_session(None):
 def test_one_program_can_use_two_clusters_with_different_tokens():
     program = """
 import os
-from sweeps.execution.ray_session import ray_session
+from blacksmith.sweeps.execution.ray_session import ray_session
 for token in ("a" * 64, "b" * 64):
     os.environ["RAY_AUTH_TOKEN"] = token
     with ray_session(None):
@@ -62,7 +62,7 @@ def test_it_keeps_to_a_batch_job_s_cpus_gpus_and_long_tmpdir(tmp_path):
     program = """
 import os
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-from sweeps.execution.ray_session import ray_session
+from blacksmith.sweeps.execution.ray_session import ray_session
 with ray_session(None):
     import ray
     offered = ray.cluster_resources()
@@ -76,7 +76,7 @@ with ray_session(None):
 
 
 def test_ray_still_has_the_private_names_that_we_touch(local_ray):
-    from sweeps.execution import ray_private
+    from blacksmith.sweeps.execution import ray_private
 
     with (
         ray_private.loopback_only(),
@@ -88,7 +88,7 @@ def test_ray_still_has_the_private_names_that_we_touch(local_ray):
 
 
 def test_a_private_name_that_ray_has_moved_is_a_loud_error(monkeypatch):
-    from sweeps.execution import ray_private
+    from blacksmith.sweeps.execution import ray_private
 
     monkeypatch.delattr(ray_private.node.Node, "start_api_server")
     with (

@@ -4,10 +4,9 @@ import shutil
 
 import pandas as pd
 
-import analysis
 import blacksmith
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.sweep_file.yaml_text import load_yaml
+from blacksmith.common.yaml_text import load_yaml
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from tests.support import ROOT, grid_without_ray
 
 
@@ -16,7 +15,7 @@ def test_own_code_l2_and_a_parent_report_load_and_resume(tmp_path):
     folder = stored / "sweep"
     columns = ["dataset", "norm", "metric", "mean", "n"]
     expected = pd.read_csv(stored / "expected.csv")[columns]
-    pd.testing.assert_frame_equal(analysis.summarize(folder)[columns], expected)
+    pd.testing.assert_frame_equal(blacksmith.summarize(folder)[columns], expected)
 
     before = {run.entry.run_id: run.record.history for run in SweepFolder.at(folder).runs()}
     assert sorted(map(len, before.values())) == [1, 3, 3]
@@ -24,7 +23,7 @@ def test_own_code_l2_and_a_parent_report_load_and_resume(tmp_path):
     images, labels = blacksmith.load_test_data(first)
     blacksmith.trust(folder)
     right = blacksmith.load_model(first)(images).argmax(1) == labels
-    assert int(right.sum()) / 40 == analysis.load(folder).runs["clean"][0]
+    assert int(right.sum()) / 40 == blacksmith.load(folder).runs["clean"][0]
 
     (code,) = folder.glob("code/*/own.py")
     text = SweepFolder.at(folder).text().replace("/tmp/example/own.py", str(code))

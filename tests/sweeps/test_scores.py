@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import blacksmith
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.sweep_file.reading import read_sweep
+from blacksmith.common.errors import InputError
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.sweep_file.reading import read_sweep
 from tests.support import tiny
 from tests.sweeps.helpers import weights_by_id
-from trainable.errors import InputError
 
 METHOD = {"name": "masking", "file": str(Path(__file__).with_name("masking_method.py"))}
 SEARCH = {

@@ -7,18 +7,24 @@ import optuna
 import pytest
 
 import blacksmith
-import sweeps
-from sweeps.search.asha import score_of
-from sweeps.storage.frames import candidate_results, frames_of
-from sweeps.storage.search_folder import Candidate, CandidateResult, RunStatus, pareto_set, winner
-from sweeps.storage.sqlite import sqlite_uri
-from sweeps.storage.sweep_folder import SweepFolder
-from sweeps.sweep_file.plan import make_plan
-from sweeps.sweep_file.reading import read_sweep
+from blacksmith.common.storage.record import Cause, latest_with_totals
+from blacksmith.sweeps.search.asha import score_of
+from blacksmith.sweeps.storage.frames import frames_of
+from blacksmith.sweeps.storage.locking import sqlite_uri
+from blacksmith.sweeps.storage.search_folder import (
+    Candidate,
+    CandidateResult,
+    RunStatus,
+    pareto_set,
+    winner,
+)
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.sweep_file.plan import make_plan
+from blacksmith.sweeps.sweep_file.reading import read_sweep
+from blacksmith.trainable.messages import RunEnding
+from blacksmith.trainable.run.run import Run
 from tests.support import command, tiny
 from tests.sweeps.helpers import faulty
-from trainable.run.run import Run
-from trainable.storage.record import latest_with_totals
 
 RATES = {"optimizer.lr": {"low": 1e-4, "high": 0.3, "log": True}}
 
@@ -28,8 +34,8 @@ def drive(out, most_epochs=10**6, **keys):
     trained = []
     if "search" in keys:
         keys["search"] = {"score": "pgd"} | keys["search"]  # test_scores.py has the other
-    with sweeps.open_sweep({"base": tiny(epochs=4), "seeds": [0, 1]} | keys, out=out) as sweep:
-        searcher, scheduler = sweeps.SweepSearcher(sweep), sweeps.AshaScheduler.of(sweep)
+    with blacksmith.open_sweep({"base": tiny(epochs=4), "seeds": [0, 1]} | keys, out=out) as sweep:
+        searcher, scheduler = blacksmith.SweepSearcher(sweep), blacksmith.AshaScheduler.of(sweep)
         while (config := searcher.suggest("trial")) != searcher.FINISHED:
             trial, run_id = SimpleNamespace(trial_id="trial", config=config), config["run_id"]
             settings = sweep.state.running[run_id].spec.settings
@@ -38,7 +44,7 @@ def drive(out, most_epochs=10**6, **keys):
                 try:
                     trained.append((run_id, run.advance()["epoch"]))
                 except ZeroDivisionError as error:
-                    result = {"error": repr(error)}
+                    result = RunEnding(Cause.ERROR, repr(error)).as_result()
                     break
                 if len(trained) == most_epochs:
                     return trained
@@ -57,10 +63,9 @@ def candidates(out):
 
 def states(out):
     folder = SweepFolder.at(out)
-    return [
-        [result.state for _, result in cell.values()]
-        for cell in candidate_results(folder, folder.runs()).values()
-    ]
+    statuses = {run.entry.run_id: RunStatus.of(run.record) for run in folder.runs()}
+    searches = map(folder.search_folder, folder.cells)
+    return [[one.result(statuses).state for one in search.candidates()] for search in searches]
 
 
 def study(out):
@@ -190,7 +195,7 @@ def test_an_invalid_draw_costs_one_candidate(tmp_path):
 def test_with_many_free_slots_tpe_still_waits_for_results(tmp_path):
     search = {"candidates": 40, "space": RATES, "score": "pgd"}
     waves = []
-    with sweeps.open_sweep({"base": tiny(epochs=1), "search": search}, out=tmp_path) as sweep:
+    with blacksmith.open_sweep({"base": tiny(epochs=1), "search": search}, out=tmp_path) as sweep:
         while len(waves) < 3:
             waves.append([])
             while run := sweep.queue.next_run():

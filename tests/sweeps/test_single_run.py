@@ -4,20 +4,20 @@ import shutil
 
 import pandas as pd
 import pytest
+from PIL import Image
 
-import analysis
-import sweeps
-from sweeps.execution import evaluation
-from sweeps.storage.sweep_folder import SweepFolder
+import blacksmith
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.execution import evaluation
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.trainable.evaluation import results
 from tests.support import command, tiny
 from tests.sweeps.helpers import faulty
-from trainable.evaluation import results
-from trainable.storage.store import Store
 
 
 @pytest.fixture
 def folder(tmp_path):
-    sweeps.train(tiny(seed=1), out=tmp_path / "run")
+    blacksmith.train(tiny(seed=1), out=tmp_path / "run")
     return tmp_path / "run"
 
 
@@ -38,7 +38,7 @@ def stored(folder):
 
 
 def test_train_writes_both_frames(folder):
-    loaded = analysis.load(folder)
+    loaded = blacksmith.load(folder)
     (run,) = loaded.runs.to_dict("records")
     assert (run["dataset"], run["method"], run["seed"], run["outcome"]) == (
         "digits",
@@ -55,7 +55,7 @@ def test_train_writes_both_frames(folder):
 def test_a_run_that_failed_before_any_epoch_is_reported_in_every_format(tmp_path, format):
     settings = faulty(tmp_path / "control")
     (tmp_path / "control/fault-0-0").write_text("raise")
-    (cause,) = sweeps.train(settings, out=tmp_path / "run").failures.values()
+    (cause,) = blacksmith.train(settings, out=tmp_path / "run").failures.values()
     assert cause == "ZeroDivisionError: a bug in the method"
     done = command("report", tmp_path / "run", "--format", format)
     assert done.code == 0
@@ -88,9 +88,9 @@ def test_evaluate_adds_columns_and_measures_nothing_twice(folder, measured):
 
 
 def test_an_evaluation_stopped_halfway_ends_with_the_same_flags(folder, measured, monkeypatch):
-    monkeypatch.setattr("trainable.evaluation.chunks.QUICK_CHUNK", 10)
+    monkeypatch.setattr("blacksmith.trainable.evaluation.chunks.QUICK_CHUNK", 10)
     whole = shutil.copytree(folder, folder.with_name("whole"))
-    sweeps.evaluate(whole, ["pgd3x2"])
+    blacksmith.evaluate(whole, ["pgd3x2"])
     count, measure = len(measured), evaluation.Tester.measure
 
     def interrupted(*arguments):
@@ -101,14 +101,13 @@ def test_an_evaluation_stopped_halfway_ends_with_the_same_flags(folder, measured
     with monkeypatch.context() as patch:
         patch.setattr(evaluation.Tester, "measure", interrupted)
         with pytest.raises(KeyboardInterrupt):
-            sweeps.evaluate(folder, ["pgd3x2"])
-    sweeps.evaluate(folder, ["pgd3x2"])
+            blacksmith.evaluate(folder, ["pgd3x2"])
+    blacksmith.evaluate(folder, ["pgd3x2"])
     assert len(measured) == 2 * count
     assert stored(folder) == stored(whole)
 
 
 def test_three_classes_pass_apgd_and_changed_data_is_refused(tmp_path):
-    from PIL import Image
 
     for number in range(60):
         (tmp_path / f"data/{number % 3}").mkdir(parents=True, exist_ok=True)
@@ -116,7 +115,7 @@ def test_three_classes_pass_apgd_and_changed_data_is_refused(tmp_path):
             tmp_path / f"data/{number % 3}/{number}.png"
         )
     data = {"name": "folder", "path": tmp_path / "data"}
-    sweeps.train(tiny() | {"data": data, "evaluate": ["apgd"]}, out=tmp_path / "run")
+    blacksmith.train(tiny() | {"data": data, "evaluate": ["apgd"]}, out=tmp_path / "run")
     assert "apgd-ce + apgd-dlr, for 3 classes" in " ".join(
         command("report", tmp_path / "run").out.split()
     )
@@ -125,9 +124,35 @@ def test_three_classes_pass_apgd_and_changed_data_is_refused(tmp_path):
 
 
 def test_all_chunks_of_the_same_weights_read_them_once(folder, measured, monkeypatch):
-    monkeypatch.setattr("trainable.evaluation.chunks.QUICK_CHUNK", 10)
+    monkeypatch.setattr("blacksmith.trainable.evaluation.chunks.QUICK_CHUNK", 10)
     read, names = Store.read, []
     monkeypatch.setattr(Store, "read", lambda store, name: names.append(name) or read(store, name))
-    sweeps.evaluate(folder, ["pgd3", "fgsm"])
+    blacksmith.evaluate(folder, ["pgd3", "fgsm"])
     assert len(measured) == 8
     assert len([name for name in names if name.endswith(".safetensors")]) == 1
+
+
+COLUMNS = ["clean", "pgd10", "worst_case"]
+
+
+def test_a_retrained_run_keeps_no_result_of_its_old_weights(tmp_path):
+    settings = faulty(tmp_path / "control")
+    old = blacksmith.train(settings | {"evaluate": ["pgd10", "fgsm"]}, out=tmp_path / "run").runs
+    for file in (tmp_path / "run").glob("*.safetensors"):
+        file.unlink()
+    (tmp_path / "control/fault-0-0").write_text("forget")
+    (tmp_path / "control/fault-0-2").write_text("forget")
+    retrained = blacksmith.train(settings, out=tmp_path / "run").runs
+    fresh = blacksmith.train(settings, out=tmp_path / "fresh").runs
+    assert retrained[COLUMNS].equals(fresh[COLUMNS])
+    assert not retrained[COLUMNS].equals(old[COLUMNS])
+    assert "fgsm" not in retrained
+
+
+def test_a_smaller_test_never_displaces_a_larger_one(tmp_path):
+    small = blacksmith.train(tiny(evaluate=[{"name": "pgd10", "images": 10}]), out=tmp_path).runs
+    full = blacksmith.evaluate(tmp_path, ["pgd10"]).runs
+    assert (small["pgd10_images"][0], full["pgd10_images"][0]) == (10, 40)
+    assert command("evaluate", tmp_path, "--attacks", "pgd10", "--images", "20").code == 0
+    again = blacksmith.evaluate(tmp_path, [{"name": "pgd10", "images": 5}]).runs
+    assert again.equals(full)

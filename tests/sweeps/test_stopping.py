@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ray.tune.schedulers import ASHAScheduler
 
-import sweeps
-from sweeps.search.asha import Rungs
-from sweeps.sweep_file.schema import Asha
+import blacksmith
+from blacksmith.sweeps.search.asha import Rungs
+from blacksmith.sweeps.sweep_file.schema import Asha
 from tests.support import command
 
 
@@ -58,7 +58,7 @@ def test_the_detector_on_the_benchmark_s_curves(shared):
 
 
 def test_asha_s_defaults_on_the_cifar10_curves(shared):
-    cells = sweeps.replay(shared / "reference/curves/fastat-curves.csv", asha=True).cells
+    cells = blacksmith.replay(shared / "reference/curves/fastat-curves.csv", asha=True).cells
     cifar10 = cells.set_index("cell").loc["cifar10"]
     assert cifar10["runs"] == 63
     assert cifar10["spent (%)"] <= 55
@@ -77,7 +77,7 @@ def curves(tmp_path):
 
 
 def test_replay_prices_a_stop(curves):
-    replayed = sweeps.replay(curves, probe_size=1000, classes=10)
+    replayed = blacksmith.replay(curves, probe_size=1000, classes=10)
     assert replayed.text("csv") == "method,lr,outcome,epoch\na,0.2,finished,\na,0.1,collapsed,2\n"
     assert replayed.lost.tolist() == pytest.approx([0, 8])
     assert replayed.cells.loc[0, ["epochs saved", "points lost"]].tolist() == pytest.approx([1, 17])

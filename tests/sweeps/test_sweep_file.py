@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from sweeps.sweep_file.plan import make_plan
-from sweeps.sweep_file.reading import presets, read_sweep
+from blacksmith.sweeps.sweep_file.plan import make_plan
+from blacksmith.sweeps.sweep_file.reading import presets, read_sweep
+from blacksmith.trainable.methods.registry import METHODS, is_built_in
 from tests.support import command, sweep_file, tiny
-from trainable.methods.registry import METHODS, is_built_in
 
 BASE = "base: {data: digits, model: small_cnn, method: n_fgsm, epsilon: 8/255}\n"
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(

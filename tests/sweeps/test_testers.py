@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from sweeps.console import Console
-from sweeps.execution import ray_session
-from sweeps.execution.evaluation import Job
-from trainable.storage.launch import Launch
-from trainable.storage.store import Store
+from blacksmith.common.storage.launch import Launch
+from blacksmith.common.storage.store import Store
+from blacksmith.sweeps.console import Console
+from blacksmith.sweeps.execution import ray_session
+from blacksmith.sweeps.execution.evaluation import Job
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def two_gpus():
 @pytest.fixture
 def measure(two_gpus, tmp_path, monkeypatch):
     """Takes pairs of a run and what its chunk does. Gives the errors, and what each actor saw."""
-    from sweeps.execution import cluster, testers
+    from blacksmith.sweeps.execution import cluster, testers
 
     log = tmp_path / "log"
 

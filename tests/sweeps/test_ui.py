@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-import analysis
-from analysis import palette
-from sweeps.commands.ui import bring_up_to_date
-from sweeps.storage.sweep_folder import SweepFolder
+import blacksmith
+from blacksmith.analysis.choices import palette
+from blacksmith.sweeps.commands.ui import bring_up_to_date
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from tests.support import ROOT, command, ended, free_port, grid_without_ray, start, tiny
 from tests.sweeps.helpers import tracked
 
@@ -35,7 +35,7 @@ def mirrored(folder):
 
 def test_the_selected_weights_figures_are_the_table_s_and_the_colours_the_report_s(grid):
     _, _, children = mirrored(grid)
-    runs = analysis.load(grid).runs.set_index("run_id")
+    runs = blacksmith.load(grid).runs.set_index("run_id")
     for child in children:
         row = runs.loc[child.data.tags["blacksmith.run_id"]]
         figures = [
@@ -104,7 +104,7 @@ def page_at(address, **options):
 @needs_browser
 @pytest.mark.slow
 def test_the_printed_address_lists_the_runs_with_the_most_robust_first(grid):
-    runs = analysis.load(grid).runs
+    runs = blacksmith.load(grid).runs
     robust = {f"{run.method} seed={run.seed}": run.cascade for run in runs.itertuples()}
     server = start("ui", grid, "--port", free_port())
     try:
@@ -125,7 +125,7 @@ def test_the_printed_address_lists_the_runs_with_the_most_robust_first(grid):
 @needs_browser
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_the_report_on_a_phone_keeps_its_header_and_names_in_view(tmp_path, monkeypatch, scheme):
-    monkeypatch.setattr("analysis.page.all_plots", lambda _: [])
+    monkeypatch.setattr("blacksmith.analysis.report.page.all_plots", lambda _: [])
     rows = [
         f"a_model_with_a_long_name,method_{n},{seed},{80 + n % 7},{40 + seed + n / 4},30,20,100"
         for n in range(40)
@@ -135,7 +135,7 @@ def test_the_report_on_a_phone_keeps_its_header_and_names_in_view(tmp_path, monk
         "\n".join(["model,method,seed,clean,pgd10,pgd50,apgd,train_seconds", *rows])
     )
     (tmp_path / "a.html").write_text(
-        analysis.report(tmp_path / "a.csv", format="html", rows="model")
+        blacksmith.report(tmp_path / "a.csv", format="html", rows="model")
     )
     options = {"viewport": {"width": 400, "height": 800}, "color_scheme": scheme}
     with page_at((tmp_path / "a.html").as_uri(), **options) as page:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import blacksmith
-from sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from tests.support import ROOT, command, grid_without_ray, sweep_file
 
 FIXTURE = ROOT / "tests/stored/format-1-judged-by-pgd"

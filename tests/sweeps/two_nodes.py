@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 from ray.cluster_utils import Cluster
 
-from sweeps.execution.ray_session import keep_to_this_machine
+from blacksmith.sweeps.execution.ray_session import keep_to_this_machine
 
 with ExitStack() as stack:
     keep_to_this_machine(stack)

@@ -7,7 +7,7 @@ import torch
 from sklearn.datasets import load_sample_images
 from transformers import ViTModel
 
-from trainable.run.assets import Assets
+from blacksmith.trainable.run.assets import Assets
 
 repository, out = sys.argv[1:]
 photos = np.stack([photo[:224, :224] for photo in load_sample_images().images])

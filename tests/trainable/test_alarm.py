@@ -5,10 +5,10 @@ import random
 import pytest
 import torch
 
+from blacksmith.trainable.collapse.alarm import Alarm
+from blacksmith.trainable.methods.fgsm import Fgsm
+from blacksmith.trainable.run.assets import Assets
 from tests.support import COLLAPSING, finish, last_weights, open_run
-from trainable.collapse.alarm import Alarm
-from trainable.methods.fgsm import Fgsm
-from trainable.run.assets import Assets
 
 ASSETS = Assets()
 HEALTHY = COLLAPSING | {"epsilon": 0.08, "epochs": 3, "batch_size": 32, "probe": {"steps": 4}}

@@ -4,12 +4,12 @@ import pytest
 import torch
 from torch.nn import functional
 
+from blacksmith.trainable.methods.base import Method
+from blacksmith.trainable.methods.fgsm import Fgsm
+from blacksmith.trainable.methods.registry import METHODS, is_built_in
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.training.alignment import AlignmentMeter
 from tests.support import open_run, tiny
-from trainable.methods.base import Method
-from trainable.methods.fgsm import Fgsm
-from trainable.methods.registry import METHODS, is_built_in
-from trainable.run.assets import Assets
-from trainable.training.alignment import AlignmentMeter
 
 ASSETS = Assets()
 MULTI_STEP = "natural pgd2 pgd10 pgd_at pgd_at_wa trades mart at_awp trades_awp".split()

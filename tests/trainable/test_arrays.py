@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.loading import load_source
+from blacksmith.trainable.data.mnist import INSTALLED_FASHION
+from blacksmith.trainable.run.settings import parse_settings
 from tests.support import TINY
-from trainable.data.loading import load_source
-from trainable.data.mnist import INSTALLED_FASHION
-from trainable.errors import InputError
-from trainable.run.settings import parse_settings
 
 IMAGES = np.random.RandomState(0).randint(0, 256, (130, 8, 8, 3), dtype=np.uint8)
 LABELS = np.arange(130) % 10

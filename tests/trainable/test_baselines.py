@@ -5,17 +5,16 @@ import math
 import pytest
 import torch
 
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.record import DataShape
+from blacksmith.trainable.methods.parts.layers import layer_weights, relative_to
+from blacksmith.trainable.methods.sora import surviving_slope
+from blacksmith.trainable.models.building import build_network
+from blacksmith.trainable.models.settings import ModelSettings
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
+from blacksmith.trainable.training.schedules import Clock
 from tests.support import finish, last_weights, open_run, tiny
-from trainable.errors import InputError
-from trainable.methods.parts.layers import layer_weights, relative_to
-from trainable.methods.registry import METHODS
-from trainable.methods.sora import surviving_slope
-from trainable.models.building import build_network
-from trainable.models.settings import ModelSettings
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
-from trainable.storage.record import DataShape
-from trainable.training.schedules import Clock
 
 ASSETS = Assets()
 NAMES = "trades mart at_awp trades_awp sora atas multi_grad v_lap r_lap n_lap".split()
@@ -197,11 +196,13 @@ def test_the_triangle_has_a_floor_and_a_choice_of_momentum():
     assert not any(rate.momentum_shift for rate in rates)
 
 
-def test_a_user_s_method_from_before_the_baselines_keeps_its_name(tmp_path, monkeypatch):
-    (tmp_path / "own.py").write_text(OWN_TRADES)
-    in_file = parse_settings(tiny(method={"name": "trades", "file": str(tmp_path / "own.py")}))
-    monkeypatch.setitem(METHODS, "trades", METHODS["trades"])
-    exec(OWN_TRADES, {"__name__": "__main__"})
-    for settings in (in_file, parse_settings(tiny(method="trades"))):
-        assert settings.method._method.__name__ == "Mine"
-        assert "method.file" in Assets().identify(settings).contents
+@pytest.mark.parametrize("name", ["trades", "n_fgsm"])
+def test_a_method_file_may_use_a_built_in_name_and_a_program_may_not(tmp_path, name):
+    text = OWN_TRADES.replace("trades", name)
+    (tmp_path / "own.py").write_text(text)
+    in_file = parse_settings(tiny(method={"name": name, "file": str(tmp_path / "own.py")}))
+    assert in_file.method._method.__name__ == "Mine"
+    assert "method.file" in Assets().identify(in_file).contents
+    with pytest.raises(InputError, match="put the class into a method file"):
+        exec(text, {"__name__": "__main__"})
+    assert parse_settings(tiny(method=name)).method._method.__name__ != "Mine"

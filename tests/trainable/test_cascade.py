@@ -13,12 +13,13 @@ from scipy.stats import hypergeom
 from torch import nn
 
 from blacksmith import InputError, evaluate_model
-from trainable.attacks.attacked_model import under_attack
-from trainable.attacks.cascade import cascade
-from trainable.evaluation.audit import most_breakable
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import CPU, HostDraws, generator
-from trainable.threat import Linf
+from blacksmith.trainable.attacks.attacked_model import under_attack
+from blacksmith.trainable.attacks.cascade import cascade
+from blacksmith.trainable.attacks.target import Target
+from blacksmith.trainable.evaluation.audit import most_breakable
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import CPU, HostDraws, generator
+from blacksmith.trainable.threat import Linf
 
 EPSILON = 0.05
 
@@ -102,7 +103,7 @@ def test_every_point_is_in_the_ball_every_pass_is_counted_and_none_is_too_large(
 
     model.register_forward_hook(count_backward)
     with under_attack(model, Hardware(CPU, "fp32")) as attacked:
-        cascade(attacked, images, labels, Linf(0.001), draws=HostDraws(generator(0)), batch_size=8)
+        cascade(Target(attacked, images, labels, Linf(0.001), HostDraws(generator(0)), 8))
     points = torch.cat(model.seen)
     assert (points - image).abs().max() == pytest.approx(0.001, rel=1e-3)
     assert (points.min(), points.max()) == (0, 1)

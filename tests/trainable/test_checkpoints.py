@@ -11,12 +11,12 @@ import safetensors.torch
 import timm
 import torch
 
-import trainable
-from sweeps.sweep_file.reading import anchored
+import blacksmith
+from blacksmith.common.errors import InputError
+from blacksmith.sweeps.sweep_file.reading import anchored
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
 from tests.support import BLACKSMITH, ROOT, command, finish, open_run, tiny
-from trainable.errors import InputError
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
 
 VIT_B = "google/vit-base-patch16-224"
 AT_32 = {"image_size": 32, "train_size": 8, "val_size": 4, "test_size": 4}
@@ -79,7 +79,7 @@ def test_a_deeper_model_s_weights_are_refused(tmp_path):
 
 def test_a_run_s_own_weights_load(tmp_path):
     file = finish(open_run(tmp_path, tiny(data=AT_32, epochs=1))).selected_weights.file.name
-    trained = trainable.load_model(tmp_path).body.features[0].weight
+    trained = blacksmith.load_model(tmp_path).body.features[0].weight
     assert torch.equal(network_from(tmp_path / file, "small_cnn").body.features[0].weight, trained)
 
 
@@ -106,7 +106,7 @@ def test_normalising_as_the_pretrained_weights_expect(tmp_path, state):
     settings += ["model=test_resnet", f"model.pretrained={tmp_path}/weights.pt"]
     own = command("train", *settings, "--out", tmp_path / "own")
     assert "warning" not in own.err
-    model = trainable.load_model(tmp_path / "own")
+    model = blacksmith.load_model(tmp_path / "own")
     assert (model.mean.item(), model.std.item()) == (0.5, 0.5)
 
 
@@ -121,9 +121,9 @@ def test_shared_tensors_are_saved_resumed_and_exported(tmp_path):
     settings = tiny(model=model, data=AT_32, epochs=2, average_decay=0.5, method="natural")
     open_run(tmp_path / "run", settings).advance()
     assert finish(open_run(tmp_path / "run", settings)).outcome == "finished"
-    exported, *_ = trainable.export(tmp_path / "run", tmp_path / "exported")
+    exported, *_ = blacksmith.export(tmp_path / "run", tmp_path / "exported")
     images = torch.rand(5, 1, 32, 32)
-    expected = trainable.load_model(tmp_path / "run")(images)
+    expected = blacksmith.load_model(tmp_path / "run")(images)
     torch.testing.assert_close(torch.jit.load(exported)(images), expected)
 
 
@@ -150,7 +150,7 @@ def test_published_weights_from_the_hub_and_from_its_cache(tmp_path):
         arguments = [BLACKSMITH, "train", *words, f"model.pretrained={pretrained}", "--out", out]
         done = subprocess.run(arguments, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-        return trainable.load_model(out).body.layer4[1].conv2.weight
+        return blacksmith.load_model(out).body.layer4[1].conv2.weight
 
     by_name = trained("true", tmp_path / "by-name")
     (link,) = (tmp_path / "hub").rglob("model.safetensors")

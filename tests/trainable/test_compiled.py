@@ -5,9 +5,9 @@ import shutil
 import pytest
 import torch
 
+from blacksmith.trainable.run.settings import parse_settings
 from tests.golden.record import trainer_in_doubles
 from tests.support import finish, last_weights, open_run, tiny
-from trainable.run.settings import parse_settings
 
 pytestmark = [
     pytest.mark.slow,

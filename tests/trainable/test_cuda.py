@@ -5,12 +5,11 @@ import math
 import pytest
 import torch
 
-import sweeps
-import trainable
-from sweeps.commands.evaluate_model import evaluate_from_elsewhere
+import blacksmith
+from blacksmith.sweeps.commands.evaluate_model import evaluate_from_elsewhere
+from blacksmith.trainable.methods.registry import METHODS, is_built_in
+from blacksmith.trainable.run.assets import Assets
 from tests.support import finish, open_run, tiny
-from trainable.methods.registry import METHODS, is_built_in
-from trainable.run.assets import Assets
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 ASSETS = Assets()
@@ -53,21 +52,21 @@ def test_every_attack_runs_and_the_model_exports(tmp_path, precision):
     attacks = ["fgsm", "pgd10x2", "apgd", "cr", {"name": "autoattack", "images": 4}]
     attacks.append({"name": "cascade", "audit": 2})
     settings = tiny(epochs=6, precision=precision, evaluate=attacks)
-    (run,) = sweeps.train(settings, out=tmp_path / "run", device="cuda").runs.to_dict("records")
+    (run,) = blacksmith.train(settings, out=tmp_path / "run", device="cuda").runs.to_dict("records")
     assert run["clean"] > run["fgsm"] >= run["apgd"] > 0
     assert run["cascade"] == pytest.approx(run["apgd"], abs=0.03)
-    model, *_ = trainable.export(tmp_path / "run", tmp_path / "exported")
+    model, *_ = blacksmith.export(tmp_path / "run", tmp_path / "exported")
     assert torch.jit.load(model)(torch.rand(3, 1, 8, 8)).shape == (3, 10)
 
 
 @pytest.mark.parametrize("kind", ["script", "export"])
 def test_a_file_that_was_saved_on_a_cpu_is_attacked_on_the_gpu(tmp_path, kind):
     settings = tiny(model="small_vit", epochs=6, epsilon=0.02, evaluate=["cascade"])
-    own = sweeps.train(settings, out=tmp_path / "run", device="cuda").runs.iloc[0]
-    file, *_ = trainable.export(tmp_path / "run", tmp_path / "exported")
+    own = blacksmith.train(settings, out=tmp_path / "run", device="cuda").runs.iloc[0]
+    file, *_ = blacksmith.export(tmp_path / "run", tmp_path / "exported")
     if kind == "export":
         file = tmp_path / "net.pt2"
-        network = trainable.load_model(tmp_path / "run")
+        network = blacksmith.load_model(tmp_path / "run")
         torch.export.save(torch.export.export(network, (torch.rand(64, 1, 8, 8),)), file)
     problem = {key: settings[key] for key in ("data", "epsilon", "batch_size")}
     found = evaluate_from_elsewhere(str(file), problem, ["cascade"], None).runs.iloc[0]

@@ -2,7 +2,9 @@ import hashlib
 import io
 import pickle
 import shutil
+import socket
 import threading
+import urllib.request
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -17,14 +19,19 @@ from PIL import Image
 from torchvision import datasets
 from torchvision.transforms import functional
 
-from tests.support import tiny
-from trainable.data import tiny_imagenet
-from trainable.data.batches import TrainingBatches, crop_and_flip
-from trainable.data.labelled import Labelled
-from trainable.errors import InputError
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
-from trainable.runtime.randomness import CPU
+import blacksmith
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data import published, tiny_imagenet
+from blacksmith.trainable.data.batches import TrainingBatches, crop_and_flip
+from blacksmith.trainable.data.source import Labelled
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
+from blacksmith.trainable.runtime.randomness import CPU
+from tests.pictures import write_folder
+from tests.support import (
+    command,
+    tiny,
+)
 
 
 def settings_of(**data):
@@ -173,3 +180,26 @@ def test_an_epoch_holds_each_sample_once_in_a_new_order():
     first, second = (torch.cat([b.labels for b in batches.of_epoch(e)]).tolist() for e in (0, 1))
     assert first != second
     assert sorted(first) == sorted(second) == list(range(10))
+
+
+def test_a_label_names_local_data_and_changes_no_id(tmp_path):
+    write_folder(tmp_path / "images")
+    data = {"name": "folder", "path": str(tmp_path / "images")}
+    ids = set()
+    for label in (None, "My lines"):
+        runs = blacksmith.train(
+            tiny(epochs=1) | {"data": data | {"label": label}}, out=tmp_path / "run"
+        ).runs
+        ids.add(runs["run_id"][0])
+    assert (len(ids), runs["dataset"][0]) == (1, "My lines")
+    assert "Results on My lines" in command("report", tmp_path / "run", "--format", "latex").out
+
+
+def test_a_stalled_download_fails_and_frees_the_cache(monkeypatch):
+    monkeypatch.setattr(published, "_STALL_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with pytest.raises(InputError, match="timed out"), published.downloading("stalled"):
+            direct.open(address)
+    assert socket.getdefaulttimeout() is None

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainable.collapse.detector import Accuracies, first_collapse
+from blacksmith.trainable.collapse.detector import Accuracies, first_collapse
 
 HEALTHY = [(0.5, 0.35, 0.33), (0.6, 0.42, 0.40), (0.65, 0.45, 0.42)]
 

@@ -9,26 +9,25 @@ import torch
 from pyautoattack import AutoAttack
 from torch import nn
 
-import trainable
+import blacksmith
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.record import StoredFile, Weights
+from blacksmith.trainable.attacks.attacked_model import under_attack, with_norms_folded
+from blacksmith.trainable.attacks.autoattack import SEED
+from blacksmith.trainable.attacks.pgd import PgdSteps, pgd
+from blacksmith.trainable.attacks.settings import Attack, column_names, parse_attacks
+from blacksmith.trainable.attacks.target import Target, runner_of
+from blacksmith.trainable.data.batches import on_device, to_pixels
+from blacksmith.trainable.evaluation.chunks import Result
+from blacksmith.trainable.evaluation.summary import result_columns
+from blacksmith.trainable.models.catalogue import built_in_model
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import CPU, HostDraws, generator
+from blacksmith.trainable.threat import Linf
+from blacksmith.trainable.user_code.own_code import OwnCode
 from tests.support import COLLAPSING, finish, open_run, tiny
-from trainable.attacks.attacked_model import under_attack
-from trainable.attacks.autoattack import SEED, auto_attack
-from trainable.attacks.folding import with_norms_folded
-from trainable.attacks.pgd import pgd
-from trainable.data.batches import on_device, to_pixels
-from trainable.errors import InputError
-from trainable.evaluation.chunks import Result
-from trainable.evaluation.measure import attack_flags
-from trainable.evaluation.settings import Attack, column_names, parse_attacks
-from trainable.evaluation.summary import result_columns
-from trainable.models.catalogue import built_in_model
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import CPU, HostDraws, generator
-from trainable.storage.record import StoredFile, Weights
-from trainable.threat import Linf
-from trainable.user_code.own_code import OwnCode
 
 EPSILON = 0.15
 FP32, BF16 = Hardware(CPU, "fp32"), Hardware(CPU, "bf16")
@@ -44,16 +43,15 @@ def healthy(tmp_path_factory):
     settings = COLLAPSING | {"method": "pgd2", "epochs": 4, "epsilon": EPSILON}
     finish(open_run(folder, settings))
     images, labels = Assets().source(parse_settings(settings).data).test
-    return trainable.load_model(folder), to_pixels(on_device(images, CPU)), on_device(labels, CPU)
+    return blacksmith.load_model(folder), to_pixels(on_device(images, CPU)), on_device(labels, CPU)
 
 
 def flags_of(model, x, y, name, hardware=FP32, **options):
     step = {"step": EPSILON / 4} if name.startswith("pgd") else {}
     attack = Attack(name=name, epsilon=EPSILON, **step | options)
     with under_attack(model, hardware) as attacked:
-        return attack_flags(
-            attacked, x, y, attack, Linf(attack.epsilon), HostDraws(generator(0)), OwnCode()
-        )
+        threat, draws = Linf(attack.epsilon), HostDraws(generator(0))
+        return runner_of(attack, OwnCode()).flags(Target(attacked, x, y, threat, draws, len(x)))
 
 
 def result(name, **flags):
@@ -106,10 +104,8 @@ def test_restarts_that_break_different_images_count_as_their_union():
         shares = iter(starts)
         draws = SimpleNamespace(uniform=lambda shape: torch.full(shape, next(shares)))
         with under_attack(model, FP32) as attacked:
-            return pgd(
-                attacked, x, y, Linf(0.08), attacked.classifies(x, y), steps=8, step=0.02,
-                restarts=len(starts), draws=draws,
-            ).tolist()  # fmt: skip
+            target = Target(attacked, x, y, Linf(0.08), draws, len(x))
+            return pgd(target, target.correct(), PgdSteps(8, 0.02, len(starts))).tolist()
 
     assert (survivors(0.9), survivors(0.1)) == ([False, True, True], [True, False, True])
     assert survivors(0.9, 0.1) == [False, False, True]
@@ -188,9 +184,8 @@ def test_autoattack_works_with_few_classes(classes):
     model[1].bias.data = torch.arange(classes) / -100
     x, y = torch.zeros(2, 3, 4, 4), torch.zeros(2, dtype=torch.long)
     x[:, 0, 0, 0] = torch.tensor([0.9, 0.1])
-    with under_attack(model, FP32) as attacked:
-        verdict = auto_attack(attacked, x, y, Linf(0.1), attacked.classifies(x, y), "autoattack")
-    assert verdict.robust.tolist() == [True, False]
+    found = blacksmith.evaluate_model(model, x, y, 0.1, "autoattack", check_normalization=False)
+    assert found.robust["autoattack"].tolist() == [True, False]
 
 
 def test_scaled_logits_are_flagged_and_do_not_raise_the_worst_case(healthy):
@@ -259,7 +254,7 @@ def test_bad_attacks(given, message):
 
 WITHOUT_THE_PACKAGE = """
 import json, sys, torch
-for name in ("trainable", "sweeps", "analysis", "timm"):
+for name in ("blacksmith", "timm"):
     sys.modules[name] = None
 answers = []
 for folder in sys.argv[1:]:
@@ -277,11 +272,11 @@ def test_an_export_gives_the_trainer_s_logits_without_this_package(tmp_path):
     for name in ("small_cnn", "small_vit"):
         run = open_run(tmp_path / name, tiny(model=name, select="last"))
         finish(run)
-        trainable.export(tmp_path / name, tmp_path / f"{name}-export")
+        blacksmith.export(tmp_path / name, tmp_path / f"{name}-export")
         expected[tmp_path / f"{name}-export"] = run._trainer.network.eval()(x)
     printed = subprocess.check_output([sys.executable, "-I", "-c", WITHOUT_THE_PACKAGE, *expected])
     for logits, (exported, gradient) in zip(expected.values(), json.loads(printed), strict=True):
         torch.testing.assert_close(torch.tensor(exported), logits, atol=1e-5, rtol=0)
         assert gradient > 0
     with pytest.raises(InputError, match="exists"):
-        trainable.export(tmp_path / "small_cnn", tmp_path / "small_vit-export")
+        blacksmith.export(tmp_path / "small_cnn", tmp_path / "small_vit-export")

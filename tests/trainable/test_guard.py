@@ -1,15 +1,20 @@
 """The guard and `forge_rate: auto`: the rule on bare numbers, and in real runs."""
 
+import json
+import re
+
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support import COLLAPSING, finish, last_weights, open_run, tiny
-from trainable.collapse.guard import Guard
-from trainable.errors import InputError
-from trainable.methods.fgsm import Fgsm
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
+import blacksmith
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.collapse.guard import Guard
+from blacksmith.trainable.methods.fgsm import Fgsm
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
+from tests.support import COLLAPSING, command, finish, last_weights, open_run, tiny
 
 ASSETS = Assets()
 AUTO = {"model": "small_vit", "method": {"name": "blacksmith", "forge_rate": "auto"}}
@@ -117,3 +122,16 @@ def test_a_guard_with_nothing_to_steer_by_says_so(tmp_path, monkeypatch):
     monkeypatch.setattr(Fgsm, "step", step)
     with pytest.raises(InputError, match="no step of fgsm_at has given an alignment"):
         finish(open_run(tmp_path, tiny(method="fgsm_at", guard=True), ASSETS))
+
+
+def test_a_guarded_run_shows_its_share_its_passes_and_its_alignment(tmp_path):
+    blacksmith.train(
+        tiny(guard=True, epsilon=0.4, batch_size=8, on_collapse="continue"), out=tmp_path
+    )
+    text = command("report", tmp_path, "--plots", tmp_path / "plots").out
+    epochs = pd.read_parquet(tmp_path / "epochs.parquet")
+    share = epochs["guard_share"].mean()
+    assert re.search(r"passes +guard's share", text)
+    assert re.search(rf" {36 * (4 + 2 * share):.0f} +{share:.2f} ", text)
+    assert [len(json.loads(parts)) for parts in epochs["alignment_parts"]] == [10, 10, 10]
+    assert (tmp_path / "plots/alignment.png").exists()

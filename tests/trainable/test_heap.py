@@ -7,7 +7,7 @@ import pytest
 # In a process of its own, whose heap has no holes that could hold the blocks.
 PROGRAM = """
 import psutil, torch
-from trainable.runtime.heap import freed_memory_kept
+from blacksmith.trainable.runtime.heap import freed_memory_kept
 before = psutil.Process().memory_info().rss
 with freed_memory_kept(torch.device("cpu")):
     blocks = [b"x" * 2**24 for _ in range(16)]

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import blacksmith
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.local import Found, local_source
+from blacksmith.trainable.data.npz import Npz
+from blacksmith.trainable.data.source import Labelled
 from tests.pictures import CLASSES, drawing, identities, read, write_folder, write_parquet
 from tests.support import command, sweep_file, tiny
-from trainable.data.labelled import Labelled
-from trainable.data.local import Found, local_source
-from trainable.data.settings import Npz
-from trainable.errors import InputError
 
 TWO = [0, 1]
 

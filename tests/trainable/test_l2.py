@@ -9,15 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyautoattack import AutoAttack
 
-import analysis
 import blacksmith
+from blacksmith.trainable.attacks.autoattack import SEED
+from blacksmith.trainable.methods.registry import METHODS, is_built_in
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
+from blacksmith.trainable.runtime.randomness import HostDraws, generator
+from blacksmith.trainable.threat import L2
 from tests.support import COLLAPSING, command, finish, open_run, tiny
-from trainable.attacks.autoattack import SEED
-from trainable.methods.registry import METHODS, is_built_in
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
-from trainable.runtime.randomness import HostDraws, generator
-from trainable.threat import L2
 
 EPSILON = 1.0
 WITH_A_FORM = (
@@ -82,18 +81,18 @@ def test_autoattack_equals_a_direct_call(tested):
 
 
 def test_the_probe_and_the_stored_tests_are_in_the_run_s_norm(run, tested):
-    row = analysis.load(run).runs.iloc[0]
+    row = blacksmith.load(run).runs.iloc[0]
     found = blacksmith.evaluate_model(*tested, EPSILON, ["fgsm", "pgd20"], norm="l2", batch_size=64)
     assert [row["fgsm"], row["pgd20"]] == [found.accuracy["fgsm"], found.accuracy["pgd20"]]
     assert 0.2 < row["val_pgd"] < row["val_clean"] - 0.1  # at this radius, L∞ would leave nothing
-    assert "ε = 1, L2)" in analysis.report(run)
-    assert "norm" in analysis.summarize(run)
+    assert "ε = 1, L2)" in blacksmith.report(run)
+    assert "norm" in blacksmith.summarize(run)
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 @pytest.mark.parametrize("name", ["clean", "fgsm", "pgd5x2", "cascade", "apgd", "cr"])
 def test_an_attack_s_images_are_in_the_ball_and_give_its_flags(tested, monkeypatch, name, norm):
-    monkeypatch.setattr("trainable.attacks.cr.ROUNDS", 1)
+    monkeypatch.setattr("blacksmith.trainable.attacks.cr.ROUNDS", 1)
     model, x, y = tested[0], tested[1][:8], tested[2][:8]
     epsilon = EPSILON if norm == "l2" else 0.12
     if (name, norm) == ("cr", "l2"):
@@ -156,7 +155,7 @@ def test_a_model_from_elsewhere(run, tmp_path):
     program = blacksmith.export(run, tmp_path)[0]
     keys = ["data=digits", "norm=l2", f"epsilon={EPSILON}", "batch_size=64"]
     done = command("evaluate", program, *keys, "--attacks", "pgd20")
-    assert f"{100 * analysis.load(run).runs['pgd20'][0]:.2f}" in done.out
+    assert f"{100 * blacksmith.load(run).runs['pgd20'][0]:.2f}" in done.out
     assert "L2" in done.out
 
 
@@ -166,18 +165,20 @@ def test_tables_never_mix_norms(tmp_path):
         blacksmith.evaluate(tmp_path / norm, ["fgsm"])
     (tmp_path / "theirs.csv").write_text("dataset,method,epsilon,seed,clean\ndigits,a,0.1,0,99\n")
     sources = [tmp_path / name for name in ("linf", "l2", "theirs.csv")]
-    figures = analysis.summarize(*sources, metrics="clean")
+    figures = blacksmith.summarize(*sources, metrics="clean")
     assert figures[["norm", "n"]].to_numpy().tolist() == [["linf", 1], ["l2", 1], ["linf", 1]]
     starred = [
-        line for line in analysis.report(*sources[:2], metrics="clean").splitlines() if "*" in line
+        line
+        for line in blacksmith.report(*sources[:2], metrics="clean").splitlines()
+        if "*" in line
     ]
     assert starred == []
-    with pytest.raises(analysis.InputError, match="norms cannot be pooled"):
-        analysis.report(*sources, pool="norm")
+    with pytest.raises(blacksmith.InputError, match="norms cannot be pooled"):
+        blacksmith.report(*sources, pool="norm")
 
 
 def test_an_l2_run_gets_no_published_linf_figure(tmp_path):
     rows = [f"cifar10,n_fgsm,{norm},0.03137255,0,80" for norm in ("Linf", "L2")]
     (tmp_path / "a.csv").write_text("\n".join(["dataset,method,norm,epsilon,seed,clean", *rows]))
-    figures = analysis.summarize(tmp_path / "a.csv", compare="fastat")
+    figures = blacksmith.summarize(tmp_path / "a.csv", compare="fastat")
     assert figures["published_mean"].notna().tolist() == [True, False]

@@ -3,17 +3,17 @@
 import pytest
 import torch
 
-from tests.support import COLLAPSING, finish, open_run, tiny
-from trainable.collapse.detector import (
+from blacksmith.trainable.collapse.detector import (
     Accuracies,
     accuracies_of,
     cascade_confirms,
     shows_partial_fall,
 )
-from trainable.collapse.probe import Probe
-from trainable.collapse.stronger_probe import StrongerProbe
-from trainable.methods.pgd import Pgd2
-from trainable.run.review import has_unchecked_fall
+from blacksmith.trainable.collapse.probe import Probe
+from blacksmith.trainable.methods.pgd import Pgd2
+from blacksmith.trainable.run.review import has_unchecked_fall
+from blacksmith.trainable.run.run import Run
+from tests.support import COLLAPSING, finish, open_run, tiny
 
 BEST = Accuracies(0.75, 0.60, 0.54)
 
@@ -41,7 +41,7 @@ def test_what_confirms_it(cascade, best_cascade, expected):
 
 @pytest.fixture
 def partial_falls_only(monkeypatch):
-    monkeypatch.setattr("trainable.run.run.has_collapsed", lambda *_: False)
+    monkeypatch.setattr("blacksmith.trainable.run.run.has_collapsed", lambda *_: False)
 
 
 def test_a_real_slide_is_confirmed_against_the_best_weights(tmp_path, partial_falls_only):
@@ -97,7 +97,7 @@ def test_a_masked_epoch_is_not_selected(tmp_path, monkeypatch, masked_epoch):
     monkeypatch.setattr(Pgd2, "step", step)
     settings = COLLAPSING | {"method": "pgd2", "epochs": 5, "epsilon": 0.15}
     settings |= {"schedule": "constant", "optimizer": {"lr": 0.05}, "on_collapse": "continue"}
-    monkeypatch.setattr("trainable.run.run.has_collapsed", lambda *_: False)
+    monkeypatch.setattr("blacksmith.trainable.run.run.has_collapsed", lambda *_: False)
     trusting = finish(open_run(tmp_path / "pgd", settings | {"confirm_after_collapse": False}))
     assert trusting.selected_weights.epoch == masked_epoch
     assert finish(open_run(tmp_path / "cascade", settings)).selected_weights.epoch != masked_epoch
@@ -112,7 +112,7 @@ def scripted(monkeypatch, epochs):
         return Accuracies(0.8, fgsm, pgd), cascade
 
     monkeypatch.setattr(Probe, "measure_in_full", measure_in_full)
-    monkeypatch.setattr(StrongerProbe, "cascade", lambda _, weights: weights.val_short_cascade)
+    monkeypatch.setattr(Run, "_under_cascade", lambda *given: given[-1].val_short_cascade)
     return tiny(epochs=len(epochs), data={"val_size": 512}, probe={"alarm": False})
 
 

@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.methods.fgsm_pco import Pco
+from blacksmith.trainable.methods.grad_align import misalignment
+from blacksmith.trainable.methods.parts.forge_rate import ForgeRate
+from blacksmith.trainable.methods.parts.losses import doubly_smoothed, jensen_shannon, l1_normalized
+from blacksmith.trainable.methods.registry import METHODS, is_built_in, method_class
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
 from tests.support import finish, last_weights, open_run, tiny
-from trainable.errors import InputError
-from trainable.methods.fgsm_pco import Pco
-from trainable.methods.grad_align import misalignment
-from trainable.methods.parts.forge_rate import ForgeRate
-from trainable.methods.parts.losses import doubly_smoothed, jensen_shannon, l1_normalized
-from trainable.methods.registry import METHODS, is_built_in, method_class
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
 
 ASSETS = Assets()
 BUILT_IN = [name for name, method in METHODS.items() if is_built_in(method)]

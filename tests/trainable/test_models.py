@@ -4,14 +4,14 @@ import timm
 import torch
 from torch.nn import functional
 
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.record import DataShape
+from blacksmith.trainable.models import vit
+from blacksmith.trainable.models.building import build_network
+from blacksmith.trainable.models.settings import ModelSettings
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import parse_settings
 from tests.support import finish, open_run, tiny
-from trainable.errors import InputError
-from trainable.models import vit
-from trainable.models.building import build_network
-from trainable.models.settings import ModelSettings
-from trainable.run.assets import Assets
-from trainable.run.settings import parse_settings
-from trainable.storage.record import DataShape
 
 NARROW = {"embed_dim": 12, "depth": 3, "num_heads": 2}
 

@@ -4,13 +4,13 @@ import pytest
 import safetensors.torch
 import torch
 
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.run import Run
+from blacksmith.trainable.run.trainer import Trainer
 from tests.support import finish, last_weights, open_run, tiny
-from trainable.errors import InputError
-from trainable.run.assets import Assets
-from trainable.run.run import Run
-from trainable.run.trainer import Trainer
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
 
 ASSETS = Assets()
 START = {"natural_epochs": 2, "natural_optimizer": {"lr": 0.05}}

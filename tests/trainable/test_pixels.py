@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from blacksmith.common.errors import InputError
 from tests.pictures import grey, read, write_folder
-from trainable.errors import InputError
 
 
 def deep(dtype, low, high):

@@ -7,12 +7,18 @@ import safetensors.torch
 import torch
 from torch import nn
 
-import trainable
+import blacksmith
+from blacksmith.common.storage import store
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.trainable.attacks.attacked_model import under_attack
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.run import Run
+from blacksmith.trainable.runtime import hardware
+from blacksmith.trainable.runtime.exact import exact_fp32
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import CPU
+from blacksmith.trainable.training import loss_scale
 from tests.support import finish, last_weights, open_run, tiny
-from trainable.attacks.attacked_model import under_attack
-from trainable.runtime.exact import exact_fp32
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import CPU
 
 BACKENDS = torch.backends
 
@@ -44,7 +50,7 @@ def test_tf32_is_off_in_training_and_judging_and_is_then_put_back(tmp_path, ask_
         network.register_forward_hook(lambda *_: seen.append(switches()))
         finish(run)
         with pytest.warns(UserWarning, match="near chance"):
-            trainable.evaluate_model(
+            blacksmith.evaluate_model(
                 network, torch.zeros(20, 1, 8, 8), [*range(10)] * 2, 0.1, "fgsm"
             )
         assert switches() == asked
@@ -125,3 +131,32 @@ def test_steps_that_overflow_are_left_out_until_the_scale_fits_and_it_is_stored(
     stored = safetensors.torch.load(run._folder.load(run.record.resume["training"]))
     assert not any(tensor.any() for key, tensor in stored.items() if "momentum" in key)
     assert open_run(tmp_path, settings)._trainer.engine.loss_scale.state().tolist() == [2.0**39, 0]
+
+
+def test_trades_attack_does_not_overflow_in_fp16(tmp_path, monkeypatch):
+    overflowed = []
+    unscaled = loss_scale.LossScale.unscaled
+
+    def watched(scale, gradient):
+        overflowed.append(not gradient.isfinite().all())
+        return unscaled(scale, gradient)
+
+    settings = tiny(method="trades", precision="fp16", epochs=1, data={"train_size": 128})
+    run = open_run(tmp_path, settings | {"batch_size": 128, "epsilon": 0.3})
+    with torch.no_grad():
+        run._trainer.network.body.head.weight.mul_(30)  # as confident as a trained model
+    monkeypatch.setattr(loss_scale.LossScale, "unscaled", watched)
+    run.advance()
+    assert overflowed == [False] * 10
+    assert "method.fp16" in RunFolder(store.Store.at(tmp_path)).description().contents
+
+
+def test_a_sweep_resolves_its_precision_once_on_mock_hardware(tmp_path, monkeypatch):
+    assets = Assets()
+    precisions = []
+    for seed, has_bf16 in enumerate([False, True]):
+        monkeypatch.setattr(hardware, "has_bf16", lambda _, answer=has_bf16: answer)
+        spec = assets.identify(assets.parse(tiny(precision="auto", epochs=1, seed=seed)))
+        spec.describe_in(folder := RunFolder.of_sweep(store.Store.at(tmp_path), spec.id))
+        precisions.append(finish(Run(spec.settings, folder, assets, "cpu")).precision)
+    assert precisions == ["fp32", "fp32"]

@@ -1,19 +1,20 @@
 """One run, from its first epoch to its outcome, and what survives faults on the way."""
 
 import errno
+import json
 from pathlib import Path
 
 import pytest
 import torch
 
-import trainable
+import blacksmith
+from blacksmith.common.errors import InputError, StorageError, Superseded
+from blacksmith.common.storage.launch import Launch
+from blacksmith.common.storage.record import Record, StoredFile, Weights
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.run import selection
 from tests.support import COLLAPSING, finish, last_weights, open_run, tiny
-from trainable.errors import InputError, StorageError, Superseded
-from trainable.run import selection
-from trainable.storage.launch import Launch
-from trainable.storage.record import Record, StoredFile, Weights
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
 
 
 def test_a_vit_s_epoch_has_every_column(tmp_path):
@@ -40,7 +41,7 @@ def test_a_final_run_keeps_its_weights_and_drops_its_resume_state(tmp_path):
     assert record.selected_weights.epoch == best["epoch"]
     kept = {weights.file.name for weights in record.weights.values()}
     assert {file.name for file in tmp_path.glob("*.safetensors")} == kept
-    model = trainable.load_model(tmp_path)
+    model = blacksmith.load_model(tmp_path)
     assert not model.training
     assert model(torch.rand(2, 1, 8, 8)).shape == (2, 10)
 
@@ -91,7 +92,9 @@ def test_stop_continue_and_rescue_on_a_real_collapse(tmp_path):
 
 
 def test_a_rescue_gives_up_after_its_tries(tmp_path, monkeypatch):
-    monkeypatch.setattr("trainable.run.run.has_collapsed", lambda history, *_: len(history) == 2)
+    monkeypatch.setattr(
+        "blacksmith.trainable.run.run.has_collapsed", lambda history, *_: len(history) == 2
+    )
     method = {"name": "blacksmith", "forge_rate": 0.2}
     settings = tiny(model="small_vit", method=method, on_collapse="rescue", rescue={"tries": 2})
     record = finish(open_run(tmp_path, settings))
@@ -117,7 +120,9 @@ def test_a_best_after_a_collapse_must_win_under_a_stronger_attack(late_score, se
 def test_that_confirmation_runs_in_a_real_run_unless_it_is_off(
     tmp_path, monkeypatch, confirm, count
 ):
-    monkeypatch.setattr("trainable.run.run.has_collapsed", lambda history, *_: len(history) == 2)
+    monkeypatch.setattr(
+        "blacksmith.trainable.run.run.has_collapsed", lambda history, *_: len(history) == 2
+    )
     settings = tiny(on_collapse="continue", epochs=8, confirm_after_collapse=confirm)
     record = finish(open_run(tmp_path, settings))
     assert len(record.confirmation) == count
@@ -128,12 +133,14 @@ def test_that_confirmation_runs_in_a_real_run_unless_it_is_off(
 def test_a_diverged_run_counts_at_its_last_finite_weights(tmp_path, method):
     settings = tiny(method=method, optimizer={"lr": 1e30}, schedule="constant")
     assert finish(open_run(tmp_path, settings)).outcome == "diverged"
-    assert all(weight.isfinite().all() for weight in trainable.load_model(tmp_path).parameters())
+    assert all(weight.isfinite().all() for weight in blacksmith.load_model(tmp_path).parameters())
 
 
 def test_the_precision_is_kept_on_resume(tmp_path, monkeypatch):
     for has_bf16 in (True, False):
-        monkeypatch.setattr("trainable.runtime.hardware.has_bf16", lambda _, has=has_bf16: has)
+        monkeypatch.setattr(
+            "blacksmith.trainable.runtime.hardware.has_bf16", lambda _, has=has_bf16: has
+        )
         run = open_run(tmp_path, tiny(precision="auto"))
         run.advance()
         assert run.record.precision == "bf16"
@@ -187,9 +194,9 @@ def test_a_later_launch_fences_off_an_earlier_one_s_workers(tmp_path):
 def test_a_torn_read_is_not_damage(tmp_path, monkeypatch):
     reads = iter([b'{"id": 1}}', b'{"id": 1}', b"{", b"{"])
     monkeypatch.setattr(Store, "read", lambda *_: next(reads))
-    assert Store.at(tmp_path).read_json("launch.json") == {"id": 1}
+    assert Store.at(tmp_path).read_as("launch.json", json.loads) == {"id": 1}
     with pytest.raises(StorageError, match="is damaged"):
-        Store.at(tmp_path).read_json("launch.json")
+        Store.at(tmp_path).read_as("launch.json", json.loads)
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -1,9 +1,16 @@
 import pytest
 import torch
 
-from trainable.training.average import automatic_decay
-from trainable.training.optimizers import SGD, AdamW
-from trainable.training.schedules import Clock, Cosine, Cyclic, Multistep, OneCycle, Trapezoid
+from blacksmith.trainable.training.average import automatic_decay
+from blacksmith.trainable.training.optimizers import SGD, AdamW
+from blacksmith.trainable.training.schedules import (
+    Clock,
+    Cosine,
+    Cyclic,
+    Multistep,
+    OneCycle,
+    Trapezoid,
+)
 
 
 def rates(schedule, epoch, epochs, peak=0.1, batch=0, batches=1):

@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import Count
+from blacksmith.common.settings.identity import run_id
+from blacksmith.common.settings.merging import flattened, merge
+from blacksmith.common.words import redacted
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.settings import RunSettings, parse_settings
 from tests.support import tiny
-from trainable.errors import InputError
-from trainable.redaction import redacted
-from trainable.run.assets import Assets
-from trainable.run.settings import RunSettings, parse_settings
-from trainable.settings.blocks import Count
-from trainable.settings.identity import run_id
-from trainable.settings.merging import flattened, merge
 
 LEAST = {"data": "digits", "model": "small_cnn", "method": "n_fgsm", "epsilon": "8/255"}
 

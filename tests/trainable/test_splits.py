@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from blacksmith.common.errors import InputError
 from tests.pictures import CLASSES, drawing, grey, identities, read, write_folder, write_parquet
 from tests.support import command
-from trainable.errors import InputError
 
 TRAIN_NAMES = ["train", "Training", "TRAIN", "train_set", "seg_train", "trainData", "train2017"]
 TEST_NAMES = ["test", "Test", "Testing", "testing", "test-images", "seg_test", "val", "Valid"]

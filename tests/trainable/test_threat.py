@@ -2,8 +2,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trainable.runtime.randomness import HostDraws, generator
-from trainable.threat import Linf
+from blacksmith.trainable.runtime.randomness import HostDraws, generator
+from blacksmith.trainable.threat import Linf
 
 
 @given(st.floats(1e-3, 0.9), st.integers(0, 99))

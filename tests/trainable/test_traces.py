@@ -8,6 +8,15 @@ import torch
 from safetensors import safe_open
 from timm.models.vision_transformer import VisionTransformer
 
+from blacksmith.trainable.attacks.attacked_model import AttackedModel, margin
+from blacksmith.trainable.attacks.cr import ConstraintRelaxation, lead_over
+from blacksmith.trainable.attacks.target import Target
+from blacksmith.trainable.data.batches import Batch, Crops
+from blacksmith.trainable.methods.registry import METHODS
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.run.settings import parse_settings
+from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.threat import Linf
 from tests.trainable.traces import (
     EXACT,
     RecordedBatches,
@@ -16,14 +25,6 @@ from tests.trainable.traces import (
     assert_matches,
     under,
 )
-from trainable.attacks.attacked_model import AttackedModel, margin
-from trainable.attacks.cr import ConstraintRelaxation, lead_over
-from trainable.data.batches import Batch, Crops
-from trainable.methods.registry import METHODS
-from trainable.models.network import Network
-from trainable.run.settings import parse_settings
-from trainable.run.trainer import Trainer
-from trainable.threat import Linf
 
 FASTAT = (
     "fgsm_at fgsm_rs n_fgsm zero_grad pgd_at pgd_at_wa free_at grad_align gat nu_at elle ssat "
@@ -209,7 +210,8 @@ def test_cr_trace(shared):
             return logits, gradient
 
     images, labels = trace["images"].double() / 255, trace["labels"]
-    attack = ConstraintRelaxation(Watched(body, EXACT), images, labels, Linf(8 / 255), draws)
+    target = Target(Watched(body, EXACT), images, labels, Linf(8 / 255), draws, len(images))
+    attack = ConstraintRelaxation(target)
     points = attack.run()
     assert_matches({"points": points}, {"points": trace["adversarial"]}, "result")
     assert (margin(body(points), labels) >= 0).tolist() == trace["robust"].bool().tolist()

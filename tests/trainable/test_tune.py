@@ -6,15 +6,13 @@ import os
 from ray import tune
 
 import blacksmith
-import sweeps
-import trainable
 from tests.support import finish, last_weights, open_run, tiny
 
 
 def test_stock_asha_with_checkpoints_in_a_reused_actor(tmp_path, local_ray, one_thread):
     config = tiny(epochs=4) | {"optimizer": {"lr": tune.grid_search([1e-6, 0.1, 1e30])}}
     results = tune.Tuner(
-        trainable.AdversarialTrainable,
+        blacksmith.AdversarialTrainable,
         param_space=config,
         tune_config=tune.TuneConfig(
             scheduler=tune.schedulers.ASHAScheduler(metric="val_pgd", mode="max", grace_period=2),
@@ -31,7 +29,7 @@ def test_stock_asha_with_checkpoints_in_a_reused_actor(tmp_path, local_ray, one_
     assert len({result.metrics["pid"] for result in results}) == 1
 
     settings = tiny(epochs=4, optimizer={"lr": 0.1})
-    restored = trainable.AdversarialTrainable(settings)
+    restored = blacksmith.AdversarialTrainable(settings)
     restored.restore(results[1].best_checkpoints[1][0])
     assert [restored.train()["epoch"], restored.train()["done"]] == [2, True]
     restored.save(str(tmp_path / "restored"))
@@ -42,8 +40,8 @@ def test_stock_asha_with_checkpoints_in_a_reused_actor(tmp_path, local_ray, one_
 
 def test_the_last_result_has_the_tests_that_the_config_asks_for(tmp_path):
     settings = tiny(epochs=1, evaluate=["fgsm"])
-    result = trainable.AdversarialTrainable(settings).train()
-    alone = sweeps.train(settings, out=tmp_path).runs.iloc[0]
+    result = blacksmith.AdversarialTrainable(settings).train()
+    alone = blacksmith.train(settings, out=tmp_path).runs.iloc[0]
     assert [result[key] for key in ("run_id", "clean", "fgsm")] == alone[
         ["run_id", "clean", "fgsm"]
     ].tolist()

@@ -5,8 +5,8 @@ from collections import OrderedDict, deque
 import torch
 from torch import nn
 
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import CPU
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import CPU
 
 EXACT = Hardware(CPU, "fp32")
 

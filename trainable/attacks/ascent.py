@@ -6,8 +6,13 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from trainable.attacks.attacked_model import lead_over, lost_lead, places_of, rescaled_cross_entropy
-from trainable.attacks.survivors import Survivors
+from blacksmith.trainable.attacks.attacked_model import (
+    lead_over,
+    lost_lead,
+    places_of,
+    rescaled_cross_entropy,
+)
+from blacksmith.trainable.attacks.survivors import Survivors
 
 
 class Steps(NamedTuple):
@@ -44,7 +49,7 @@ class Pairs(NamedTuple):
         return type(self)(*(column[places] for column in self))
 
     def nearest(self, count: int, survivors: Survivors) -> Self:
-        """The pairs that are nearest to breaking an image that still stands.
+        """Return the pairs that are nearest to breaking an image that still stands.
 
         A pair is near if its lead is small, or if its lead is small beside its slope. The second
         kind has not settled yet, and on a rugged loss it breaks more often than the first.
@@ -61,21 +66,21 @@ def _ranks(values: Tensor) -> Tensor:
 
 
 def ascend(survivors: Survivors, pairs: Pairs, steps: Steps, *, targeted: bool = True) -> Pairs:
-    """The pairs after a run from their best points. An image leaves the run once it is broken.
+    """Climb from each pair's best point. An image leaves the run once it is broken.
 
     Untargeted, the steps raise the rescaled cross-entropy, and a pair's target becomes the class
     that came nearest.
     """
     result = Pairs(*(column.clone() for column in pairs))
-    for start in range(0, len(pairs.rows), survivors.batch_size):
-        batch = result.take(slice(start, start + survivors.batch_size))
+    size = survivors.target.batch_size
+    for start in range(0, len(pairs.rows), size):
+        batch = result.take(slice(start, start + size))
         _ascend_in_place(survivors, batch, steps, targeted)
     return result
 
 
 def _ascend_in_place(survivors: Survivors, best: Pairs, steps: Steps, targeted: bool) -> None:
-    attacked = survivors.attacked
-    threat = survivors.threat
+    attacked, images, all_labels, threat, _, _ = survivors.target
     live = torch.arange(len(best.rows), device=best.rows.device)
     points = best.points.clone()
     velocity = torch.zeros_like(points)
@@ -86,7 +91,7 @@ def _ascend_in_place(survivors: Survivors, best: Pairs, steps: Steps, targeted: 
         if not len(live):
             return
         rows = best.rows[live]
-        labels = survivors.labels[rows]
+        labels = all_labels[rows]
         aims = torch.stack([labels, best.targets[live]], 1)
         if step == steps.length:
             logits = attacked.searched_logits(points)
@@ -105,10 +110,10 @@ def _ascend_in_place(survivors: Survivors, best: Pairs, steps: Steps, targeted: 
         best.targets[improved] = aims[nearer, 1]
         if targeted and step == steps.length - 1:
             farthest = threat.step(points, gradient, 2 * threat.epsilon)
-            moves = threat.project(farthest, survivors.images[rows]) - points
+            moves = threat.project(farthest, images[rows]) - points
             best.slopes[live] = (moves * gradient).sum((1, 2, 3))
         if step < steps.length:
             scale = gradient.abs().mean((1, 2, 3), keepdim=True).clamp_(min=1e-30)
             velocity = velocity.mul_(steps.momentum).add_(gradient / scale)
             size = threat.epsilon * steps.size(step)
-            points = threat.project(threat.step(points, velocity, size), survivors.images[rows])
+            points = threat.project(threat.step(points, velocity, size), images[rows])

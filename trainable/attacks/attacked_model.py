@@ -5,20 +5,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils import fuse_conv_bn_eval
 
-from trainable.attacks.folding import with_norms_folded
-from trainable.attacks.pass_sizes import PassSizes
-from trainable.errors import InputError
-from trainable.models.network import weights_frozen
-from trainable.runtime.exact import exact_fp32
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.heap import freed_memory_kept
-from trainable.runtime.watchdog import note_progress
-from trainable.threat import ThreatModel
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.attacks.pass_sizes import PassSizes
+from blacksmith.trainable.models.network import weights_frozen
+from blacksmith.trainable.runtime.exact import exact_fp32
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.heap import freed_memory_kept
+from blacksmith.trainable.runtime.watchdog import note_progress
+from blacksmith.trainable.threat import ThreatModel
 
 Objective = Callable[[Tensor, Tensor], Tensor]  # logits and labels to what an attack raises
 _USUAL_SPREAD = 3.0  # the standard deviation of a confident model's logits; 1 attacks too weakly
@@ -27,40 +28,40 @@ _FP16_LOGIT_GRADIENT = 64.0  # near the middle of the exponents that fp16 has
 
 
 def summed_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """What PGD raises by default."""
+    """Return the loss that PGD raises by default."""
     # Summed, so that an image's gradient does not depend on the size of its batch.
     return functional.cross_entropy(logits, labels, reduction="sum")
 
 
 def rescaled_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Blind to the logits' scale, so that a saturated softmax cannot hide the gradient."""
+    """Return a loss that ignores the logits' scale, so no saturated softmax hides its gradient."""
     spread = logits.detach().std(1, keepdim=True).clamp_(min=1e-12)
     return summed_cross_entropy(_USUAL_SPREAD * logits / spread, labels)
 
 
 def margin(logits: Tensor, labels: Tensor) -> Tensor:
-    """The true class's logit less the largest other one."""
+    """Return the true class's logit less the largest other one."""
     others = logits.scatter(1, labels[:, None], -torch.inf)
     return logits.gather(1, labels[:, None])[:, 0] - others.amax(1)
 
 
 def lead_over(logits: Tensor, pairs: Tensor) -> Tensor:
-    """The true class's logit less the target's. `pairs` is N×2: label, target."""
+    """Return the true class's logit less the target's. `pairs` is N×2: label, target."""
     return logits.gather(1, pairs).diff(dim=1).neg()[:, 0]
 
 
 def lost_lead(logits: Tensor, pairs: Tensor) -> Tensor:
-    """What a targeted attack raises."""
+    """Return the loss that a targeted attack raises."""
     return -lead_over(logits, pairs).sum()
 
 
 def is_saturated(logits: Tensor, labels: Tensor) -> Tensor:
-    """Whether the true class's probability rounds to 1 in fp32, which spoils the gradient."""
+    """Return whether the true class's probability rounds to 1, which spoils the gradient."""
     return margin(logits, labels) > _SATURATING_MARGIN
 
 
 def is_right(logits: Tensor, labels: Tensor) -> Tensor:
-    """Whether each image is classified correctly. A logit that is not finite counts as wrong."""
+    """Return whether each image is classified correctly. A logit that is not finite is wrong."""
     return (logits.argmax(1) == labels) & logits.isfinite().all(1)
 
 
@@ -73,7 +74,7 @@ def check_pixels(images: Tensor) -> None:
 
 
 def places_of(mask: Tensor) -> Tensor:
-    """Where the mask is true. The host waits once for this, but at every index that is a mask."""
+    """Return where the mask is true. The host waits once here, but at each index by a mask."""
     return mask.nonzero()[:, 0]
 
 
@@ -90,7 +91,7 @@ class AttackedModel:
         self._searched = model if stand_in is None else stand_in
 
     def in_fp32(self) -> "AttackedModel":
-        """The same model, for a search that has no rounding of its own."""
+        """Return the same model, for a search that has no rounding of its own."""
         exact = AttackedModel(self.model, replace(self.hardware, precision="fp32"))
         exact.sizes = self.sizes
         return exact
@@ -103,7 +104,7 @@ class AttackedModel:
 
     @torch.no_grad()
     def searched_logits(self, points: Tensor) -> Tensor:
-        """The logits as a search sees them. Only `still_correct` may judge by these."""
+        """Return the logits as a search sees them. Only `still_correct` may judge by these."""
         note_progress()
         self.passes += len(points)
         return self.sizes.run(lambda piece: (self._searched_pass(piece),), points)[0]
@@ -132,7 +133,7 @@ class AttackedModel:
     def logits_and_gradient(
         self, points: Tensor, labels: Tensor, objective: Objective = summed_cross_entropy
     ) -> tuple[Tensor, Tensor]:
-        """The logits at `points`, and the objective's gradient there."""
+        """Return the logits at `points`, and the objective's gradient there."""
         note_progress()
         self.passes += 2 * len(points)
         logits, gradient = self.sizes.run(partial(self._gradient_pass, objective), points, labels)
@@ -163,7 +164,7 @@ class AttackedModel:
 
 
 def plain_copy(model: nn.Module) -> nn.Module:
-    """For others' attacks, which `view` their tensors. That fails for channels-last ones."""
+    """Copy a model in the plain layout for others' attacks, whose `view` needs that."""
     plain = copy.deepcopy(model)
     plain.to(memory_format=torch.contiguous_format)
     plain.register_forward_hook(lambda *_: note_progress())
@@ -172,7 +173,7 @@ def plain_copy(model: nn.Module) -> nn.Module:
 
 @contextmanager
 def under_attack(model: nn.Module, hardware: Hardware) -> Iterator[AttackedModel]:
-    """The model in eval mode with its weights frozen. It is left exactly as it was found."""
+    """Yield the model in eval mode with its weights frozen. It is left exactly as it was found."""
     modes = {module: module.training for module in model.modules()}
     try:
         with weights_frozen(model.eval()), exact_fp32(), freed_memory_kept(hardware.device):
@@ -180,3 +181,28 @@ def under_attack(model: nn.Module, hardware: Hardware) -> Iterator[AttackedModel
     finally:
         for module, mode in modes.items():
             module.training = mode
+
+
+def with_norms_folded(model: nn.Module) -> nn.Module:
+    """Return a copy with BatchNorm folded in, or the model itself if nothing folds."""
+    if not _foldable(model):
+        return model
+    folded = copy.deepcopy(model)
+    for layers, place in _foldable(folded):
+        layers[place] = fuse_conv_bn_eval(layers[place], layers[place + 1])  # type: ignore[type-var, arg-type]
+        layers[place + 1] = nn.Identity()
+    return folded
+
+
+def _foldable(model: nn.Module) -> list[tuple[nn.Sequential, int]]:
+    """Yield each sequence, with the place of a convolution in it that BatchNorm follows."""
+    places = []
+    # Exact types, since a subclass may run its layers in any way.
+    for layers in model.modules():
+        if type(layers) is not nn.Sequential:
+            continue
+        for place, (first, second) in enumerate(pairwise(layers)):
+            is_pair = type(first) is nn.Conv2d and type(second) is nn.BatchNorm2d
+            if is_pair and second.track_running_stats:
+                places.append((layers, place))
+    return places

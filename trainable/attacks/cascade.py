@@ -6,20 +6,18 @@ start with the few images that came nearest to breaking, and take on more only w
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from torch import Tensor
 
-from trainable.attacks.ascent import Pairs, Steps, ascend
-from trainable.attacks.attacked_model import AttackedModel
-from trainable.attacks.pgd import pgd, pgd_examples
-from trainable.attacks.square import FULL_QUERIES, Square
-from trainable.attacks.survivors import Survivors, SurvivorsWithPoints
-from trainable.threat import Draws, ThreatModel
+from blacksmith.trainable.attacks.ascent import Pairs, Steps, ascend
+from blacksmith.trainable.attacks.pgd import PgdSteps, pgd, pgd_examples
+from blacksmith.trainable.attacks.square import FULL_QUERIES, Square
+from blacksmith.trainable.attacks.survivors import Survivors, SurvivorsWithPoints
+from blacksmith.trainable.attacks.target import Flags, Runner, Target
 
 # Of the images. Beyond this, the gradients are so poor that the search goes on without wins too.
 _FAR_BELOW_PGD = 0.15
-_PGD_STEPS = 10
+_PLAIN_PGD = PgdSteps(10)
 _UNTARGETED = Steps(6)
 # Long steps without momentum get off the plateaus of a rugged loss, and so rank its targets best.
 _ON_EACH_TARGET = Steps(5, first=2.0, last=0.2, momentum=0.0)
@@ -48,164 +46,116 @@ _SQUARE_LEVELS = (
 )
 
 
-class CascadeFlags(NamedTuple):
-    """Which images withstood the cascade, and which stood at two points along the way."""
+class CascadeRunner(Runner):
+    """Runs the attack `cascade`."""
 
-    robust: Tensor
-    pgd: Tensor  # after plain PGD-10
-    white_box: Tensor  # after every stage that follows gradients
+    takes_whole_chunk = True
 
+    def points(self, target: Target) -> Tensor:
+        survivors = SurvivorsWithPoints(target)
+        for rows in survivors.rows.split(target.batch_size) if len(survivors) else ():
+            points = pgd_examples(target.take(rows), _PLAIN_PGD)
+            logits = target.attacked.searched_logits(points)
+            broken = ~target.attacked.still_correct(points, target.labels[rows], logits)
+            survivors.report(rows[broken], points[broken], logits[broken])
+        _later_stages(survivors)
+        return survivors.points
 
-def cascade(
-    attacked: AttackedModel,
-    images: Tensor,
-    labels: Tensor,
-    threat: ThreatModel,
-    *,
-    draws: Draws,
-    batch_size: int,
-) -> CascadeFlags:
-    """Attack all the images together, with at most `batch_size` points in one pass."""
-    survivors = Survivors(attacked, images, labels, threat, batch_size)
-    _plain_pgd(survivors, draws)
-    return _later_stages(survivors, draws)
+    def flags(self, target: Target) -> Flags:
+        return cascade(target)
 
 
-def cascade_points(
-    attacked: AttackedModel,
-    images: Tensor,
-    labels: Tensor,
-    threat: ThreatModel,
-    *,
-    draws: Draws,
-    batch_size: int,
-) -> Tensor:
-    """The most harmful point that the cascade finds for each image."""
-    survivors = SurvivorsWithPoints(attacked, images, labels, threat, batch_size)
-    for rows in survivors.rows.split(batch_size) if len(survivors) else ():
-        points = pgd_examples(
-            attacked,
-            images[rows],
-            labels[rows],
-            threat,
-            draws=draws,
-            steps=_PGD_STEPS,
-            step=threat.epsilon / 4,
-        )
-        logits = attacked.searched_logits(points)
-        broken = ~attacked.still_correct(points, labels[rows], logits)
-        survivors.report(rows[broken], points[broken], logits[broken])
-    _later_stages(survivors, draws)
-    return survivors.points
+def cascade(target: Target) -> Flags:
+    """Return which images are `robust`, and which stood after `pgd` and the `white_box` stages."""
+    survivors = Survivors(target)
+    # PGD breaks the easy images cheaply, and the masking signs compare with it.
+    for rows in survivors.rows.split(target.batch_size):
+        survivors.standing[rows] = pgd(target.take(rows), survivors.standing[rows], _PLAIN_PGD)
+    return _later_stages(survivors)
 
 
-def _later_stages(survivors: Survivors, draws: Draws) -> CascadeFlags:
+def _later_stages(survivors: Survivors) -> Flags:
     after_pgd = survivors.standing.clone()
 
     def is_masked() -> bool:
         return int(after_pgd.sum()) - len(survivors) > _FAR_BELOW_PGD * len(after_pgd)
 
     _untargeted_search(survivors)
-    _targeted_searches(survivors, draws, is_masked)
+    _targeted_searches(survivors, is_masked)
     white_box = survivors.standing.clone()
-    _black_box_search(survivors, draws, is_masked())
-    return CascadeFlags(survivors.standing, after_pgd, white_box)
+    _black_box_search(survivors, is_masked())
+    return {"robust": survivors.standing, "pgd": after_pgd, "white_box": white_box}
 
 
-def short_cascade(
-    attacked: AttackedModel,
-    images: Tensor,
-    labels: Tensor,
-    threat: ThreatModel,
-    *,
-    draws: Draws,
-    batch_size: int,
-) -> Tensor:
-    """Which images withstand three of its stages. They cost four PGD-10s, and undo most masking."""
-    survivors = Survivors(attacked, images, labels, threat, batch_size)
+def short_cascade(target: Target) -> Tensor:
+    """Return which images withstand three stages. They cost four PGD-10s and undo most masking."""
+    survivors = Survivors(target)
     _untargeted_search(survivors)
-    likely = _likely_pairs(survivors, draws, _TARGETS_AT_ONCE)
-    _restart(survivors, likely.nearest(len(survivors), survivors), _RESTART, draws)
+    likely = _likely_pairs(survivors, _TARGETS_AT_ONCE)
+    _restart(survivors, likely.nearest(len(survivors), survivors), _RESTART)
     return survivors.standing
 
 
-def _plain_pgd(survivors: Survivors, draws: Draws) -> None:
-    """It breaks the easy images cheaply, and the masking signs compare with it."""
-    for rows in survivors.rows.split(survivors.batch_size):
-        survivors.standing[rows] = pgd(
-            survivors.attacked,
-            survivors.images[rows],
-            survivors.labels[rows],
-            survivors.threat,
-            survivors.standing[rows],
-            draws=draws,
-            steps=_PGD_STEPS,
-            step=survivors.threat.epsilon / 4,
-        )
-
-
 def _untargeted_search(survivors: Survivors) -> None:
-    """It sees through a saturated softmax, and reaches classes beyond the likeliest few."""
+    # It sees through a saturated softmax, and reaches classes beyond the likeliest few.
     rows = survivors.rows
-    pairs = Pairs.starting_at(survivors.images[rows], rows, survivors.labels[rows])
+    pairs = Pairs.starting_at(survivors.target.images[rows], rows, survivors.target.labels[rows])
     ascend(survivors, pairs, _UNTARGETED, targeted=False)
 
 
-def _targeted_searches(survivors: Survivors, draws: Draws, is_masked: Callable[[], bool]) -> None:
-    """One search, and a restart of its nearest pairs. If that still wins, both are repeated."""
+def _targeted_searches(survivors: Survivors, is_masked: Callable[[], bool]) -> None:
+    """Search once, and restart the nearest pairs. If that still wins, repeat both."""
     in_vain = 0
     for number in range(_MOST_SEARCHES):
         before = len(survivors)
         if not before:
             return
-        likely = _likely_pairs(survivors, draws, _MOST_TARGETS)
+        likely = _likely_pairs(survivors, _MOST_TARGETS)
         pairs = likely
         for steps, pairs_per_image in _ROUNDS:
             count = math.ceil(pairs_per_image * len(survivors))
             pairs = ascend(survivors, pairs.nearest(count, survivors), steps)
-        _retry_near_misses(survivors, pairs, draws)
+        _retry_near_misses(survivors, pairs)
         if not number:
             before = len(survivors)  # what the first search breaks is no sign of a rugged loss
-        _restart(survivors, likely.nearest(len(survivors), survivors), _RESTART, draws)
+        _restart(survivors, likely.nearest(len(survivors), survivors), _RESTART)
         in_vain = in_vain + 1 if len(survivors) == before else 0
         if in_vain >= (_PATIENCE if is_masked() else 1):
             return
 
 
-def _likely_pairs(survivors: Survivors, draws: Draws, targets: int) -> Pairs:
-    """A few steps towards each of the likeliest wrong classes. Returns the nearest pairs."""
+def _likely_pairs(survivors: Survivors, targets: int) -> Pairs:
+    """Step a little towards each of the likeliest wrong classes, and return the nearest pairs."""
     kept: list[Pairs] = []
     for classes in survivors.wrong_classes[:, :targets].split(_TARGETS_AT_ONCE, dim=1):
         rows = survivors.rows.repeat_interleave(classes.shape[1])
-        starts = survivors.threat.random_start(survivors.images[rows], draws)
+        starts = survivors.random_starts(rows)
         pairs = Pairs.starting_at(starts, rows, classes[survivors.rows].flatten())
         tried = ascend(survivors, pairs, _ON_EACH_TARGET)
         kept = [Pairs.joined([*kept, tried]).nearest(2 * len(survivors), survivors)]
     return kept[0]
 
 
-def _retry_near_misses(survivors: Survivors, pairs: Pairs, draws: Draws) -> None:
-    """Whether a pair that all but broke does break is a matter of its start, so it gets many."""
+def _retry_near_misses(survivors: Survivors, pairs: Pairs) -> None:
+    # Whether a pair that all but broke does break is a matter of its start, so it gets many.
     count = len(survivors)
     few_starts = (math.ceil(_NEAR_MISSES * count), _NEAR_MISS_STARTS)
     many_starts = (1, math.ceil(_NEAREST_MISS_STARTS * count))
     for pair_count, repeats in (few_starts, many_starts):
         nearest = pairs.nearest(pair_count, survivors)
-        _restart(survivors, nearest, _NEAR_MISS_STEPS, draws, repeats)
+        _restart(survivors, nearest, _NEAR_MISS_STEPS, repeats)
 
 
-def _restart(
-    survivors: Survivors, pairs: Pairs, steps: Steps, draws: Draws, repeats: int = 1
-) -> None:
+def _restart(survivors: Survivors, pairs: Pairs, steps: Steps, repeats: int = 1) -> None:
     """Run each pair from so many new random starts."""
     rows = pairs.rows.repeat(repeats)
-    starts = survivors.threat.random_start(survivors.images[rows], draws)
+    starts = survivors.random_starts(rows)
     ascend(survivors, Pairs.starting_at(starts, rows, pairs.targets.repeat(repeats)), steps)
 
 
-def _black_box_search(survivors: Survivors, draws: Draws, is_masked: bool) -> None:
-    """Square on a few images. Each win shows that gradients mislead, and widens the search."""
-    square = Square(survivors, draws)
+def _black_box_search(survivors: Survivors, is_masked: bool) -> None:
+    """Run Square on a few images. Each win shows that gradients mislead, and widens the search."""
+    square = Square(survivors)
     white_box_margins = survivors.margins.clone()
 
     def wins_at(level: Sequence[tuple[int, float]]) -> bool:

@@ -6,8 +6,8 @@ import math
 import torch
 from torch import Tensor
 
-from trainable.attacks.attacked_model import AttackedModel, lead_over, lost_lead, margin, places_of
-from trainable.threat import Draws, ThreatModel
+from blacksmith.trainable.attacks.attacked_model import lead_over, lost_lead, margin, places_of
+from blacksmith.trainable.attacks.target import Runner, Target
 
 ITERATIONS = 150
 PERIOD = 30
@@ -16,25 +16,21 @@ NEAR_MARGIN = 0.05  # in logits
 _THIRD = PERIOD // 3
 
 
+class CrRunner(Runner):
+    """Runs the attack `cr`."""
+
+    def points(self, target: Target) -> Tensor:
+        return ConstraintRelaxation(target).run()
+
+
 class ConstraintRelaxation:
     """The attack on one batch of images."""
 
-    def __init__(
-        self,
-        attacked: AttackedModel,
-        images: Tensor,
-        labels: Tensor,
-        threat: ThreatModel,
-        draws: Draws,
-    ) -> None:
-        self._attacked = attacked
-        self._images = images
-        self._labels = labels
-        self._threat = threat
-        self._draws = draws
+    def __init__(self, target: Target) -> None:
+        self._attacked, self._images, self._labels, self._threat, self._draws, _ = target
 
     def run(self) -> Tensor:
-        """Each image's most harmful point."""
+        """Return each image's most harmful point."""
         self.points = self._threat.random_start(self._images, self._draws)
         self._warm_up()
         classes = self._attacked.logits(self.points[:1]).shape[1]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trainable.runtime.gpu import free_cached_memory, is_out_of_memory
+from blacksmith.trainable.runtime.gpu import free_cached_memory, is_out_of_memory
 
 # Of the largest pass. cuDNN plans each new size anew, so a GPU's passes are filled up to these.
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
@@ -28,7 +28,7 @@ class PassSizes:
         self.limit: int | None = None  # images, once memory has run out
 
     def run(self, compute: Pass, *rows: Tensor) -> tuple[Tensor, ...]:
-        """What `compute(*rows)` gives."""
+        """Return what `compute(*rows)` gives."""
         while True:
             size = min(len(rows[0]), self.limit or len(rows[0]))
             try:

@@ -12,9 +12,8 @@ import math
 import torch
 from torch import Tensor
 
-from trainable.attacks.attacked_model import places_of
-from trainable.attacks.survivors import Survivors
-from trainable.threat import Draws
+from blacksmith.trainable.attacks.attacked_model import places_of
+from blacksmith.trainable.attacks.survivors import Survivors
 
 FULL_QUERIES = 5000
 _FIRST_AREA = 0.8  # of the image
@@ -26,30 +25,30 @@ _MOST_AT_ONCE = 8  # squares on one image; only the best is kept, so more would 
 class Square:
     """Each survivor's search: a corner of its ball, and the queries that it has had."""
 
-    def __init__(self, survivors: Survivors, draws: Draws) -> None:
+    def __init__(self, survivors: Survivors) -> None:
         self._survivors = survivors
-        self._draws = draws
-        count, channels, _, width = survivors.images.shape
+        self._target = survivors.target
+        count, channels, _, width = self._target.images.shape
         stripes = self._signs((count, channels, 1, width))
-        self._corners = stripes.expand_as(survivors.images).clone()
+        self._corners = stripes.expand_as(self._target.images).clone()
         self.margins = torch.full_like(survivors.margins, torch.inf)
-        self.queries = torch.zeros_like(survivors.labels)
+        self.queries = torch.zeros_like(self._target.labels)
 
     def points(self, rows: Tensor) -> Tensor:
-        """The most harmful point so far for each of these images."""
+        """Return the most harmful point so far for each of these images."""
         return self._at(self._corners[rows], rows)
 
     def search(self, rows: Tensor, until: int) -> None:
         """Go on with these images until each has had so many queries."""
         for spent in self.queries[rows].unique().tolist():
             alike = rows[self.queries[rows] == spent]
-            for batch in alike.split(self._survivors.batch_size):
+            for batch in alike.split(self._target.batch_size):
                 self._search_batch(batch, spent, until)
         self.queries[rows] = self.queries[rows].clamp(min=until)
 
     def _search_batch(self, rows: Tensor, spent: int, until: int) -> None:
         survivors = self._survivors
-        worthwhile = min(_WORTHWHILE_BATCH, survivors.batch_size)
+        worthwhile = min(_WORTHWHILE_BATCH, self._target.batch_size)
         while spent < until and len(rows := rows[survivors.standing[rows]]):
             # Early on, most squares are kept, so trying several at once would waste the others.
             at_once = max(1, min(worthwhile // len(rows), _MOST_AT_ONCE, spent // 25))
@@ -58,7 +57,7 @@ class Square:
             if spent:
                 corners = self._with_new_square(corners, self._side(spent))
             points = self._at(corners, tried)
-            margins = survivors.report(tried, points, survivors.attacked.searched_logits(points))
+            margins = survivors.report(tried, points, self._target.attacked.searched_logits(points))
             least, choice = margins.view(-1, at_once).min(1)
             chosen = at_once * torch.arange(len(rows), device=rows.device) + choice
             nearer = places_of(least < self.margins[rows])
@@ -83,15 +82,17 @@ class Square:
         return torch.where(inside, signs, corners)
 
     def _span(self, count: int, side: int, length: int) -> Tensor:
-        """For each of `count` squares, which of the positions along one edge it covers."""
-        starts = (self._draws.uniform((count, 1)) * (length - side + 1)).long()
+        """Return which positions along one edge each of `count` new squares covers."""
+        starts = (self._target.draws.uniform((count, 1)) * (length - side + 1)).long()
         positions = torch.arange(length)
         return ((positions >= starts) & (positions < starts + side)).to(self._corners.device)
 
     def _signs(self, shape: tuple[int, ...]) -> Tensor:
-        return torch.where(self._draws.uniform(shape) < 0.5, -1.0, 1.0).to(self._survivors.images)
+        return torch.where(self._target.draws.uniform(shape) < 0.5, -1.0, 1.0).to(
+            self._target.images
+        )
 
     def _at(self, corners: Tensor, rows: Tensor) -> Tensor:
-        threat = self._survivors.threat
-        images = self._survivors.images[rows]
+        threat = self._target.threat
+        images = self._target.images[rows]
         return threat.project(threat.step(images, corners, threat.epsilon), images)

@@ -3,32 +3,16 @@
 import torch
 from torch import Tensor
 
-from trainable.attacks.attacked_model import (
-    AttackedModel,
-    check_pixels,
-    is_right,
-    margin,
-    places_of,
-)
-from trainable.threat import ThreatModel
+from blacksmith.trainable.attacks.attacked_model import check_pixels, is_right, margin, places_of
+from blacksmith.trainable.attacks.target import Target
 
 
 class Survivors:
     """Which images still stand. Every point that an attack tries is reported here."""
 
-    def __init__(
-        self,
-        attacked: AttackedModel,
-        images: Tensor,
-        labels: Tensor,
-        threat: ThreatModel,
-        batch_size: int,
-    ) -> None:
-        self.attacked = attacked
-        self.images = images
-        self.labels = labels
-        self.threat = threat
-        self.batch_size = batch_size  # the most points in one pass
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        attacked, images, labels, _, _, batch_size = target
         check_pixels(images)
         logits = torch.cat([attacked.logits(batch) for batch in images.split(batch_size)])
         self.standing = is_right(logits, labels)
@@ -46,14 +30,17 @@ class Survivors:
         return places_of(self.standing)
 
     def nearest(self, count: int) -> Tensor:
-        """The rows of the survivors that came nearest to breaking."""
+        """Return the rows of the survivors that came nearest to breaking."""
         rows = self.rows
         return rows[self.margins[rows].argsort(stable=True)[:count]]
 
+    def random_starts(self, rows: Tensor) -> Tensor:
+        return self.target.threat.random_start(self.target.images[rows], self.target.draws)
+
     def report(self, rows: Tensor, points: Tensor, searched: Tensor) -> Tensor:
         """Judge points by the logits that a search saw, and return their margins."""
-        labels = self.labels[rows]
-        held = self.attacked.still_correct(points, labels, searched)
+        labels = self.target.labels[rows]
+        held = self.target.attacked.still_correct(points, labels, searched)
         self.standing[rows[~held]] = False
         margins = margin(searched, labels).nan_to_num(nan=torch.inf)
         self.margins.scatter_reduce_(0, rows, margins, "amin")
@@ -61,18 +48,11 @@ class Survivors:
 
 
 class SurvivorsWithPoints(Survivors):
-    """Also keeps, for each image, the point that came nearest to breaking it or that broke it."""
+    """Survivors that also keep each image's point that broke it, or came nearest to that."""
 
-    def __init__(
-        self,
-        attacked: AttackedModel,
-        images: Tensor,
-        labels: Tensor,
-        threat: ThreatModel,
-        batch_size: int,
-    ) -> None:
-        super().__init__(attacked, images, labels, threat, batch_size)
-        self.points = images.clone()
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.points = target.images.clone()
 
     def report(self, rows: Tensor, points: Tensor, searched: Tensor) -> Tensor:
         before = self.margins[rows]

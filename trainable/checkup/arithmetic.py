@@ -12,22 +12,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainable.attacks.attacked_model import under_attack
-from trainable.checkup.findings import CheckFailed
-from trainable.checkup.pace import MadeUpBatches, trainer_on
-from trainable.data.batches import TrainingBatches, on_device, to_pixels
-from trainable.evaluation.measure import attack_flags
-from trainable.evaluation.settings import Attack
-from trainable.methods.registry import METHODS, is_built_in
-from trainable.models.network import Network
-from trainable.run.assets import Assets
-from trainable.run.run import Run
-from trainable.run.settings import RunSettings
-from trainable.run.trainer import Trainer
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import CPU, HostDraws, Randomness, generator
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.attacks.attacked_model import under_attack
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.attacks.target import Target, runner_of
+from blacksmith.trainable.checkup.findings import CheckFailed
+from blacksmith.trainable.checkup.pace import MadeUpBatches, trainer_on
+from blacksmith.trainable.data.batches import TrainingBatches, as_tensors
+from blacksmith.trainable.methods.registry import METHODS, is_built_in
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.run import Run
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import CPU, HostDraws, Randomness, generator
 
 _TINY: dict[str, Any] = {
     "data": {
@@ -64,7 +64,7 @@ class _SameOnEveryDevice(Randomness):
 
 
 def check_methods(hardware: Hardware, assets: Assets) -> str:
-    """One step of each method must move the weights as it does on the CPU."""
+    """Check that one step of each method moves the weights as it does on the CPU."""
     names = [name for name, method in METHODS.items() if is_built_in(method)]
     cosines = {}
     for name in names:
@@ -82,7 +82,7 @@ def check_methods(hardware: Hardware, assets: Assets) -> str:
 
 
 def _agreement_with_cpu(settings: RunSettings, hardware: Hardware, assets: Assets) -> float:
-    """The cosine of the two steps in fp32. NaN if a step in the run's precision is not finite."""
+    """Return the cosine of the two steps in fp32, or NaN if one in the run's precision fails."""
     if hardware.precision != "fp32" and not _step(settings, hardware, assets).isfinite().all():
         return math.nan
     here = _step(settings, replace(hardware, precision="fp32"), assets)
@@ -103,7 +103,7 @@ def _flat_weights(network: Network) -> Tensor:
 
 
 def check_attack(hardware: Hardware, assets: Assets) -> str:
-    """PGD must break some images of a briefly trained model, and the same ones as on the CPU."""
+    """Check that PGD breaks some images of a briefly trained model, and the same as on the CPU."""
     settings = assets.parse(_TINY)
     source = assets.source(settings.data)
     train, _, test = source.split(settings.data, settings.seed)
@@ -114,16 +114,11 @@ def check_attack(hardware: Hardware, assets: Assets) -> str:
         trainer.train_epoch(epoch)
 
     def verdicts(name: str, on: Hardware) -> Tensor:
-        images = to_pixels(on_device(test.images, on.device))
-        labels = on_device(test.labels, on.device)
-        step = settings.epsilon / 4 if name == "pgd10" else None
-        attack = Attack(name=name, epsilon=settings.epsilon, step=step)
         with under_attack(on.place(copy.deepcopy(network)), on) as attacked:
             draws = HostDraws(generator("doctor"))
-            flags = attack_flags(
-                attacked, images, labels, attack, settings.threat, draws, assets.code
-            )
-        return flags["robust"].cpu()
+            images, labels = as_tensors(test, on.device)
+            target = Target(attacked, images, labels, settings.threat, draws, len(labels))
+            return runner_of(Attack(name=name), assets.code).flags(target)["robust"].cpu()
 
     correct = int(verdicts("clean", hardware).sum())
     robust = verdicts("pgd10", hardware)
@@ -137,7 +132,7 @@ def check_attack(hardware: Hardware, assets: Assets) -> str:
 
 
 def check_resume(hardware: Hardware, assets: Assets) -> str:
-    """A run that is opened again for each epoch must end as an unbroken one does."""
+    """Check that a run that is opened again for each epoch ends as an unbroken one does."""
     spec = assets.identify(assets.parse(_TINY | {"epochs": 2}))
     endings = []
     with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:

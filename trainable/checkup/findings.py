@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from trainable.errors import InputError
-from trainable.redaction import redacted
+from blacksmith.common.errors import InputError
+from blacksmith.common.words import first_line, redacted
 
 
 class CheckFailed(Exception):
@@ -27,7 +27,7 @@ def finding(name: str, check: Callable[[], str], advice: str) -> Finding:
     try:
         return Finding(name, True, redacted(check()))
     except Exception as error:  # a broken machine fails in any way
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = first_line(error).rstrip(".")
         if not isinstance(error, CheckFailed | InputError | OSError):
             cause = f"{type(error).__name__}: {cause}"
         return Finding(name, False, redacted(f"{cause}. {advice}".strip()))

@@ -3,18 +3,21 @@
 import os
 import platform
 import shutil
+import socket
 import subprocess
 from collections.abc import Iterator
 from functools import partial
 
 import torch
 
-from trainable.checkup import arithmetic
-from trainable.checkup.findings import Finding, finding
-from trainable.checkup.pace import MadeUpBatches, trainer_on, training_seconds
-from trainable.run.assets import Assets
-from trainable.runtime.gpu import memory_of
-from trainable.runtime.hardware import Hardware, installed_version
+from blacksmith.common.storage.store import Store
+from blacksmith.common.words import first_line
+from blacksmith.trainable.checkup import arithmetic
+from blacksmith.trainable.checkup.findings import CheckFailed, Finding, finding
+from blacksmith.trainable.checkup.pace import MadeUpBatches, trainer_on, training_seconds
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.runtime.gpu import memory_of
+from blacksmith.trainable.runtime.hardware import Hardware, installed_version
 
 _PACKAGES = ("blacksmith-sweeps", "torch", "timm", "ray", "mlflow", "optuna")
 _DRIVER_SECONDS = 20
@@ -22,10 +25,13 @@ _OTHER_BUILD = (
     "Train nothing here yet. Install another release of torch, or try another machine, and "
     "check again"
 )
+_STORAGE_ADVICE = (
+    "Give --out a folder that every node mounts, or a bucket that they have credentials for"
+)
 
 
 def check_machine(device: str) -> Iterator[Finding]:
-    """Each finding as it is made. Without a device that works, the later checks are left out."""
+    """Yield each finding as it is made. Without a working device, later checks are left out."""
     if device == "auto" and _should_have_gpu():
         device = "gpu"
     yield finding("versions", _versions, "Install blacksmith-sweeps again")
@@ -43,7 +49,7 @@ def check_machine(device: str) -> Iterator[Finding]:
 
 
 def _should_have_gpu() -> bool:
-    """Whether one was granted, as Slurm and Ray do it, or else whether the driver lists one."""
+    """Return whether Slurm or Ray has granted a GPU, or else whether the driver lists one."""
     granted = os.environ.get("CUDA_VISIBLE_DEVICES")
     if granted is None:
         return _nvidia_driver() is not None
@@ -51,7 +57,7 @@ def _should_have_gpu() -> bool:
 
 
 def _nvidia_driver() -> str | None:
-    """Its version, or what is wrong with it. None where it is not installed."""
+    """Return the driver's version or its fault, or None where it is not installed."""
     if shutil.which("nvidia-smi") is None:
         return None
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
@@ -59,7 +65,7 @@ def _nvidia_driver() -> str | None:
         done = subprocess.run(query, capture_output=True, text=True, timeout=_DRIVER_SECONDS)
     except subprocess.TimeoutExpired:
         return "does not answer"
-    return (done.stdout + done.stderr).strip().partition("\n")[0]
+    return first_line(done.stdout + done.stderr)
 
 
 def _versions() -> str:
@@ -92,3 +98,18 @@ def _speed(hardware: Hardware, assets: Assets) -> str:
         f"{1 / seconds:,.0f} images a second: ResNet-18 with N-FGSM at 32×32, batch {batch_size}, "
         f"{hardware.precision}, {torch.get_num_threads()} threads"
     )
+
+
+def check_node(device: str, store: Store | None, mark: str) -> list[Finding]:
+    """Check a cluster's node. `mark` is a file that the driver has put into the store."""
+    findings = list(check_machine(device))
+    if store is not None:
+        findings.append(finding("storage", partial(_check_shared, store, mark), _STORAGE_ADVICE))
+    return findings
+
+
+def _check_shared(store: Store, mark: str) -> str:
+    if not store.exists(mark):
+        raise CheckFailed(f"{socket.gethostname()} does not see the driver's file in {store}")
+    store.write(mark, store.read(mark))
+    return f"sees the driver's file in {store}, and can write there"

@@ -11,17 +11,23 @@ from functools import partial
 import numpy as np
 import torch
 
-from trainable.attacks.attacked_model import under_attack
-from trainable.attacks.pgd import pgd
-from trainable.data.batches import Batch, TrainingBatches, batch_count, fits_on
-from trainable.data.labelled import Labelled
-from trainable.models.building import build_network
-from trainable.run.natural_start import natural_settings
-from trainable.run.settings import RunSettings
-from trainable.run.trainer import Trainer
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import HostDraws, Randomness, generator, seeded_globally
-from trainable.storage.record import DataShape
+from blacksmith.common.storage.record import DataShape
+from blacksmith.trainable.attacks.attacked_model import under_attack
+from blacksmith.trainable.attacks.pgd import PgdSteps, pgd
+from blacksmith.trainable.attacks.target import Target
+from blacksmith.trainable.data.batches import Batch, TrainingBatches, batch_count, fits_on
+from blacksmith.trainable.data.source import Labelled
+from blacksmith.trainable.models.building import build_network
+from blacksmith.trainable.run.natural_start import natural_settings
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import (
+    HostDraws,
+    Randomness,
+    generator,
+    seeded_globally,
+)
 
 _SECONDS = 0.6  # of each timing, unless its fewest steps take longer
 _MOST_BATCHES = 40  # in one timing
@@ -73,7 +79,7 @@ class MadeUpBatches:
 
 
 def measure_pace(settings: RunSettings, shape: DataShape, samples: int, hardware: Hardware) -> Pace:
-    """For a run on so many training images. Nothing is downloaded."""
+    """Time a run on so many training images. Nothing is downloaded."""
     batches = MadeUpBatches(settings, shape, samples, hardware.device)
     trainer = trainer_on(batches, settings, shape, hardware)
     image_seconds = training_seconds(trainer, batches)
@@ -113,14 +119,14 @@ def trainer_on(
     hardware: Hardware,
     randomness: Randomness | None = None,
 ) -> Trainer:
-    """With random weights, the same on every call."""
+    """Make a trainer with random weights, which are the same on every call."""
     with seeded_globally(0, "network"):
         network = build_network(settings.model, shape)
     return Trainer(settings, network, batches, shape.classes, hardware, randomness)
 
 
 def training_seconds(trainer: Trainer, batches: MadeUpBatches) -> float:
-    """For each image. Early, middle and late epochs are timed, since a method's cost may change."""
+    """Time an image in an early, a middle and a late epoch, since a method's cost may change."""
     settings = trainer.engine.settings
     batches.count = 1
     trainer.train_epoch(0)  # it sets up the kernels and the optimiser
@@ -141,19 +147,11 @@ def _pass_seconds(trainer: Trainer, batches: MadeUpBatches, hardware: Hardware) 
         trainer.network.register_forward_hook(lambda *_: memory.sample()),
         under_attack(trainer.network, hardware) as attacked,
     ):
-        threat = trainer.engine.settings.threat
-        attack = partial(
-            pgd,
-            attacked,
-            images,
-            labels,
-            threat,
-            torch.ones_like(labels, dtype=torch.bool),
-            draws=HostDraws(generator("pace")),
-            steps=_ATTACK_STEPS,
-            step=threat.epsilon / 4,
-            judge="last",  # so that no image leaves
-        )
+        draws = HostDraws(generator("pace"))
+        target = Target(attacked, images, labels, trainer.engine.threat, draws, len(images))
+        # Only the last iterate is judged, so that no image leaves.
+        steps = PgdSteps(_ATTACK_STEPS, judge="last")
+        attack = partial(pgd, target, torch.ones_like(labels, dtype=torch.bool), steps)
         seconds = _seconds_of(attack, hardware)
         if seconds < _SECONDS:  # or else what the first attack sets up hardly matters
             seconds = _seconds_of(attack, hardware)

@@ -14,7 +14,7 @@ class Alarm:
     """Watches one epoch. It only asks: `probe_confirms` says whether the run has collapsed."""
 
     def __init__(self, earlier_level: float | None, probe_confirms: Callable[[], bool]) -> None:
-        """`earlier_level` is the alignment of the epoch before, if there was one."""
+        """Begin an epoch. `earlier_level` is the alignment of the one before, if there was one."""
         self._highest = earlier_level or 0.0
         self._probe_confirms = probe_confirms
         self._window: deque[float] = deque(maxlen=_WINDOW)

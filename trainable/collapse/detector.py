@@ -13,7 +13,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainable.storage.record import Row
+from blacksmith.common.storage.record import Row
 
 RECENT_EPOCHS = 5
 FALL_TO = 0.4  # of the recent best PGD accuracy
@@ -34,12 +34,12 @@ class Accuracies(NamedTuple):
 
 
 def accuracies_of(rows: Sequence[Row]) -> list[Accuracies]:
-    """The probes in these rows of a run's history."""
+    """Return the probes in these rows of a run's history."""
     return [Accuracies(row["val_clean"], row["val_fgsm"], row["val_pgd"]) for row in rows]
 
 
 def has_collapsed(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:
-    """Whether the last epoch of `history` shows catastrophic overfitting."""
+    """Return whether the last epoch of `history` shows catastrophic overfitting."""
     floor = 1 / classes + ABOVE_CHANCE
     now = history[-1]
     recent = history[-1 - RECENT_EPOCHS : -1]
@@ -51,7 +51,7 @@ def has_collapsed(history: Sequence[Accuracies], probe_size: int, classes: int) 
 def first_collapse(
     history: Sequence[Accuracies], probe_size: int, classes: int, epochs: Sequence[int] = ()
 ) -> int | None:
-    """The position in `history` at which a run would have been stopped.
+    """Return the position in `history` at which a run would have been stopped.
 
     `epochs` says when each probe was made, if not in every epoch. The one before is always recent.
     """
@@ -65,7 +65,7 @@ def first_collapse(
 
 
 def is_suspect(rows: Sequence[Row], classes: int, is_last: bool) -> bool:
-    """Whether the latest epoch shows a partial fall under PGD, or a hidden fall."""
+    """Return whether the latest epoch shows a partial fall under PGD, or a hidden fall."""
     size = rows[-1]["probe_size"]
     by_short_cascade = [
         Accuracies(row["val_clean"], row["val_fgsm"], row["val_short_cascade"])
@@ -80,7 +80,7 @@ def is_suspect(rows: Sequence[Row], classes: int, is_last: bool) -> bool:
 def shows_hidden_fall(
     history: Sequence[Accuracies], size: int, classes: int, is_last: bool
 ) -> bool:
-    """Whether the short cascade, in place of PGD, has fallen in two epochs in a row or in the last.
+    """Return whether the short cascade has fallen in two epochs in a row, or in the last.
 
     A healthy run can dip for one epoch while its learning rate is high.
     """
@@ -90,7 +90,7 @@ def shows_hidden_fall(
 
 
 def shows_partial_fall(history: Sequence[Accuracies], probe_size: int, classes: int) -> bool:
-    """Whether the last epoch has lost much of the best PGD accuracy, and no FGSM accuracy."""
+    """Return whether the last epoch has lost much of the best PGD accuracy, but none under FGSM."""
     now = history[-1]
     best = max(history, key=lambda epoch: epoch.pgd)
     return (
@@ -103,13 +103,13 @@ def shows_partial_fall(history: Sequence[Accuracies], probe_size: int, classes: 
 def cascade_confirms(
     now: Accuracies, cascade: float, best_cascade: float, probe_size: int, classes: int
 ) -> bool:
-    """Whether the cascade shows the partial fall too. If the best was masked, it shows a gap."""
+    """Return whether the cascade shows the partial fall too, or a gap if the best was masked."""
     has_gap = _shows_gap(now._replace(pgd=cascade), 1 / classes + ABOVE_CHANCE, probe_size)
     return has_gap or is_far_below(cascade, best_cascade, probe_size)
 
 
 def is_far_below(low: float, high: float, size: int) -> bool:
-    """Whether one accuracy on `size` images is clearly under `PARTIAL_FALL_TO` of another."""
+    """Return whether an accuracy on `size` images is clearly under `PARTIAL_FALL_TO` of another."""
     return low < PARTIAL_FALL_TO * high and is_clearly_above(high, low, size)
 
 
@@ -136,6 +136,6 @@ def _fell(best: Accuracies, now: Accuracies, floor: float, size: int) -> bool:
 
 
 def is_clearly_above(high: float, low: float, size: int) -> bool:
-    """Whether two accuracies on `size` images differ by more than the probe's noise."""
+    """Return whether two accuracies on `size` images differ by more than the probe's noise."""
     variance = (high * (1 - high) + low * (1 - low)) / size
     return high - low > STANDARD_ERRORS * math.sqrt(variance)

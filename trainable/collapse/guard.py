@@ -64,7 +64,7 @@ class Guard:
         )
 
     def _aim_and_ceiling(self, progress: float) -> tuple[float, float]:
-        """The alignment to steer to, and the largest share to spend on it."""
+        """Return the alignment to steer to, and the largest share to spend on it."""
         is_collapsing = self._level < min(HEALTHY_ALIGNMENT, COLLAPSE_BEGINS_AT * self._peak)
         if progress >= LATE or is_collapsing:
             return HEALTHY_ALIGNMENT, 1.0

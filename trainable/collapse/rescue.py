@@ -6,17 +6,25 @@ stand, and goes back at each rescue.
 
 from collections.abc import Sequence
 
-from trainable.collapse.settings import RescueSettings
-from trainable.storage.record import Record, Rescue, Rollback, Row
+from blacksmith.common.settings.blocks import Block, Count, Share
+from blacksmith.common.storage.record import Record, Rescue, Rollback, Row
+
+
+class RescueSettings(Block):
+    """What `on_collapse: rescue` does after a collapse."""
+
+    tries: Count = 3
+    beyond: Share = 0.2  # the stronger attack lasts this share of the epochs past the collapse
+    attack_steps: Count = 2  # of the PGD that stands in for a single-step method
 
 
 def schedule_epoch(row: Row) -> int:
-    """Where the schedules stood in this row's epoch."""
+    """Return where the schedules stood in this row's epoch."""
     return row["schedule_epoch" if "schedule_epoch" in row else "epoch"]
 
 
 def lineage(history: Sequence[Row]) -> list[Row]:
-    """The epochs that led to the last one, without those that a rescue abandoned."""
+    """Return the epochs that led to the last one, without those that a rescue abandoned."""
     rows: list[Row] = []
     for row in history:
         rows[schedule_epoch(row) :] = [row]
@@ -24,14 +32,14 @@ def lineage(history: Sequence[Row]) -> list[Row]:
 
 
 def next_schedule_epoch(record: Record) -> int:
-    """Where the schedules stand in the epoch that is trained next."""
+    """Return where the schedules stand in the epoch that is trained next."""
     if record.rescues and record.rescues[-1].epoch == len(record.history) - 1:
         return record.rescues[-1].first
     return schedule_epoch(record.history[-1]) + 1 if record.history else 0
 
 
 def is_rescuing(record: Record, epoch: int) -> bool:
-    """Whether this epoch of the schedule is trained under the stronger attack."""
+    """Return whether this epoch of the schedule is trained under the stronger attack."""
     return bool(record.rescues) and epoch <= record.rescues[-1].last
 
 

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainable.data.labelled import Labelled
-from trainable.runtime.gpu import memory_of
-from trainable.runtime.randomness import CPU, generator
+from blacksmith.trainable.data.source import Labelled
+from blacksmith.trainable.runtime.gpu import memory_of
+from blacksmith.trainable.runtime.randomness import CPU, generator
 
 _MOST_OF_MEMORY = 0.1  # of a GPU's. Larger data stays on the host, and is sent a batch at a time
 
@@ -26,7 +26,7 @@ class Crops(NamedTuple):
     flipped: Tensor  # whether it was then mirrored
 
     def places(self, samples: Tensor, side: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Indexes these samples of a padded N×H×W×C tensor, as the batch shows them."""
+        """Return the index of these samples in a padded N×H×W×C tensor, as the batch shows them."""
         steps = torch.arange(side, device=samples.device)
         rows = self.offsets[:, :1] + steps
         columns = self.offsets[:, 1:] + torch.where(self.flipped[:, None], side - 1 - steps, steps)
@@ -55,31 +55,31 @@ class Batches(Protocol):
     padding: int  # pixels on each side, before the crop
 
     def __len__(self) -> int:
-        """Batches in an epoch."""
+        """Return the number of batches in an epoch."""
 
     def of_epoch(self, epoch: int) -> Iterator[Batch]: ...
 
 
 def on_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """The array as a tensor on the device. On the CPU, it shares the array's memory."""
+    """Return the array as a tensor on the device. On the CPU, it shares the array's memory."""
     # Ray's shared arrays are read-only. Nothing writes to these tensors, so they need no copy.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         return torch.from_numpy(array).to(device)
 
 
 def to_pixels(images: Tensor) -> Tensor:
-    """N×H×W×C bytes as N×C×H×W floats in [0,1]. The memory stays channels-last."""
+    """Turn N×H×W×C bytes into N×C×H×W floats in [0,1]. The memory stays channels-last."""
     return images.permute(0, 3, 1, 2).float().div_(255)
 
 
 def batch_count(samples: int, batch_size: int) -> int:
-    """BatchNorm cannot train on a last batch of one image, so that image sits the epoch out."""
+    """Count an epoch's batches. A last one of a single image is left out, for BatchNorm's sake."""
     full, rest = divmod(samples, batch_size)
     return full + 1 if rest > 1 else full
 
 
 def fits_on(device: torch.device, image_bytes: int) -> bool:
-    """Whether training images of this total size are kept on the device."""
+    """Return whether training images of this total size are kept on the device."""
     memory = memory_of(device)
     return memory is None or image_bytes <= _MOST_OF_MEMORY * memory
 
@@ -151,3 +151,8 @@ def crop_and_flip(images: Tensor, padding: int, offsets: Tensor, flipped: Tensor
     count, side = images.shape[:2]
     padded = functional.pad(images, (0, 0, padding, padding, padding, padding))
     return padded[Crops(offsets, flipped).places(torch.arange(count, device=images.device), side)]
+
+
+def as_tensors(split: Labelled, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return a split's images as pixels in [0,1], and its labels, on a device."""
+    return to_pixels(on_device(split.images, device)), on_device(split.labels, device)

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainable.data.images import Decoder, Encoded
-from trainable.data.labelled import Labelled
-from trainable.data.local import Found, local_source
-from trainable.data.settings import LocalImages, SplitNames
-from trainable.data.source import Source
-from trainable.data.split_names import is_only_a_split_name, plainest, role_of
-from trainable.errors import InputError, suggest
+from blacksmith.common.errors import InputError, suggest
+from blacksmith.trainable.data.images import Decoder, Encoded
+from blacksmith.trainable.data.local import Found, local_source
+from blacksmith.trainable.data.settings import LocalImages, SplitNames, existing
+from blacksmith.trainable.data.source import Labelled, Source
+from blacksmith.trainable.data.split_names import is_only_a_split_name, plainest, role_of
 
 IMAGE_SUFFIXES = frozenset(
     ".apng .avif .bmp .dib .gif .j2k .jfif .jif .jp2 .jpe .jpeg .jpg .jpx .mpo .pbm .pcx .pfm .pgm "
@@ -39,8 +38,15 @@ class FileSplits(NamedTuple):
     test: ByClass | None
 
 
-def read_folder(root: Path, settings: LocalImages) -> Source:
-    """The images under `root`, divided as its folders or `settings.splits` say."""
+class Folder(LocalImages):
+    """A folder of images for each class."""
+
+    def read(self) -> Source:
+        return _read_folder(existing(self.path), self)
+
+
+def _read_folder(root: Path, settings: LocalImages) -> Source:
+    """Read the images under `root`, divided as its folders or `settings.splits` say."""
     notes: list[str] = []
     folders: list[Path | None] = [root, None, None]
     if settings.splits is not False:
@@ -52,7 +58,7 @@ def read_folder(root: Path, settings: LocalImages) -> Source:
 
 
 def files_by_class(split: Path) -> ByClass:
-    """The images in each folder of `split`, at any depth."""
+    """Return the images in each folder of `split`, at any depth."""
     by_class = {}
     for name, folder in _subfolders(split).items():
         by_class[name] = sorted(_images_in(folder))
@@ -107,19 +113,19 @@ def source_from_files(
 
 
 def is_stray(name: str) -> bool:
-    """Whether an operating system or a tool put it there, and not the user."""
+    """Return whether an operating system or a tool made this file, and not the user."""
     return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 def _origins(files_of_classes: list[list[Path]]) -> np.ndarray | None:
-    """Numbers the images by their folders, if a class has several, such as `real` and `drawn`."""
+    """Number the images by their folders, if a class has several, such as `real` and `drawn`."""
     folders = [str(file.parent) for files in files_of_classes for file in files]
     distinct, numbers = np.unique(folders, return_inverse=True)
     return numbers if len(distinct) > len(files_of_classes) else None
 
 
 def _split_folders(root: Path, named: SplitNames, notes: list[str]) -> list[Path | None]:
-    """Those of the training, validation and test images."""
+    """Return the folders of the training, validation and test images."""
     folders = _subfolders(root)
     train = None
     if named.train is not False:
@@ -142,7 +148,7 @@ def _split_folders(root: Path, named: SplitNames, notes: list[str]) -> list[Path
 
 
 def _training_folder(root: Path, folders: Mapping[str, Path]) -> Path | None:
-    """The root itself, where its folders are the classes. A class may well be called `train`."""
+    """Find the training split, or the root if its folders are classes. One may be `train`."""
     inner = {name: set(_subfolders(folder)) for name, folder in folders.items()}
     with_classes = [name for name in folders if len(inner[name]) > 1]
     name = plainest(with_classes, "train")
@@ -170,7 +176,7 @@ def _training_folder(root: Path, folders: Mapping[str, Path]) -> Path | None:
 
 
 def _test_folder(folders: Mapping[str, Path], train: Path | None, notes: list[str]) -> Path | None:
-    """The test split if it has labels, and otherwise the validation split."""
+    """Return the test split if it has labels, and otherwise the validation split."""
     classes = set(_subfolders(train)) if train else set()
     others = {name: folder for name, folder in folders.items() if folder != train}
     for role in ("test", "validation"):
@@ -220,7 +226,7 @@ def _refuse_shared_files(train: ByClass, test: ByClass) -> None:
 
 
 def _skipped(root: Path, used: Iterable[Path], splits: Sequence[Path]) -> Iterator[str]:
-    """Folders beside the splits are named, and other files counted."""
+    """Name the unused folders beside the splits, and count the other unused files."""
     unread = [
         folder
         for folder in _subfolders(root).values()
@@ -251,7 +257,7 @@ def _images_in(folder: Path) -> Iterator[Path]:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    """At any depth. A link to a folder is not followed, and counts as a file."""
+    """List the files at any depth. A link to a folder is not followed, and counts as a file."""
     for path in folder.rglob("*"):
         is_hidden = any(map(is_stray, path.relative_to(folder).parts))
         if not is_hidden and (path.is_symlink() or not path.is_dir()):

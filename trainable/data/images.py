@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
-from trainable.data.pixels import PixelSurvey
-from trainable.data.settings import LocalImages
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.pixels import PixelSurvey
+from blacksmith.trainable.data.settings import LocalImages
 
 MOST_GIB = 32  # of decoded images in one split
 _SIDE_SAMPLE = 500
@@ -37,7 +37,7 @@ class Decoder:
     """Decodes all images of one data set to one size, by one rule for their pixels."""
 
     def __init__(self, splits: Sequence[Sequence[Encoded]], settings: LocalImages) -> None:
-        """The first split that has any images sets the size."""
+        """Take the images' size from the first split that has any."""
         self._side = settings.image_size or _usual_side(next(filter(None, splits)))
         _check_size(max(map(len, splits)), self._side, 3)
         survey = PixelSurvey()
@@ -60,7 +60,7 @@ class Decoder:
 
 
 def resized(images: np.ndarray, side: int | None) -> np.ndarray:
-    """N×H×W×C bytes as squares of `side`, by default their shorter side. The centre is kept."""
+    """Resize N×H×W×C bytes to squares of `side`, by default the shorter one, around the centre."""
     count, height, width, channels = images.shape
     side = side or min(height, width)
     if side == height == width:
@@ -75,7 +75,7 @@ def resized(images: np.ndarray, side: int | None) -> np.ndarray:
 
 
 def _colour_words(file: Encoded, image: ImageFile) -> np.ndarray | None:
-    """The H×W×3 values of an image with several channels of 16 bits. None for any other.
+    """Return the H×W×3 values of an image with several 16-bit channels, and else None.
 
     Pillow keeps only their high bytes. Told the opposite byte order, it gives the low ones.
     """
@@ -98,7 +98,7 @@ def _raw_mode(decoder_arguments: Any) -> str:
 
 
 def _usual_side(files: Sequence[Encoded]) -> int:
-    """The median shorter side, over an even sample of the files."""
+    """Return the median shorter side, over an even sample of the files."""
     sides = []
     for file in files[:: max(1, len(files) // _SIDE_SAMPLE)]:
         with _opened(file) as image:

@@ -1,65 +1,37 @@
-"""Reads the data set that a `data` block names."""
+"""Validates a `data` block, and reads the data set that it names."""
 
-from pathlib import Path
+from functools import partial
+from typing import Annotated
 
-from trainable.data.folders import read_folder
-from trainable.data.images import MOST_GIB
-from trainable.data.mnist import read_mnist
-from trainable.data.npz import read_npz
-from trainable.data.parquet import read_parquet
-from trainable.data.published import read_cifar, read_digits
-from trainable.data.settings import (
-    Cifar,
-    DataSettings,
-    Folder,
-    Mnist,
-    Npz,
-    Parquet,
-    Svhn,
-    TinyImagenet,
-)
-from trainable.data.source import Source
-from trainable.data.svhn import read_svhn
-from trainable.data.tiny_imagenet import read_tiny_imagenet
-from trainable.errors import InputError
+from pydantic import BeforeValidator, SerializeAsAny
 
+from blacksmith.common.catalogue import DATA_SETS, class_of
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import choose
+from blacksmith.common.storage.description import Description
+from blacksmith.trainable.data.images import MOST_GIB
+from blacksmith.trainable.data.settings import DataSettings
+from blacksmith.trainable.data.source import Source, SplitSettings
+
+DATA_BLOCKS: dict[str, type[DataSettings]] = {
+    name: class_of(kind) for name, kind in DATA_SETS.items()
+}
+Data = Annotated[SerializeAsAny[DataSettings], BeforeValidator(partial(choose, kinds=DATA_BLOCKS))]
 # These name a source, pick from it or augment it, so runs that differ in them alone share one.
-SPLIT_KEYS = {"train_size", "val_size", "test_size", "val_split", "augment", "label"}
+SPLIT_KEYS = {*SplitSettings.model_fields, "augment", "label"} - {"name"}
+
+
+def data_of(run: Description) -> DataSettings:
+    """Return the `data` block of a stored run."""
+    return choose(run.settings["data"], DATA_BLOCKS)
 
 
 def load_source(settings: DataSettings) -> Source:
-    """Read the whole data set, and download it first if need be."""
+    """Read the whole data set, and say so plainly if it does not fit in memory."""
     try:
-        return _read(settings)
+        return settings.read()
     except MemoryError:
         raise InputError(
             f"data: the images do not fit in memory, which is their limit beside {MOST_GIB} GiB "
             "for a split. Set a smaller data.image_size, or use fewer images"
         ) from None
-
-
-def _read(settings: DataSettings) -> Source:
-    side = settings.image_size
-    match settings:
-        case Cifar(name=name, path=path):
-            return read_cifar(name, _existing(path) if path else None, side)
-        case Mnist(name=name, path=path):
-            return read_mnist(name, _existing(path, may_be_file=True) if path else None, side)
-        case Svhn(path=path):
-            return read_svhn(_existing(path) if path else None, side)
-        case Npz(path=path):
-            return read_npz(_existing(path, may_be_file=True), settings)
-        case TinyImagenet(path=path):
-            return read_tiny_imagenet(_existing(path) if path else None, side)
-        case Folder(path=path):
-            return read_folder(_existing(path), settings)
-        case Parquet(path=path):
-            return read_parquet(_existing(path, may_be_file=True), settings)
-    return read_digits(side)
-
-
-def _existing(text: str, *, may_be_file: bool = False) -> Path:
-    path = Path(text).expanduser()
-    if not (path.is_dir() or (may_be_file and path.is_file())):
-        raise InputError(f"data.path: there is no {'file or ' if may_be_file else ''}folder {path}")
-    return path

@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trainable.data.labelled import Labelled
-from trainable.data.ordering import dealt, fair_order
-from trainable.data.source import Source, default_validation_size, published_source
-from trainable.errors import InputError
-from trainable.settings.identity import digest
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import digest
+from blacksmith.trainable.data.ordering import dealt, fair_order
+from blacksmith.trainable.data.source import (
+    Labelled,
+    Source,
+    default_validation_size,
+    published_source,
+)
 
 
 class Found(NamedTuple):
@@ -26,7 +30,7 @@ class Found(NamedTuple):
 
 
 def local_source(found: Found, content: Iterable[bytes], may_repeat: bool = False) -> Source:
-    """`content` is what the training and test images were read from.
+    """Make a source of the user's images. `content` is what they were read from.
 
     Only published splits `may_repeat` an image, since they must stay as others have used them.
     """
@@ -86,7 +90,7 @@ def local_source(found: Found, content: Iterable[bytes], may_repeat: bool = Fals
 def _in_fair_order(
     train: Labelled, test: Labelled | None, notes: list[str]
 ) -> tuple[Labelled, Labelled, bool]:
-    """Without `test`, a tenth is held out as one. Also says whether release 0.1 differed."""
+    """Order the images, hold out a tenth if there is no `test`, and say if release 0.1 differed."""
     total = len(train.labels)
     held_out = max(1, total // 10) if test is None else 0
     order = fair_order(train.labels, [held_out, default_validation_size(total - held_out)])

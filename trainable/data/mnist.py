@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from trainable.data.labelled import Labelled
-from trainable.data.local import Found
-from trainable.data.npz import at_size, only_npz_in, read_arrays, source_of
-from trainable.data.published import downloading
-from trainable.data.source import Source, published_source
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.local import Found
+from blacksmith.trainable.data.npz import at_size, only_npz_in, read_arrays, source_of
+from blacksmith.trainable.data.published import downloading
+from blacksmith.trainable.data.settings import Augment, DataSettings, existing
+from blacksmith.trainable.data.source import Labelled, Source, published_source
 
 INSTALLED_FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 # Of the published pixels and labels, so that any copy gives the same run ids as a download.
@@ -21,22 +21,31 @@ _PUBLISHED = {"f9f06a0dd76ba0dd": "mnist", "145c7cc693ba9309": "fashion-mnist"}
 _UNSIGNED_BYTES = b"\0\0\x08"  # how an IDX file begins
 
 
-def read_mnist(name: str, path: Path | None, side: int | None) -> Source:
-    """Other images than the published ones count as the user's own data."""
-    kind = _torchvision_class(name)
-    class_names = list("0123456789") if name == "mnist" else kind.classes
-    where = path or _installed_or_downloaded(name)
-    found = _read(where, kind.__name__, class_names)
-    published = _PUBLISHED.get(_digest(found))
-    if published == name and found.train and found.test:
-        train = at_size(found.train, side)
-        return published_source(train, at_size(found.test, side), class_names)
-    if published is not None:
-        raise InputError(f"data.path: {where} holds {published}, not {name}")
-    if path is None:
-        raise InputError(f"data: the copy of {name} in {where} is damaged. Delete or reinstall it")
-    notes = [*found.notes, f"These are not the published images of {name}"]
-    return source_of(found._replace(notes=notes), side)
+class Mnist(DataSettings):
+    """MNIST or Fashion-MNIST. Other images than the published ones count as the user's own data."""
+
+    path: str | None = None  # a folder with the four IDX files, or an .npz; by default a cache
+    augment: Augment = False
+
+    def read(self) -> Source:
+        name, side = self.name, self.image_size
+        path = existing(self.path, may_be_file=True) if self.path else None
+        kind = _torchvision_class(name)
+        class_names = list("0123456789") if name == "mnist" else kind.classes
+        where = path or _installed_or_downloaded(name)
+        found = _read(where, kind.__name__, class_names)
+        published = _PUBLISHED.get(_digest(found))
+        if published == name and found.train and found.test:
+            train = at_size(found.train, side)
+            return published_source(train, at_size(found.test, side), class_names)
+        if published is not None:
+            raise InputError(f"data.path: {where} holds {published}, not {name}")
+        if path is None:
+            raise InputError(
+                f"data: the copy of {name} in {where} is damaged. Delete or reinstall it"
+            )
+        notes = [*found.notes, f"These are not the published images of {name}"]
+        return source_of(found._replace(notes=notes), side)
 
 
 def _torchvision_class(name: str) -> Any:
@@ -73,7 +82,7 @@ def _read_split(folder: Path, split: str) -> Labelled:
 
 
 def _idx_file(folder: Path, stem: str) -> Path | None:
-    """Unpacking often turns the name's last hyphen but one into a dot."""
+    # Unpacking often turns the name's last hyphen but one into a dot.
     files = [*folder.glob(f"{stem}[-.]idx?-ubyte"), *folder.glob(f"{stem}[-.]idx?-ubyte.gz")]
     return next((file for file in files if file.is_file()), None)
 

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from trainable.data.images import MOST_GIB, resized
-from trainable.data.labelled import Labelled
-from trainable.data.local import Found, local_source
-from trainable.data.settings import Npz
-from trainable.data.source import Source
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.images import MOST_GIB, resized
+from blacksmith.trainable.data.local import Found, local_source
+from blacksmith.trainable.data.settings import Augment, DataSettings, PixelRange, existing
+from blacksmith.trainable.data.source import Labelled, Source
 
 _ARRAY = re.compile(r"([xy])_(train|test|val)(?:id|idation)?", re.IGNORECASE)
 _CHANNELS = (1, 3)
@@ -22,13 +21,20 @@ _DARKEST_BYTES = 16  # whole numbers that never exceed this are levels of some o
 _ROWS_AT_ONCE = 1024  # images; a float copy of them all could be eight times the file's size
 
 
-def read_npz(path: Path, settings: Npz) -> Source:
-    """The user's arrays as a data set."""
-    return source_of(read_arrays(only_npz_in(path), settings.pixel_range), settings.image_size)
+class Npz(DataSettings):
+    """NumPy arrays named x_train, y_train, x_test and y_test."""
+
+    path: str
+    pixel_range: PixelRange | None = None  # black and white, unless bytes or floats in [0,1]
+    augment: Augment = False
+
+    def read(self) -> Source:
+        file = only_npz_in(existing(self.path, may_be_file=True))
+        return source_of(read_arrays(file, self.pixel_range), self.image_size)
 
 
 def source_of(found: Found, side: int | None) -> Source:
-    """The same pixels and labels give the same run ids, however they were stored."""
+    """Make a source whose run ids depend on its pixels and labels, however they were stored."""
     content = [part for split in (found.train, found.test) if split for part in split.content()]
     train, validation, test = (
         split and at_size(split, side) for split in (found.train, found.validation, found.test)
@@ -37,12 +43,12 @@ def source_of(found: Found, side: int | None) -> Source:
 
 
 def at_size(split: Labelled, side: int | None) -> Labelled:
-    """The split with square images of that side."""
+    """Return the split with square images of that side."""
     return Labelled(resized(split.images, side), split.labels)
 
 
 def only_npz_in(path: Path) -> Path:
-    """The file itself, or the one .npz file of a folder."""
+    """Return the file itself, or the one .npz file of a folder."""
     if path.is_file():
         return path
     files = [file for file in path.glob("*.npz") if not file.name.startswith(".")]
@@ -52,7 +58,7 @@ def only_npz_in(path: Path) -> Path:
 
 
 def read_arrays(file: Path, pixel_range: tuple[float, float] | None = None) -> Found:
-    """Nothing in the file is unpickled."""
+    """Read the splits of an .npz file. Nothing in it is unpickled."""
     stored = _load(file)
     names = [name for name in ("train", "val", "test") if f"x_{name}" in stored]
     low, high = pixel_range or _pixel_range({f"x_{name}": stored[f"x_{name}"] for name in names})
@@ -118,7 +124,7 @@ def _load(file: Path) -> dict[str, np.ndarray]:
 
 
 def _declared_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
-    """NumPy allocates what an array's header declares, whatever the file holds."""
+    # NumPy allocates what an array's header declares, whatever the file holds.
     if not member.filename.endswith(".npy"):
         return member.file_size
     with archive.open(member) as stream:
@@ -130,7 +136,7 @@ def _declared_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
 
 
 def _pixel_range(images: dict[str, np.ndarray]) -> tuple[float, float]:
-    """Whole numbers are bytes, and anything else is in [0,1]."""
+    # Whole numbers are bytes, and anything else is in [0,1].
     are_whole = {array.dtype.kind in "ui" for array in images.values()}
     if len(are_whole) > 1:
         kinds = " and ".join(f"{name} holds {array.dtype}" for name, array in images.items())
@@ -161,7 +167,7 @@ def _channels_last(images: np.ndarray, name: str) -> np.ndarray:
 
 
 def _as_bytes(images: np.ndarray, low: float, high: float, name: str) -> tuple[np.ndarray, float]:
-    """Also returns the most that a pixel was rounded by, in levels."""
+    """Return the pixels as bytes, and the most that one was rounded by, in levels."""
     least = float(images.min())
     most = float(images.max())
     slack = _ROUNDING * (high - low)
@@ -183,7 +189,7 @@ def _as_bytes(images: np.ndarray, low: float, high: float, name: str) -> tuple[n
 
 
 def _label_values(labels: np.ndarray, name: str) -> np.ndarray:
-    """One whole number or one word for each image."""
+    """Return one whole number or one word for each image."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():

@@ -23,7 +23,7 @@ class Order(NamedTuple):
 
 
 def fair_order(labels: np.ndarray, held_out: Sequence[int] = ()) -> Order:
-    """`held_out` gives the sizes of the parts that will be cut from the end, the last one first."""
+    """Order the images so that each `held_out` part is a fair sample. The last is listed first."""
     in_turns = dealt(labels)
     is_sorted = np.count_nonzero(np.diff(labels)) < len(np.unique(labels))
     rows = in_turns if is_sorted else np.arange(len(labels))
@@ -39,7 +39,7 @@ def fair_order(labels: np.ndarray, held_out: Sequence[int] = ()) -> Order:
 
 
 def dealt(labels: np.ndarray) -> np.ndarray:
-    """The order in which the labels take turns, each as often as its share asks."""
+    """Return the order in which the labels take turns, each as often as its share asks."""
     place_in_class = np.empty(len(labels))
     for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
         place_in_class[labels == label] = (np.arange(count) + 0.5) / count
@@ -47,7 +47,7 @@ def dealt(labels: np.ndarray) -> np.ndarray:
 
 
 def _parts(total: int, held_out: Sequence[int]) -> list[slice]:
-    """The held-out parts, and last what they leave."""
+    """Return the held-out parts, and last what they leave."""
     parts = []
     end = total
     for size in held_out:
@@ -76,7 +76,7 @@ def _with_every_class(rows: np.ndarray, labels: np.ndarray, parts: list[slice]) 
 
 
 def _is_shuffled(labels: np.ndarray) -> bool:
-    """False where classes come in long runs, or their shares drift along the data."""
+    """Return false where classes come in long runs, or their shares drift along the data."""
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     shares = counts / len(labels)
     expected_changes = (len(labels) - 1) * (1 - np.square(shares).sum())

@@ -12,14 +12,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainable.data.images import Decoder, Encoded
-from trainable.data.labelled import Labelled
-from trainable.data.local import Found, local_source
-from trainable.data.parquet_files import all_files, files_of, matching
-from trainable.data.settings import Parquet, SplitNames
-from trainable.data.source import Source
-from trainable.data.split_names import Role, role_of
-from trainable.errors import InputError, suggest
+from blacksmith.common.errors import InputError, suggest
+from blacksmith.trainable.data.images import Decoder, Encoded
+from blacksmith.trainable.data.local import Found, local_source
+from blacksmith.trainable.data.parquet_files import all_files, files_of, matching
+from blacksmith.trainable.data.settings import LocalImages, SplitNames, existing
+from blacksmith.trainable.data.source import Labelled, Source
+from blacksmith.trainable.data.split_names import Role, role_of
 
 _SPLIT_COLUMN = "split"
 
@@ -45,8 +44,17 @@ class _Rows:
         )
 
 
-def read_parquet(root: Path, settings: Parquet) -> Source:
-    """The images and labels of a Parquet file, or of a folder of them."""
+class Parquet(LocalImages):
+    """Images and labels in Parquet files."""
+
+    label_column: str | None = None  # needed where there are several and none is called label
+
+    def read(self) -> Source:
+        return _read_parquet(existing(self.path, may_be_file=True), self)
+
+
+def _read_parquet(root: Path, settings: Parquet) -> Source:
+    """Read the images and labels of a Parquet file, or of a folder of them."""
     named = settings.splits or SplitNames()
     train_files = all_files(root) if settings.splits is False else _training_files(root, named)
     if not train_files and not (named.train is False or _test_files(root, named)):
@@ -116,7 +124,7 @@ def _training_files(root: Path, named: SplitNames) -> list[Path]:
 
 
 def _test_files(root: Path, named: SplitNames) -> list[Path]:
-    """Of data that has no training split."""
+    """Return the test files of data that has no training split."""
     if named.test not in (None, "auto"):
         return matching(root, str(named.test))
     by_name = files_of(root, "test") or files_of(root, "validation")
@@ -154,7 +162,7 @@ class _Reader:
         return _Rows(files[0].name if files else "", files, images, labels, splits, origins)
 
     def classes(self, labels: list[Any]) -> tuple[list[str], dict[Any, int]]:
-        """The class names, and the class number of each label."""
+        """Return the class names, and the class number of each label."""
         if self._class_names:
             return self._class_names, {number: number for number in range(len(self._class_names))}
         try:
@@ -210,7 +218,7 @@ def _training_rows(rows: _Rows) -> _Rows:
 def _held_out(
     of_role: Callable[[Role], _Rows], named: SplitNames, notes: list[str]
 ) -> tuple[_Rows | None, _Rows | None]:
-    """The test and validation rows. Without a labelled test, the validation rows are the test."""
+    """Return the test and validation rows. Without a labelled test, the latter are the test."""
 
     def if_labelled(role: Role) -> _Rows | None:
         rows = of_role(role)

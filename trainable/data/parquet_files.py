@@ -4,16 +4,16 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from trainable.data.folders import is_stray
-from trainable.data.split_names import Role, plainest, role_of, split_word
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.folders import is_stray
+from blacksmith.trainable.data.split_names import Role, plainest, role_of, split_word
 
 _HOW_TO_SETTLE = "Name the files with data.splits={train: PATTERN, test: PATTERN}"
 _SHARD = re.compile(r"[-_. ]?(part|shard)?[-_. ]?\d+(-of-\d+.*)?$")
 
 
 def all_files(root: Path) -> list[Path]:
-    """The Parquet files at any depth, or the one that `root` is."""
+    """Return the Parquet files at any depth, or the one that `root` is."""
     if root.is_file():
         return [root]
     return sorted(
@@ -26,7 +26,7 @@ def all_files(root: Path) -> list[Path]:
 
 
 def matching(root: Path, pattern: str) -> list[Path]:
-    """The files that `data.splits` names: a file, a folder, or a pattern such as `part-*`."""
+    """Return the files that `data.splits` names as a file, a folder or a pattern like `part-*`."""
     if not pattern or Path(pattern).is_absolute():
         raise InputError(f"data.splits: '{pattern}' must be a path from {root}")
     files = sorted({file for match in root.glob(pattern) for file in all_files(match)})
@@ -36,7 +36,7 @@ def matching(root: Path, pattern: str) -> list[Path]:
 
 
 def files_of(root: Path, role: Role) -> list[Path]:
-    """The files that carry the split's name, or else lie in a folder that does."""
+    """Return the files that carry the split's name, or else lie in a folder that does."""
     files = all_files(root)
     names = {file: _split_name(file, root, files) for file in files if file != root}
     if not any(names.values()):
@@ -58,7 +58,7 @@ def files_of(root: Path, role: Role) -> list[Path]:
 
 
 def _split_name(file: Path, root: Path, files: list[Path]) -> str | None:
-    """The part of the file's path that says which split it is of."""
+    """Return the part of the file's path that says which split it is of."""
     folders = reversed(file.relative_to(root).parts[:-1])
     folder = next((name for name in folders if role_of(name)), None)
     if role_of(file.stem) is None:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from trainable.data.settings import LocalImages
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.settings import LocalImages
 
 _BACKGROUNDS = {255: "white", 0: "black", 128: "grey"}  # in the order in which they are tried
 _VISIBLE_CONTRAST = 32  # grey levels
@@ -54,7 +54,7 @@ class PixelRule:
             yield f"Transparent pixels are shown on {colour} (data.background)"
 
     def content(self) -> Iterator[bytes]:
-        """What the data's digest must cover beyond its files."""
+        """Yield what the data's digest must cover beyond its files."""
         if self.is_rescaled:
             yield f"span {self.span}".encode()
         if self.background is not None:

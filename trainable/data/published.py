@@ -8,57 +8,74 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from trainable.data.images import resized
-from trainable.data.labelled import Labelled
-from trainable.data.source import Source, published_source
-from trainable.errors import InputError
-from trainable.storage.cache import cache_folder
+from blacksmith.common.catalogue import DATA_SETS, Download
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import Count
+from blacksmith.common.storage.store import cache_folder
+from blacksmith.trainable.data.images import resized
+from blacksmith.trainable.data.settings import Augment, DataSettings, Side, existing
+from blacksmith.trainable.data.source import Labelled, Source, published_source
 
 _DIGITS_TO_TRAIN_AND_VALIDATE = 1408 + 256
 _STALL_SECONDS = 60  # without a byte, after which a download fails
 
 
-def read_digits(side: int | None) -> Source:
-    """The handwritten digits that come with scikit-learn."""
-    from sklearn.datasets import load_digits  # a second to import, which workers never need
+class Digits(DataSettings):
+    """The handwritten digits that come with scikit-learn, which need no download."""
 
-    digits = load_digits()
-    grey = np.rint(digits.images * (255 / 16)).astype(np.uint8)[..., None]
-    whole = Labelled(resized(grey, side), digits.target.astype(np.int64))
-    train = whole.take(slice(_DIGITS_TO_TRAIN_AND_VALIDATE))
-    test = whole.take(slice(_DIGITS_TO_TRAIN_AND_VALIDATE, None))
-    return published_source(train, test, list("0123456789"))
+    val_size: Count | None = 256
+    image_size: Side | None = 16
+    augment: Augment = False
+
+    def read(self) -> Source:
+        from sklearn.datasets import load_digits  # slow to import, and no worker needs it
+
+        digits = load_digits()
+        grey = np.rint(digits.images * (255 / 16)).astype(np.uint8)[..., None]
+        whole = Labelled(resized(grey, self.image_size), digits.target.astype(np.int64))
+        train = whole.take(slice(_DIGITS_TO_TRAIN_AND_VALIDATE))
+        test = whole.take(slice(_DIGITS_TO_TRAIN_AND_VALIDATE, None))
+        return published_source(train, test, list("0123456789"))
 
 
-def read_cifar(name: str, path: Path | None, side: int | None) -> Source:
-    """torchvision checks the published checksum of each file before it unpickles any."""
-    from torchvision import datasets
+class Cifar(DataSettings):
+    """CIFAR-10 or CIFAR-100. torchvision checks each file's checksum before it unpickles any."""
 
-    kind = datasets.CIFAR10 if name == "cifar10" else datasets.CIFAR100
-    if path is None:
-        with downloading(name) as root:
-            kind(root, download=True)
-    else:
-        root = path.parent if path.name == kind.base_folder else path
-    try:
-        train = kind(root, train=True)
-        test = kind(root, train=False)
-    except RuntimeError:
-        raise InputError(
-            f"data.path: {root / kind.base_folder} is missing, or its files do not have the "
-            "published checksums. Leave out data.path to download the data set"
-        ) from None
+    path: str | None = None  # torchvision's root folder; by default a cache
 
-    def labelled(split: datasets.CIFAR10) -> Labelled:
-        images = resized(np.ascontiguousarray(split.data), side)
-        return Labelled(images, np.array(split.targets, np.int64))
+    @property
+    def download(self) -> Download | None:
+        return DATA_SETS[self.name].download  # no other images pass the checksums
 
-    return published_source(labelled(train), labelled(test), train.classes)
+    def read(self) -> Source:
+        from torchvision import datasets
+
+        kind = datasets.CIFAR10 if self.name == "cifar10" else datasets.CIFAR100
+        if not self.path:
+            with downloading(self.name) as root:
+                kind(root, download=True)
+        else:
+            path = existing(self.path)
+            root = path.parent if path.name == kind.base_folder else path
+        try:
+            train = kind(root, train=True)
+            test = kind(root, train=False)
+        except RuntimeError:
+            raise InputError(
+                f"data.path: {root / kind.base_folder} is missing, or its files do not have the "
+                "published checksums. Leave out data.path to download the data set"
+            ) from None
+
+        def labelled(split: datasets.CIFAR10) -> Labelled:
+            images = resized(np.ascontiguousarray(split.data), self.image_size)
+            return Labelled(images, np.array(split.targets, np.int64))
+
+        return published_source(labelled(train), labelled(test), train.classes)
 
 
 @contextmanager
 def downloading(name: str) -> Iterator[Path]:
-    """The cache folder, held against other processes, with a clear error if the download fails."""
+    """Hold the cache folder against other processes, and explain a download that fails."""
     root = cache_folder() / "data"
     root.mkdir(parents=True, exist_ok=True)
     earlier_timeout = socket.getdefaulttimeout()

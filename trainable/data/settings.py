@@ -1,11 +1,15 @@
 """The `data` block."""
 
-from functools import partial
+from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
-from trainable.settings.blocks import Block, Count, Named, Number, Whole, choose
+from blacksmith.common.catalogue import DATA_SETS, Download
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import Block, Count, Number, Whole
+from blacksmith.trainable.data.source import Source, SplitSettings
 
 MOST_SIDE = 2048  # pixels
 
@@ -17,73 +21,32 @@ def _within_limit(side: int) -> int:
 
 
 Side = Annotated[Count, AfterValidator(_within_limit)]
+Augment = Literal[True, False, "crop", "flip"]
 
 
-class DataSettings(Named):
-    """The keys that every data set has."""
+class DataSettings(SplitSettings, ABC):
+    """The keys that every data set has. The catalogue names a subclass for each."""
 
-    train_size: Count | None = None  # the first n of what validation leaves
-    val_size: Count | None = None  # by default a tenth of the training split, at most 1,000
-    test_size: Count | None = None  # the first n
-    val_split: Literal["last", "seeded"] = "last"  # "seeded" draws it from the training split
     image_size: Side | None = None  # pixels a side; by default the images' own
-    augment: Literal[True, False, "crop", "flip"] = True
+    augment: Augment = True
     label: str | None = Field(None, coerce_numbers_to_str=True)  # its name in tables
 
     @property
-    def published_shape(self) -> tuple[int, int, int] | None:
-        """Classes, channels and side of a download, for the checks that fetch nothing."""
-        return None
+    def download(self) -> Download | None:
+        """The sizes of the published images, unless a `path` may hold others."""
+        return None if getattr(self, "path", None) else DATA_SETS[self.name].download
+
+    @abstractmethod
+    def read(self) -> Source:
+        """Read the whole data set, and download it first if need be."""
 
 
-class Digits(DataSettings):
-    """scikit-learn's digits, which need no download."""
-
-    val_size: Count | None = 256
-    image_size: Side | None = 16
-    augment: Literal[True, False, "crop", "flip"] = False
-
-
-class Cifar(DataSettings):
-    """CIFAR-10 or CIFAR-100."""
-
-    path: str | None = None  # torchvision's root folder; by default a cache
-
-    @property
-    def published_shape(self) -> tuple[int, int, int] | None:
-        return (10 if self.name == "cifar10" else 100, 3, 32)
-
-
-class TinyImagenet(DataSettings):
-    """Tiny-ImageNet: 200 classes at 64×64."""
-
-    path: str | None = None  # the standard folder; by default it is downloaded into a cache
-
-    @property
-    def published_shape(self) -> tuple[int, int, int] | None:
-        return None if self.path else (200, 3, 64)
-
-
-class Mnist(DataSettings):
-    """MNIST or Fashion-MNIST."""
-
-    path: str | None = None  # a folder with the four IDX files, or an .npz; by default a cache
-    augment: Literal[True, False, "crop", "flip"] = False
-
-    @property
-    def published_shape(self) -> tuple[int, int, int] | None:
-        return None if self.path else (10, 1, 28)
-
-
-class Svhn(DataSettings):
-    """The cropped digits of Street View House Numbers, without the `extra` split."""
-
-    path: str | None = None  # a folder with the two .mat files; by default a cache
-    augment: Literal[True, False, "crop", "flip"] = False
-
-    @property
-    def published_shape(self) -> tuple[int, int, int] | None:
-        return None if self.path else (10, 3, 32)
+def existing(text: str, *, may_be_file: bool = False) -> Path:
+    """Return the path that `data.path` gives, and refuse one that is not there."""
+    path = Path(text).expanduser()
+    if not (path.is_dir() or (may_be_file and path.is_file())):
+        raise InputError(f"data.path: there is no {'file or ' if may_be_file else ''}folder {path}")
+    return path
 
 
 def _rising(span: tuple[float, float]) -> tuple[float, float]:
@@ -93,14 +56,6 @@ def _rising(span: tuple[float, float]) -> tuple[float, float]:
 
 
 PixelRange = Annotated[tuple[Number, Number], AfterValidator(_rising)]
-
-
-class Npz(DataSettings):
-    """NumPy arrays named x_train, y_train, x_test and y_test."""
-
-    path: str
-    pixel_range: PixelRange | None = None  # black and white, unless bytes or floats in [0,1]
-    augment: Literal[True, False, "crop", "flip"] = False
 
 
 class SplitNames(Block):
@@ -132,39 +87,3 @@ class LocalImages(DataSettings):
         if given not in (None, False):
             raise ValueError("expected false or {train: NAME, validation: NAME, test: NAME}")
         return given
-
-
-class Folder(LocalImages):
-    """A folder of images for each class."""
-
-
-class Parquet(LocalImages):
-    """Images and labels in Parquet files."""
-
-    label_column: str | None = None  # needed where there are several and none is called label
-
-
-DATA_SETS: dict[str, type[DataSettings]] = {
-    "digits": Digits,
-    "mnist": Mnist,
-    "fashion-mnist": Mnist,
-    "svhn": Svhn,
-    "cifar10": Cifar,
-    "cifar100": Cifar,
-    "tiny-imagenet": TinyImagenet,
-    "folder": Folder,
-    "parquet": Parquet,
-    "npz": Npz,
-}
-
-# The training and test images of each download, for an estimate that fetches nothing.
-PUBLISHED_COUNTS = {
-    "mnist": (60_000, 10_000),
-    "fashion-mnist": (60_000, 10_000),
-    "svhn": (73_257, 26_032),
-    "cifar10": (50_000, 10_000),
-    "cifar100": (50_000, 10_000),
-    "tiny-imagenet": (100_000, 10_000),
-}
-
-Data = Annotated[SerializeAsAny[DataSettings], BeforeValidator(partial(choose, kinds=DATA_SETS))]

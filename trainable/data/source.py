@@ -1,19 +1,47 @@
 """A whole data set as bytes, and its division into training, validation and test images."""
 
+import hashlib
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from trainable.data.labelled import Labelled
-from trainable.data.settings import DataSettings
-from trainable.errors import InputError
-from trainable.settings.identity import digest
-from trainable.storage.record import DataShape
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import Count, Named
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.storage.record import DataShape
 
 _MOST_CLASSES_NAMED = 10
 _MOST_VALIDATION_IMAGES = 1000  # unless `val_size` says otherwise
 _FEW_CLASSES = 0.6  # of those that a random sample of the split's size would hold
+
+
+class Labelled(NamedTuple):
+    """Images with their class numbers."""
+
+    images: np.ndarray  # uint8, N×H×W×C
+    labels: np.ndarray  # int64, N
+
+    def take(self, rows: np.ndarray | slice) -> "Labelled":
+        return Labelled(self.images[rows], self.labels[rows])
+
+    def content(self) -> list[bytes]:
+        """Return what a digest of the arrays covers, whatever file they came from."""
+        return [str(self.images.shape).encode(), self.images.tobytes(), self.labels.tobytes()]
+
+    def marks(self) -> np.ndarray:
+        """Return a number for each image, which only images with the same pixels share."""
+        digests = (hashlib.sha256(image.tobytes()).digest()[:8] for image in self.images)
+        return np.frombuffer(b"".join(digests), np.uint64)
+
+
+class SplitSettings(Named):
+    """The keys of `data` that say which images a run takes."""
+
+    train_size: Count | None = None  # the first n of what validation leaves
+    val_size: Count | None = None  # by default a tenth of the training split, at most 1,000
+    test_size: Count | None = None  # the first n
+    val_split: Literal["last", "seeded"] = "last"  # "seeded" draws it from the training split
 
 
 class Splits(NamedTuple):
@@ -46,34 +74,34 @@ class Source:
         """The commonest class's share of the training images."""
         return float(np.bincount(self.train.labels).max() / len(self.train.labels))
 
-    def sizes(self, settings: DataSettings, seed: int = 0) -> tuple[int, int, int]:
-        """How many training, validation and test images these settings take."""
+    def sizes(self, settings: SplitSettings, seed: int = 0) -> tuple[int, int, int]:
+        """Return how many training, validation and test images these settings take."""
         test = _test_size(settings, len(self.test.labels))
         if not len(self.train.labels):
             return 0, 0, test
         rows, validation = self._divided(settings, seed)
         return len(rows), len(validation.labels), test
 
-    def split(self, settings: DataSettings, seed: int) -> Splits:
+    def split(self, settings: SplitSettings, seed: int) -> Splits:
         self.check(settings, seed)
         rows, validation = self._divided(settings, seed)
         test = self.test.take(slice(_test_size(settings, len(self.test.labels))))
         return Splits(self._take(rows), validation, test)
 
-    def training_rows(self, settings: DataSettings, seed: int) -> np.ndarray:
-        """The places in `train` of the images that a run trains on."""
+    def training_rows(self, settings: SplitSettings, seed: int) -> np.ndarray:
+        """Return the places in `train` of the images that a run trains on."""
         return self._divided(settings, seed)[0]
 
-    def validation_rows(self, settings: DataSettings, seed: int) -> np.ndarray:
-        """The places in `train` of its validation images. The user's own split has none."""
+    def validation_rows(self, settings: SplitSettings, seed: int) -> np.ndarray:
+        """Return the places in `train` of the validation images. The user's own split has none."""
         if self._own_validation(settings) is not None:
             return np.arange(0)
         total = len(self.train.labels)
         count = split_sizes(settings, total, len(self.test.labels))[1]
         return self._pool_order(settings, seed)[-count:]
 
-    def division_of(self, settings: DataSettings) -> str | None:
-        """What a run's id must cover beyond `content`, or None if release 0.2 divided it alike."""
+    def division_of(self, settings: SplitSettings) -> str | None:
+        """Return what an id must cover beyond `content`, or None if release 0.2 divided alike."""
         if self.marks is None or self._own_validation(settings) is not None:
             return self.division
         if settings.val_split == "seeded":
@@ -84,7 +112,7 @@ class Source:
             has_repeats = bool(np.isin(self.marks[:count], held_out).any())
         return digest([self.division, "validation repeats"]) if has_repeats else self.division
 
-    def check(self, settings: DataSettings, seed: int) -> None:
+    def check(self, settings: SplitSettings, seed: int) -> None:
         """Refuse sizes that do not fit, and a split of the user's own that lacks most classes."""
         test = self.sizes(settings, seed)[2]
         if self.content is None or not len(self.train.labels):
@@ -97,8 +125,8 @@ class Source:
             advice = "Raise data.test_size"
         self._check_classes("test", self.test.labels[:test], advice)
 
-    def summary(self, settings: DataSettings) -> list[str]:
-        """What was found, in sentences."""
+    def summary(self, settings: SplitSettings) -> list[str]:
+        """Say in sentences what the data holds."""
         names = self.shape.class_names
         shown = ", ".join(names[:_MOST_CLASSES_NAMED])
         if len(names) > _MOST_CLASSES_NAMED:
@@ -112,11 +140,11 @@ class Source:
         )
         return [found, *self.notes]
 
-    def _own_validation(self, settings: DataSettings) -> Labelled | None:
+    def _own_validation(self, settings: SplitSettings) -> Labelled | None:
         return self.validation if settings.val_split == "last" else None
 
-    def _divided(self, settings: DataSettings, seed: int) -> tuple[np.ndarray, Labelled]:
-        """The rows to train on, and the validation images."""
+    def _divided(self, settings: SplitSettings, seed: int) -> tuple[np.ndarray, Labelled]:
+        """Return the rows to train on, and the validation images."""
         rows = self._pool_order(settings, seed)
         if (own := self._own_validation(settings)) is not None:
             if (settings.val_size or 0) > len(own.labels):
@@ -139,11 +167,11 @@ class Source:
         return rows[: settings.train_size], validation
 
     def _take(self, rows: np.ndarray) -> Labelled:
-        """Consecutive rows are a view, so that workers go on sharing the images."""
+        # Consecutive rows are a view, so that workers go on sharing the images.
         is_consecutive = bool((np.diff(rows) == 1).all())
         return self.train.take(slice(rows[0], rows[-1] + 1) if is_consecutive else rows)
 
-    def _pool_order(self, settings: DataSettings, seed: int) -> np.ndarray:
+    def _pool_order(self, settings: SplitSettings, seed: int) -> np.ndarray:
         if settings.val_split == "last":
             return np.arange(len(self.train.labels))
         # RandomState's stream is frozen, so the split is the same under every NumPy.
@@ -162,7 +190,7 @@ class Source:
 
 
 def published_source(train: Labelled, test: Labelled, class_names: list[str]) -> Source:
-    """A data set in its publishers' own splits and order."""
+    """Make a source of a data set in its publishers' own splits and order."""
     _, side, _, channels = train.images.shape
     statistics = [_statistics(train.images[..., channel]) for channel in range(channels)]
     mean, std = zip(*statistics, strict=True)
@@ -170,8 +198,8 @@ def published_source(train: Labelled, test: Labelled, class_names: list[str]) ->
     return Source(train, test, shape, mean, std, content=None)
 
 
-def split_sizes(settings: DataSettings, total: int, test_total: int) -> tuple[int, int, int]:
-    """The training, validation and test images that are taken from splits of these sizes."""
+def split_sizes(settings: SplitSettings, total: int, test_total: int) -> tuple[int, int, int]:
+    """Count the training, validation and test images that are taken from splits of these sizes."""
     validation = settings.val_size or default_validation_size(total)
     train = settings.train_size or total - validation
     if train < 2 or train + validation > total:
@@ -183,11 +211,11 @@ def split_sizes(settings: DataSettings, total: int, test_total: int) -> tuple[in
 
 
 def default_validation_size(total: int) -> int:
-    """Of the part that is held out of so many training images."""
+    """Return how many of so many training images are held out for validation."""
     return max(1, min(_MOST_VALIDATION_IMAGES, total // 10))
 
 
-def _test_size(settings: DataSettings, total: int) -> int:
+def _test_size(settings: SplitSettings, total: int) -> int:
     if (settings.test_size or 0) > total:
         raise InputError(
             f"data.test_size = {settings.test_size}: there are only {total} test images"

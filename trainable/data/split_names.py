@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
 
 Role = Literal["train", "test", "validation"]
 
@@ -28,19 +28,19 @@ _FILLER = "(set|data|dataset|split|images?|imgs?)"
 
 
 def role_of(name: str) -> Role | None:
-    """`Training`, `seg_test` and `valSet` each name a split. `train_test` names none."""
+    """Return the split that a name such as `seg_test` or `valSet` means. `train_test` is none."""
     roles = {_WORDS[word] for word in _words(name) if word in _WORDS}
     return roles.pop() if len(roles) == 1 else None
 
 
 def is_only_a_split_name(name: str) -> bool:
-    """True of `test_set`, but not of the class `test_tube`."""
+    """Return whether a name says only its split, as `test_set` does and `test_tube` does not."""
     words = [word for word in _words(name) if not re.fullmatch(_FILLER, word)]
     return len(words) == 1 and words[0] in _WORDS
 
 
 def plainest(names: Iterable[str], role: Role) -> str | None:
-    """The name that stands for `role` most plainly, such as `train` beside `train_extra`."""
+    """Return the name that stands for `role` most plainly, as `train` beside `train_extra`."""
     ranked = sorted((_rank(name), name) for name in names if role_of(name) == role)
     if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
         raise InputError(
@@ -51,7 +51,7 @@ def plainest(names: Iterable[str], role: Role) -> str | None:
 
 
 def split_word(name: str) -> str:
-    """The word by which a name stands for a split."""
+    """Return the word by which a name stands for a split."""
     return next(word for word in _words(name) if word in _WORDS)
 
 

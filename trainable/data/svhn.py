@@ -5,32 +5,40 @@ from pathlib import Path
 
 import numpy as np
 
-from trainable.data.labelled import Labelled
-from trainable.data.local import Found
-from trainable.data.npz import at_size, source_of
-from trainable.data.published import downloading
-from trainable.data.source import Source, published_source
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.local import Found
+from blacksmith.trainable.data.npz import at_size, source_of
+from blacksmith.trainable.data.published import downloading
+from blacksmith.trainable.data.settings import Augment, DataSettings, existing
+from blacksmith.trainable.data.source import Labelled, Source, published_source
 
 
-def read_svhn(path: Path | None, side: int | None) -> Source:
-    """Other files than the published ones count as the user's own data."""
-    from torchvision.datasets import SVHN
-    from torchvision.datasets.utils import check_md5, download_url
+class Svhn(DataSettings):
+    """The cropped digits, without the `extra` split. Other files count as the user's own data."""
 
-    files = [SVHN.split_list[split] for split in ("train", "test")]  # address, name, MD5
-    if path is None:
-        with downloading("svhn") as root:
-            path = root / "svhn"
-            for address, name, checksum in files:
-                download_url(address, path, name, checksum)
-    train, test = (_read_split(path / name) for _, name, _ in files)
-    digits = list("0123456789")
-    if all(check_md5(path / name, checksum) for _, name, checksum in files):
-        return published_source(at_size(train, side), at_size(test, side), digits)
-    return source_of(
-        Found(digits, train, test, notes=["These are not SVHN's published files"]), side
-    )
+    path: str | None = None  # a folder with the two .mat files; by default a cache
+    augment: Augment = False
+
+    def read(self) -> Source:
+        from torchvision.datasets import SVHN
+        from torchvision.datasets.utils import check_md5, download_url
+
+        side = self.image_size
+        files = [SVHN.split_list[split] for split in ("train", "test")]  # address, name, MD5
+        if self.path:
+            path = existing(self.path)
+        else:
+            with downloading("svhn") as root:
+                path = root / "svhn"
+                for address, name, checksum in files:
+                    download_url(address, path, name, checksum)
+        train, test = (_read_split(path / name) for _, name, _ in files)
+        digits = list("0123456789")
+        if all(check_md5(path / name, checksum) for _, name, checksum in files):
+            return published_source(at_size(train, side), at_size(test, side), digits)
+        return source_of(
+            Found(digits, train, test, notes=["These are not SVHN's published files"]), side
+        )
 
 
 def _read_split(file: Path) -> Labelled:

@@ -5,27 +5,37 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from trainable.data.folders import ByClass, FileSplits, files_by_class, source_from_files
-from trainable.data.published import downloading
-from trainable.data.settings import Folder
-from trainable.data.source import Source
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.folders import (
+    ByClass,
+    FileSplits,
+    Folder,
+    files_by_class,
+    source_from_files,
+)
+from blacksmith.trainable.data.published import downloading
+from blacksmith.trainable.data.settings import DataSettings, existing
+from blacksmith.trainable.data.source import Source
 
 URL = "https://cs231n.stanford.edu/tiny-imagenet-200.zip"
 MD5 = "90528d7ca1a48142e341f4ef8d21d0de"
 _FOLDER = "tiny-imagenet-200"
 
 
-def read_tiny_imagenet(path: Path | None, side: int | None) -> Source:
-    """The data set from its standard folder, or from a download if `path` is None."""
-    root = path or _downloaded()
-    root = root / _FOLDER if (root / _FOLDER).is_dir() else root
-    if not ((root / "train").is_dir() and (root / "val").is_dir()):
-        raise InputError(f"data.path: {root} is not Tiny-ImageNet: it needs train/ and val/")
-    settings = Folder(name="folder", path=str(root), image_size=side)
-    splits = FileSplits(files_by_class(root / "train"), None, _test_files(root / "val"))
-    source = source_from_files(splits, settings, may_repeat=True)
-    return source if path else replace(source, content=None)
+class TinyImagenet(DataSettings):
+    """Tiny-ImageNet, which has 200 classes at 64×64."""
+
+    path: str | None = None  # the standard folder; by default it is downloaded into a cache
+
+    def read(self) -> Source:
+        root = existing(self.path) if self.path else _downloaded()
+        root = root / _FOLDER if (root / _FOLDER).is_dir() else root
+        if not ((root / "train").is_dir() and (root / "val").is_dir()):
+            raise InputError(f"data.path: {root} is not Tiny-ImageNet: it needs train/ and val/")
+        settings = Folder(name="folder", path=str(root), image_size=self.image_size)
+        splits = FileSplits(files_by_class(root / "train"), None, _test_files(root / "val"))
+        source = source_from_files(splits, settings, may_repeat=True)
+        return source if self.path else replace(source, content=None)
 
 
 def _test_files(folder: Path) -> ByClass:

@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trainable.evaluation.chunks import Chunk, Measured, Result, chunk_size
-from trainable.evaluation.settings import Attack
-from trainable.settings.identity import digest
+from blacksmith.common.settings.identity import digest
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.evaluation.chunks import Chunk, Measured, Result, chunk_size
 
 CONFIDENCE = 0.95
 _SEED = 0
@@ -26,7 +26,7 @@ class Audit(NamedTuple):
 
 
 def audit_chunks(result: Result, count: int, training_batch: int) -> list[Chunk]:
-    """The chunks of an audit of so many survivors. None, if the result has as large an audit."""
+    """Return the chunks of an audit of so many survivors, unless the result has as large a one."""
     survivors = [row for row, flag in enumerate(result.flags["robust"]) if flag == "1"]
     # In the order of a hash, so that a larger sample begins with the smaller one.
     sample = sorted(survivors, key=lambda row: digest([_SEED, row]))[:count]
@@ -42,7 +42,7 @@ def audit_chunks(result: Result, count: int, training_batch: int) -> list[Chunk]
 
 
 def with_audit(result: Result, chunks: Sequence[Chunk], parts: Sequence[Measured]) -> Result:
-    """The cascade's result, with what AutoAttack found on those chunks."""
+    """Return the cascade's result, with what AutoAttack found on those chunks."""
     audited = ["0"] * result.images
     held = ["1"] * result.images
     for chunk, part in zip(chunks, parts, strict=True):
@@ -54,7 +54,7 @@ def with_audit(result: Result, chunks: Sequence[Chunk], parts: Sequence[Measured
 
 
 def audit_of(result: Result) -> Audit | None:
-    """None for a result that has had no audit."""
+    """Return what a result's audit found, or None if it has had none."""
     if "audited" not in result.flags:
         return None
     survivors = result.flags["robust"].count("1")
@@ -65,7 +65,7 @@ def audit_of(result: Result) -> Audit | None:
 
 
 def most_breakable(survivors: int, audited: int, broken: int) -> int:
-    """The exact one-sided confidence bound on how many of the survivors AutoAttack would break.
+    """Return the exact one-sided bound on how many of the survivors AutoAttack would break.
 
     The sample is drawn without replacement, so its count of broken images is hypergeometric.
     """

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from trainable.evaluation.settings import Attack
-from trainable.settings.identity import digest
-from trainable.storage.record import Weights
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.storage.record import Weights
+from blacksmith.trainable.attacks.settings import Attack
 
 QUICK_CHUNK = 500  # images
 _SLOW_CHUNK = 200
@@ -65,14 +65,14 @@ class Chunk:
 
 
 def chunk_size(attack: Attack, training_batch: int) -> int:
-    """A slow attack takes its chunk as one batch, unless memory runs out."""
-    return min(_SLOW_CHUNK, 2 * training_batch) if attack.is_slow else QUICK_CHUNK
+    """Return the images in a chunk. A slow attack takes its chunk as one batch if that fits."""
+    return min(_SLOW_CHUNK, 2 * training_batch) if attack.kind.is_slow else QUICK_CHUNK
 
 
 def chunks_of(
     attack: Attack, weights: Weights, images: int, *, epsilon: float, training_batch: int
 ) -> list[Chunk]:
-    """The chunks of the first so many images. `epsilon` holds where the attack has none."""
+    """Cut the first so many images into chunks. `epsilon` holds where the attack has none."""
     epsilon = attack.epsilon or epsilon
     step = (attack.step or epsilon / 4) if attack.is_pgd else None
     spelled_out = attack.model_copy(
@@ -86,7 +86,7 @@ def chunks_of(
 
 
 def joined(variant: Attack, chunks: Sequence[Chunk], parts: Sequence[Measured]) -> Result:
-    """The result that all of a test's chunks give."""
+    """Return the result that all of a test's chunks give."""
     first = chunks[0]
     images = chunks[-1].stop
     flags = {name: "".join(part.flags[name] for part in parts) for name in parts[0].flags}

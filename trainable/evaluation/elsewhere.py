@@ -9,32 +9,47 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 from torch import nn
 
-from trainable.data.batches import on_device, to_pixels
-from trainable.data.settings import Data, DataSettings
-from trainable.data.source import Source
-from trainable.errors import InputError
-from trainable.evaluation.scaling import CHECKED_IMAGES, doubt_about
-from trainable.models.building import checked_network
-from trainable.models.catalogue import built_in_model, usual_spelling
-from trainable.models.normalization import (
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import (
+    Block,
+    Count,
+    Named,
+    Norm,
+    Radius,
+    Seed,
+    as_mapping,
+    explained,
+)
+from blacksmith.common.settings.identity import run_id
+from blacksmith.common.settings.merging import flattened, merge
+from blacksmith.common.storage.description import Description
+from blacksmith.common.storage.record import DataShape, Elsewhere, Record, Weights
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.trainable.data.batches import as_tensors
+from blacksmith.trainable.data.loading import Data
+from blacksmith.trainable.data.settings import DataSettings
+from blacksmith.trainable.data.source import Source
+from blacksmith.trainable.evaluation.scaling import CHECKED_IMAGES, doubt_about
+from blacksmith.trainable.models.building import checked_network, statistics_in_checkpoint
+from blacksmith.trainable.models.catalogue import built_in_model, usual_spelling
+from blacksmith.trainable.models.normalization import (
     are_close,
     normalization_of,
     statistics_of_weights,
-    stored_statistics,
 )
-from trainable.models.own import Model
-from trainable.models.pretrained import load_whole
-from trainable.models.programs import Program, are_probabilities, checked_output, load_program
-from trainable.models.saved import packed
-from trainable.models.settings import ModelSettings, Normalization
-from trainable.run.assets import Assets, check_radius
-from trainable.runtime.exact import exact_fp32
-from trainable.runtime.hardware import Hardware
-from trainable.settings.blocks import Block, Count, Named, Norm, Radius, Seed, as_mapping, explained
-from trainable.settings.identity import run_id
-from trainable.settings.merging import flattened, merge
-from trainable.storage.record import DataShape, Elsewhere, Record, Weights
-from trainable.storage.run_folder import RunFolder
+from blacksmith.trainable.models.own import Model
+from blacksmith.trainable.models.pretrained import load_whole
+from blacksmith.trainable.models.programs import (
+    Program,
+    are_probabilities,
+    checked_output,
+    load_program,
+)
+from blacksmith.trainable.models.saved import packed
+from blacksmith.trainable.models.settings import ModelSettings, Normalization
+from blacksmith.trainable.run.assets import Assets, check_radius, statistics_of
+from blacksmith.trainable.runtime.exact import exact_fp32
+from blacksmith.trainable.runtime.hardware import Hardware
 
 _OF_PROGRAMS = {"name", "normalize"}  # the keys of `model` that a file with its own code has
 
@@ -55,25 +70,20 @@ class ElsewhereSettings(Block):
 class ModelFromElsewhere:
     """A model that has been loaded and checked against its data."""
 
-    id: str
+    description: Description
     data: DataSettings
-    settings: dict[str, Any]
-    contents: dict[str, str]
-    origins: dict[str, Any]
     stored: bytes  # its program, or its network's weights
     shape: DataShape
     elsewhere: Elsewhere
 
     def store_in(self, folder: RunFolder) -> None:
         """Keep a copy, so that the folder can be tested further without the original."""
-        folder.describe(self.id, self.settings, self.contents, **self.origins)
+        folder.describe(self.description)
         record, _ = folder.last_intact_record()
         if record.is_final:
             return
         suffix = "pt" if self.elsewhere.is_program else "safetensors"
-        file = folder.save("model", self.stored, suffix)
-        # No probe has seen these weights, and nothing reads their validation accuracies.
-        weights = Weights(file=file, epoch=-1, averaged=False, val_clean=0, val_pgd=0)
+        weights = Weights.unprobed(folder.save("model", self.stored, suffix))
         record = Record(
             outcome="finished",
             weights={"last": weights, "best": weights},
@@ -85,15 +95,14 @@ class ModelFromElsewhere:
 
 
 def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromElsewhere:
-    """`model` is a TorchScript or torch.export file, or the name of an architecture."""
+    """Load and check a TorchScript or torch.export file, or an architecture with its weights."""
     file = Path(model).expanduser()
     is_program = file.is_file()
     settings = _parse(model, given, is_program, assets)
     source = assets.source(settings.data)
     source.check(settings.data, settings.seed)
-    check_radius(settings.epsilon, source.shape)
-    of_data = Normalization(mean=source.mean, std=source.std)
-    used = _normalization(settings.model, is_program, source.shape, of_data)
+    check_radius(settings.norm, settings.epsilon, source.shape)
+    used = _normalization(settings.model, is_program, source.shape, statistics_of(source))
     resolved = settings.model.model_copy(update={"normalize": used})
     hardware = Hardware.pick("fp32")
     network: nn.Module
@@ -114,23 +123,20 @@ def take_in(model: str, given: Mapping[str, Any], assets: Assets) -> ModelFromEl
     with exact_fp32():
         _check(hardware.place(network), elsewhere, settings, source, used, hardware)
 
-    contents, origins = assets.identify_model(resolved)
+    contents, model_code = assets.identify_model(resolved)
     if source.content:
         contents["data.path"] = source.content
     of_weights = {"model.file": hashlib.sha256(stored).hexdigest()[:16]}
     plain = resolved.model_copy(update={"pretrained": False, "checkpoint_key": None})
     described = settings.model_copy(update={"model": plain})
-    return ModelFromElsewhere(
-        id=run_id(described, contents | of_weights),
-        data=settings.data,
+    description = Description(
+        run_id=run_id(described, contents | of_weights),
         settings=described.model_dump(mode="json") | {"precision": "fp32"},
         # Tables keep different files apart, unless they are declared to be seeds of one recipe.
         contents=contents if "seed" in settings.model_fields_set else contents | of_weights,
-        origins=origins,
-        stored=stored,
-        shape=source.shape,
-        elsewhere=elsewhere,
+        model_code=model_code,
     )
+    return ModelFromElsewhere(description, settings.data, stored, source.shape, elsewhere)
 
 
 def _parse(
@@ -160,15 +166,13 @@ def _parse(
 def _normalization(
     model: ModelSettings, is_program: bool, shape: DataShape, of_data: Normalization
 ) -> Normalization:
-    """As stated. Where it is not, it must follow from the weights or from their origin."""
+    """Return the stated normalisation, or else the one that the weights or their origin give."""
     is_stated = "normalize" in model.model_fields_set
     if is_program:
         asked = model if is_stated else model.model_copy(update={"normalize": False})
         return normalization_of(asked, shape.channels, of_data)
-    plain = model.model_copy(update={"normalize": False})
-    stored = stored_statistics(model, checked_network(plain, shape).body, shape.channels)
     wants_own = model.normalize == "pretrained" or not is_stated
-    for names, statistics in stored.items():
+    for names, statistics in statistics_in_checkpoint(model, shape).items():
         if wants_own:
             return statistics
         if not are_close(normalization_of(model, shape.channels, of_data), statistics):
@@ -198,9 +202,7 @@ def _check(
 ) -> None:
     """Refuse a model that does not fit the data, and add what was found to `elsewhere`."""
     count = min(CHECKED_IMAGES, source.sizes(settings.data)[2])
-    test = source.test.take(slice(count))
-    images = to_pixels(on_device(test.images, hardware.device))
-    labels = on_device(test.labels, hardware.device)
+    images, labels = as_tensors(source.test.take(slice(count)), hardware.device)
     output = checked_output(network, images[: settings.batch_size])
     if output.shape[1] != source.shape.classes:
         raise InputError(
@@ -208,9 +210,13 @@ def _check(
             "classes"
         )
     elsewhere.gives_probabilities = are_probabilities(output)
-    of_data = Normalization(mean=source.mean, std=source.std)
     doubt = doubt_about(
-        network, images, labels, used=used, of_data=of_data, batch_size=settings.batch_size
+        network,
+        images,
+        labels,
+        used=used,
+        of_data=statistics_of(source),
+        batch_size=settings.batch_size,
     )
     if doubt is None:
         return

@@ -1,40 +1,44 @@
 """Tests a PyTorch module on tensors, without any folder."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainable.attacks.attacked_model import AttackedModel, check_pixels, under_attack
-from trainable.attacks.cascade import cascade_points
-from trainable.errors import InputError
-from trainable.evaluation.audit import audit_chunks, with_audit
-from trainable.evaluation.chunks import Chunk, Measured, Result, chunks_of, joined
-from trainable.evaluation.examples import adversarial_images
-from trainable.evaluation.measure import attack_chunk, draws_for
-from trainable.evaluation.own_attacks import checked_attacks
-from trainable.evaluation.results import with_clean
-from trainable.evaluation.scaling import CHECKED_IMAGES, doubt_about
-from trainable.evaluation.settings import Attack, column_names, parse_attacks
-from trainable.evaluation.summary import is_test_accuracy, result_columns
-from trainable.models.network import weights_frozen
-from trainable.models.programs import Program, are_probabilities, checked_output
-from trainable.models.settings import Normalization
-from trainable.runtime.exact import exact_fp32
-from trainable.runtime.hardware import Hardware
-from trainable.settings.blocks import Block, Count, Norm, Radius, explained
-from trainable.storage.record import StoredFile, Weights
-from trainable.threat import threat_model
-from trainable.user_code.own_code import OwnCode
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import Block, Count, Norm, Radius, explained
+from blacksmith.common.storage.record import StoredFile, Weights
+from blacksmith.trainable.attacks.attacked_model import AttackedModel, check_pixels, under_attack
+from blacksmith.trainable.attacks.settings import (
+    Attack,
+    AttackEntries,
+    AttackEntry,
+    column_names,
+    parse_attacks,
+)
+from blacksmith.trainable.attacks.target import Target, runner_of
+from blacksmith.trainable.evaluation.audit import audit_chunks, with_audit
+from blacksmith.trainable.evaluation.chunks import Chunk, Measured, Result, chunks_of, joined
+from blacksmith.trainable.evaluation.measure import measure, target_of
+from blacksmith.trainable.evaluation.own_attacks import checked_attacks
+from blacksmith.trainable.evaluation.results import with_clean
+from blacksmith.trainable.evaluation.scaling import CHECKED_IMAGES, doubt_about
+from blacksmith.trainable.evaluation.summary import is_test_accuracy, result_columns
+from blacksmith.trainable.models.network import weights_frozen
+from blacksmith.trainable.models.programs import Program, are_probabilities, checked_output
+from blacksmith.trainable.models.settings import Normalization
+from blacksmith.trainable.runtime.exact import exact_fp32
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.user_code.own_code import OwnCode
 
 # A result names the weights that it belongs to. These are in no file.
-_IN_MEMORY = Weights(
-    file=StoredFile(name="", size=0, crc32=0), epoch=-1, averaged=False, val_clean=0, val_pgd=0
-)
+_IN_MEMORY = Weights.unprobed(StoredFile(name="", size=0, crc32=0))
+Array = Tensor | np.ndarray
 
 
 class _Options(Block):
@@ -50,15 +54,15 @@ class Robustness:
     accuracy: dict[str, float]  # as fractions
     robust: dict[str, Tensor]  # whether each image withstood the attack
     masking: list[str]  # the signs of masked gradients, in words
-    details: dict[str, Any]  # such as `cascade_passes` and `cascade_audit_broken`
+    details: dict[str, int | str]  # such as `cascade_passes` and `cascade_audit_broken`
 
 
 def evaluate_model(
     model: nn.Module,
-    images: Any,
-    labels: Any,
+    images: Array,
+    labels: Array | Sequence[int],
     epsilon: float | str,
-    attacks: Any = "cascade",
+    attacks: AttackEntries = "cascade",
     *,
     batch_size: int = 128,
     norm: str = "linf",
@@ -85,15 +89,15 @@ def evaluate_model(
 
 def attack(
     model: nn.Module,
-    images: Any,
-    labels: Any,
+    images: Array,
+    labels: Array | Sequence[int],
     epsilon: float | str,
-    attack: Any = "pgd10",
+    attack: AttackEntry = "pgd10",
     *,
     batch_size: int = 128,
     norm: str = "linf",
 ) -> Tensor:
-    """The images after an attack: inside the ball and inside [0,1], on the device they came from.
+    """Return the attacked images, inside the ball and [0,1], on the device they came from.
 
     `attack` is one entry as under `evaluate:`, such as "cascade" or "pgd50".
     The other arguments are those of `evaluate_model`.
@@ -108,7 +112,7 @@ def attack(
         return tests.images_after(chosen[0])
 
 
-def _parsed(attacks: Any, options: _Options, code: OwnCode) -> list[Attack]:
+def _parsed(attacks: AttackEntries, options: _Options, code: OwnCode) -> list[Attack]:
     chosen = checked_attacks(parse_attacks(attacks), options.norm, code)
     if any(attack.weights != "selected" for attack in chosen):
         raise InputError("attacks: `weights` chooses among a run's, and a module has only one set")
@@ -117,7 +121,7 @@ def _parsed(attacks: Any, options: _Options, code: OwnCode) -> list[Attack]:
 
 @contextmanager
 def _tests_of(
-    model: nn.Module, images: Any, labels: Any, options: _Options, code: OwnCode, checks: bool
+    model: nn.Module, images: Array, labels: Any, options: _Options, code: OwnCode, checks: bool
 ) -> Iterator["_Tests"]:
     if not isinstance(model, nn.Module):
         raise InputError(f"model: expected a torch.nn.Module, not a {type(model).__name__}")
@@ -162,46 +166,23 @@ class _Tests:
         return chunks_of(attack, _IN_MEMORY, count, epsilon=epsilon, training_batch=batch)
 
     def _measure(self, chunk: Chunk) -> Measured:
-        batch = 2 * self.options.batch_size
-        return attack_chunk(
-            self.attacked,
-            *self._of(chunk),
-            chunk,
-            self.classes,
-            batch,
-            self.options.norm,
-            self.code,
-        )
+        return measure(runner_of(chunk.attack, self.code), self._target(chunk), self.classes)
 
     def _attacked_images(self, chunk: Chunk) -> Tensor:
-        """From the same random draws as `_measure`."""
-        attack = chunk.attack
-        assert attack.epsilon is not None
-        attacked = self.attacked
-        threat = threat_model(self.options.norm, attack.epsilon)
-        draws = draws_for(chunk)
-        size = 2 * self.options.batch_size
-        images, labels = self._of(chunk)
-        if attack.name == "cascade":
-            points = cascade_points(attacked, images, labels, threat, draws=draws, batch_size=size)
-        else:
-            batches = zip(images.split(size), labels.split(size), strict=True)
-            points = torch.cat(
-                [
-                    adversarial_images(attacked, *batch, attack, threat, draws, self.code)
-                    for batch in batches
-                ]
-            )
-        points = threat.project(points.nan_to_num(), images)
-        is_mended = attacked.classifies(points, labels) & ~attacked.classifies(images, labels)
-        return torch.where(is_mended.view(-1, 1, 1, 1), images, points)
+        runner = runner_of(chunk.attack, self.code)
+        target = self._target(chunk)
+        points = torch.cat([runner.points(part) for part in runner.parts_of(target)])
+        points = target.threat.project(points.nan_to_num(), target.images)
+        is_mended = self.attacked.classifies(points, target.labels) & ~target.correct()
+        return torch.where(is_mended.view(-1, 1, 1, 1), target.images, points)
 
-    def _of(self, chunk: Chunk) -> tuple[Tensor, Tensor]:
+    def _target(self, chunk: Chunk) -> Target:
         device = self.attacked.hardware.device
-        return self.images[chunk.rows].to(device), self.labels[chunk.rows].to(device)
+        tensors = self.images[chunk.rows].to(device), self.labels[chunk.rows].to(device)
+        return target_of(chunk, self.attacked, tensors, self.options.norm, self.options.batch_size)
 
 
-def _checked_tensors(given_images: Any, given_labels: Any) -> tuple[Tensor, Tensor]:
+def _checked_tensors(given_images: Array, given_labels: Any) -> tuple[Tensor, Tensor]:
     images = torch.as_tensor(given_images).detach()
     labels = torch.as_tensor(given_labels).detach()
     if images.ndim != 4 or not len(images):
@@ -220,7 +201,7 @@ def _checked_tensors(given_images: Any, given_labels: Any) -> tuple[Tensor, Tens
 def _checked_program(
     model: nn.Module, images: Tensor, labels: Tensor, device: torch.device, batch_size: int
 ) -> tuple[Program, int]:
-    """The model as attacks need it, and its number of classes."""
+    """Return the model as attacks need it, and its number of classes."""
     program = Program(model).to(device)
     sample = images[:CHECKED_IMAGES].to(device)
     output = checked_output(program, sample[:batch_size])

@@ -5,19 +5,20 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from trainable.attacks.own import OwnAttack, takes_norm
-from trainable.errors import InputError
-from trainable.evaluation.settings import Attack, is_result_column, usual_spelling
-from trainable.run.settings import RunSettings
-from trainable.storage.columns import RESERVED_COLUMNS
-from trainable.user_code.own_code import OwnCode
-from trainable.user_code.registry import register
+from blacksmith.common.catalogue import NORMS
+from blacksmith.common.columns import RESERVED_COLUMNS, is_result_column
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.attacks.own import OwnAttack, takes_norm
+from blacksmith.trainable.attacks.settings import Attack, usual_spelling
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.user_code.own_code import OwnCode
+from blacksmith.trainable.user_code.registry import register
 
 AttackT = TypeVar("AttackT", bound=OwnAttack)
 
 
 def register_attack(name: str) -> Callable[[AttackT], AttackT]:
-    """A decorator that makes a function available under `evaluate`, and `name` its column.
+    """Make the decorated function available under `evaluate`, with `name` as its column.
 
     The function takes `(model, images, labels, epsilon)` and the entry's `args`, and returns the
     attacked images. If it has a parameter `norm`, it gets "linf" or "l2" there.
@@ -37,7 +38,7 @@ def checked_attacks(attacks: Iterable[Attack], norm: str, code: OwnCode) -> list
     for attack in attacks:
         attack.check_norm(norm)
         if attack.own:
-            function = function_of(attack, code)
+            function = _function_of(attack, code)
             _check_call(attack, function, norm)
             code_digest = code.take_up("attack", attack.name, attack.file, function)
             attack = attack.model_copy(update={"code": code_digest})
@@ -45,8 +46,7 @@ def checked_attacks(attacks: Iterable[Attack], norm: str, code: OwnCode) -> list
     return checked
 
 
-def function_of(attack: Attack, code: OwnCode) -> OwnAttack:
-    """The user's function that an entry of `evaluate` names."""
+def _function_of(attack: Attack, code: OwnCode) -> OwnAttack:
     _check_name(attack.name)
     try:
         return code.find("attack", attack.name, attack.file)
@@ -68,7 +68,9 @@ def _check_name(name: str) -> None:
 
 def _check_call(attack: Attack, function: OwnAttack, norm: str) -> None:
     if norm != "linf" and not takes_norm(function):
-        raise InputError(f"evaluate: {attack.name} has no parameter `norm`, so it has no L2 form")
+        raise InputError(
+            f"evaluate: {attack.name} has no parameter `norm`, and no {NORMS[norm].title} form"
+        )
     own_norm = {"norm": norm} if takes_norm(function) else {}
     try:
         inspect.signature(function).bind(

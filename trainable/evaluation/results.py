@@ -4,25 +4,24 @@ import json
 import math
 from collections.abc import Sequence
 
-from trainable.errors import Damaged
-from trainable.evaluation.audit import audit_chunks, with_audit
-from trainable.evaluation.chunks import Chunk, Measured, Result, chunks_of, joined
-from trainable.evaluation.settings import Attack
-from trainable.storage.copies import read_either, write_twice
-from trainable.storage.record import FORMAT, Record
-from trainable.storage.run_folder import TESTS_FOLDER, RunFolder, check_format
-from trainable.storage.seals import sealed, unsealed
+from blacksmith.common.errors import Damaged
+from blacksmith.common.storage.copies import read_either, sealed, unsealed, write_twice
+from blacksmith.common.storage.record import FORMAT, Record
+from blacksmith.common.storage.run_folder import TESTS_FOLDER, RunFolder, check_format
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.evaluation.audit import audit_chunks, with_audit
+from blacksmith.trainable.evaluation.chunks import Chunk, Measured, Result, chunks_of, joined
 
 RESULTS_FILE = "results.json"
 
 
 def stored_results(folder: RunFolder) -> list[Result]:
-    """The results that were measured on the weights that the run has now."""
+    """Return the results that were measured on the weights that the run has now."""
     return read_results(folder, folder.record())[0]
 
 
 def read_results(folder: RunFolder, record: Record) -> tuple[list[Result], str | None]:
-    """The results for the weights in `record`, and what is wrong with their file, if anything."""
+    """Return the results for the weights in `record`, and what is wrong with their file."""
 
     def parse(content: bytes) -> list[Result]:
         stored = unsealed(content)
@@ -45,14 +44,14 @@ def store_chunk(folder: RunFolder, chunk: Chunk, measured: Measured) -> None:
 
 
 def with_clean(attacks: Sequence[Attack]) -> list[Attack]:
-    """The attacks, after a clean test of each set of weights that they use."""
+    """Return the attacks, after a clean test of each set of weights that they use."""
     weights = dict.fromkeys(attack.weights for attack in attacks) or {"selected": None}
     clean = [Attack(name="clean", weights=choice) for choice in weights]
     return [*clean, *(attack for attack in attacks if attack.name != "clean")]
 
 
 def rounds_needed(attacks: Sequence[Attack]) -> int:
-    """How many `Evaluation`s in a row complete the attacks. An audit waits for its cascade."""
+    """Return how many `Evaluation`s in a row it takes, since an audit waits for its cascade."""
     return 2 if any(attack.audit for attack in attacks) else 1
 
 
@@ -62,10 +61,10 @@ class Evaluation:
     def __init__(self, folder: RunFolder, attacks: Sequence[Attack], test_size: int) -> None:
         self.folder = folder
         self._store = folder.store / TESTS_FOLDER
-        settings = folder.description()["settings"]
+        run = folder.description()
         record = folder.record()
-        epsilon = settings["epsilon"]
-        batch = settings["batch_size"]
+        epsilon = run.epsilon
+        batch = run.batch_size
         self._results = {result.attack: result for result in read_results(folder, record)[0]}
         self._chunks: dict[Attack, list[Chunk]] = {}
         for attack in with_clean(attacks):
@@ -89,7 +88,7 @@ class Evaluation:
                 self._chunks.setdefault(attack.variant, chunks)
 
     def missing(self) -> list[Chunk]:
-        """The chunks that are still to be measured, or whose files are damaged."""
+        """Return the chunks that are still to be measured, or whose files are damaged."""
         present = set(self._store.names())
         by_file = {chunk.file: chunk for chunks in self._chunks.values() for chunk in chunks}
         return [

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from trainable.models.settings import Normalization
+from blacksmith.trainable.models.settings import Normalization
 
 CHECKED_IMAGES = 256
 _IMAGENET = Normalization(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
@@ -32,7 +32,7 @@ def doubt_about(
     of_data: Normalization,
     batch_size: int,
 ) -> Doubt | None:
-    """`model` takes pixels and applies `used`. Would another scale or order suit it better?"""
+    """Say whether another scale or class order suits a model on pixels that applies `used`."""
     channels = images.shape[1]
     classes = model(images[:2]).shape[1]
 
@@ -84,7 +84,7 @@ def _gains(right_otherwise: Tensor, right: Tensor) -> bool:
 
 
 def _reordered(answers: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """Each half of the answers, in the order of the classes that suits the other half best."""
+    """Put each half of the answers into the order of the classes that suits the other half."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and workers never need it
 
     is_first_half = torch.arange(len(labels), device=labels.device) < len(labels) // 2

@@ -1,23 +1,22 @@
 """A stored run's model beside its first test images, for a closer look at it."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainable.attacks.attacked_model import under_attack
-from trainable.errors import InputError
-from trainable.evaluation import in_memory
-from trainable.evaluation.stored_data import as_tensors, held_out_split, norm_of
-from trainable.models.saved import load_classifier
-from trainable.run.assets import Assets
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.randomness import HostDraws, generator
-from trainable.storage.run_folder import RunFolder
-from trainable.threat import threat_model
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.trainable.attacks.attacked_model import under_attack
+from blacksmith.trainable.attacks.settings import AttackEntry
+from blacksmith.trainable.evaluation import in_memory
+from blacksmith.trainable.evaluation.stored_data import held_out_split, own_tensors
+from blacksmith.trainable.models.saved import load_classifier
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.randomness import HostDraws, generator
+from blacksmith.trainable.threat import threat_model
 
 
 class Subject:
@@ -25,21 +24,20 @@ class Subject:
 
     def __init__(self, folder: RunFolder, weights: str, images: int, assets: Assets) -> None:
         record = folder.record()
-        settings = folder.description()["settings"]
+        run = folder.description()
         chosen = record.weights_named(weights)
-        if weights not in ("selected", "best", "last") or chosen is None or record.shape is None:
-            raise InputError(f"weights = '{weights}': expected selected, best or last")
+        assert chosen is not None and record.shape is not None  # noqa: PT018 - the run is final
         self.epoch = chosen.epoch
         self.class_names = record.shape.class_names
-        self.threat = threat_model(norm_of(settings), settings["epsilon"])
-        self.images, self.labels = as_tensors(held_out_split(folder, assets).take(slice(images)))
-        self._batch_size = settings["batch_size"]
+        self.threat = threat_model(run.norm, run.epsilon)
+        self.images, self.labels = own_tensors(held_out_split(folder, assets).take(slice(images)))
+        self._batch_size = run.batch_size
         self._hardware = Hardware.pick("fp32")
         model = load_classifier(folder, record, chosen, self._hardware.device, assets.code)
         self._model = self._hardware.place(model)
 
-    def attacked_images(self, attack: Any) -> Tensor:
-        """Its test images after that attack, at the run's ε."""
+    def attacked_images(self, attack: AttackEntry) -> Tensor:
+        """Return the test images after that attack, at the run's ε."""
         return in_memory.attack(
             self._model,
             self.images,
@@ -56,11 +54,11 @@ class Subject:
             return torch.cat([attacked.logits(batch).cpu() for batch in batches])
 
     def accuracy_on(self, attacked_images: Tensor) -> float:
-        """As in every test, an image counts only if it is also right before the attack."""
+        """Return the accuracy on these images, of which those that were wrong before stay wrong."""
         return float((self._is_right_before & self._classifies(attacked_images)).float().mean())
 
     def loss_surface(self, along_fgsm: np.ndarray, along_random: np.ndarray) -> np.ndarray:
-        """The mean loss at these multiples of ε. It has a row for each of `along_random`."""
+        """Return the mean loss at these multiples of ε, with a row for each of `along_random`."""
         threat = self.threat
         zero = torch.zeros_like(self.images)
         fgsm = threat.step(zero, self._gradient(), threat.epsilon)
@@ -76,7 +74,7 @@ class Subject:
         return losses
 
     def loss_towards(self, points: Tensor, shares: np.ndarray) -> np.ndarray:
-        """The mean loss at these shares of the way from its images to `points`."""
+        """Return the mean loss at these shares of the way from the test images to `points`."""
         return np.array([self._loss(self.images.lerp(points, float(share))) for share in shares])
 
     @cached_property

@@ -4,9 +4,9 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
-from trainable.evaluation.audit import audit_of
-from trainable.evaluation.chunks import Result
-from trainable.evaluation.settings import Attack
+from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.evaluation.audit import audit_of
+from blacksmith.trainable.evaluation.chunks import Result
 
 PGD_OVER_STRONGER = 0.10  # healthy models lose up to about 7 points from PGD to AutoAttack
 NOTABLE_SHARE = 0.01  # of the images, and at least two of them
@@ -17,7 +17,7 @@ _NO_VERDICTS = ("zero_gradient", "audited")  # flags that do not say whether an 
 
 
 def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> dict[str, Any]:
-    """`columns` names each variant. The worst case is that of the weights under `clean`."""
+    """Return a run's test columns. The worst case is that of the weights under `clean`."""
     by_variant = {result.attack: result for result in results}
     named = {
         name: by_variant[variant] for variant, name in columns.items() if variant in by_variant
@@ -50,12 +50,12 @@ def result_columns(results: Sequence[Result], columns: Mapping[Attack, str]) -> 
 
 
 def is_test_accuracy(column: str, columns: Container[str]) -> bool:
-    """Whether this is one of the accuracies among what `result_columns` gives."""
+    """Return whether this is one of the accuracies among what `result_columns` gives."""
     return f"{column.removesuffix('_lower_bound')}_images" in columns
 
 
 def worst_case(results: Sequence[Result]) -> tuple[float, int]:
-    """The accuracy under all attacks at once, and the number of images that all of them saw."""
+    """Return the accuracy under all attacks at once, and how many images all of them saw."""
     vectors = []
     for result in results:
         vectors += [flags for name, flags in result.flags.items() if name not in _NO_VERDICTS]
@@ -64,7 +64,7 @@ def worst_case(results: Sequence[Result]) -> tuple[float, int]:
 
 
 def masking_signs(clean: Result, attacks: Sequence[Result]) -> list[str]:
-    """The signs, in words, that a model hides its gradients and only seems robust."""
+    """Return the signs, in words, that a model hides its gradients and only seems robust."""
     pgds = [result.flags["robust"] for result in attacks if result.attack.is_pgd]
     cascades = [result for result in attacks if result.attack.name == "cascade"]
     pgds = pgds or [result.flags["pgd"] for result in cascades]
@@ -76,7 +76,7 @@ def masking_signs(clean: Result, attacks: Sequence[Result]) -> list[str]:
         if _is_clearly_above(pgd, clean.flags["fgsm"], by=0.0):
             signs.append("FGSM below PGD")
         for result in attacks:
-            is_stronger = result.attack.name in ("cascade", "apgd", "autoattack")
+            is_stronger = result.attack.kind.shows_masking
             if is_stronger and _is_clearly_above(pgd, result.flags["robust"], PGD_OVER_STRONGER):
                 signs.append(f"PGD far above {result.attack.name}")
     if any(_withstands_only_fgsm(clean, result) for result in cascades):
@@ -90,7 +90,7 @@ def masking_signs(clean: Result, attacks: Sequence[Result]) -> list[str]:
 
 
 def _withstands_only_fgsm(clean: Result, strong: Result) -> bool:
-    """The mark of a collapsed model, which PGD may break as well as the cascade does."""
+    """Return whether a model looks collapsed. PGD may break such a one as the cascade does."""
     images = min(clean.images, strong.images)
     one_step = clean.flags["fgsm"][:images]
     correct = clean.flags["robust"][:images].count("1")
@@ -107,7 +107,7 @@ def _is_notable(count: int, images: int) -> bool:
 
 
 def _is_clearly_above(high: str, low: str, by: float) -> bool:
-    """Whether the paired difference on the shared images exceeds `by`, and two standard errors."""
+    """Return whether the paired difference exceeds both `by` and two standard errors."""
     differences = [int(a) - int(b) for a, b in zip(high, low, strict=False)]
     total = sum(differences)
     changed = sum(map(abs, differences))

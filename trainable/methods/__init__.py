@@ -1,6 +1,6 @@
 """Training methods, a file for each paper. Importing a module here registers its methods."""
 
-from trainable.methods import (  # noqa: F401
+from blacksmith.trainable.methods import (  # noqa: F401
     aaer,
     atas,
     awp,

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.methods.parts.memory import DRAWN_AT_ONCE
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import Count, Positive, Share, Whole
+from blacksmith.common.settings.blocks import Count, Positive, Share, Whole
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
+from blacksmith.trainable.methods.parts.memory import DRAWN_AT_ONCE
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("atas")

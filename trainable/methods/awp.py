@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from trainable.methods.base import BOTH_NORMS, Batch
-from trainable.methods.parts.layers import layer_weights, relative_to
-from trainable.methods.parts.multi_step import MultiStep, MultiStepSettings
-from trainable.methods.registry import register_method
-from trainable.methods.trades import Trades
-from trainable.settings.blocks import Positive, Whole
-from trainable.training.settings import TrainingSettings
+from blacksmith.common.settings.blocks import Positive, Whole
+from blacksmith.trainable.methods.base import BOTH_NORMS, Batch
+from blacksmith.trainable.methods.parts.layers import layer_weights, relative_to
+from blacksmith.trainable.methods.parts.multi_step import MultiStep, MultiStepSettings
+from blacksmith.trainable.methods.registry import register_method
+from blacksmith.trainable.methods.trades import Trades
+from blacksmith.trainable.training.settings import TrainingSettings
 
 
 class Awp(MultiStep):

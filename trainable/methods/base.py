@@ -1,21 +1,31 @@
 """What every method is built on."""
 
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, TypedDict, Unpack, overload
 
 from pydantic import PrivateAttr, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainable.data.batches import Batch
-from trainable.models.network import Network
-from trainable.settings.blocks import Named, key_error
-from trainable.training.engine import WHOLE_NETWORK, Engine
-from trainable.training.settings import TrainingSettings
+from blacksmith.common.catalogue import NORMS
+from blacksmith.common.settings.blocks import Named, key_error
+from blacksmith.trainable.data.batches import Batch
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.training.engine import WHOLE_NETWORK, Engine
+from blacksmith.trainable.training.settings import TrainingSettings
 
 __all__ = ["Batch", "Method", "MethodSettings"]
 
-BOTH_NORMS = ("linf", "l2")
+EVERY_NORM = tuple(NORMS)  # for a method that leaves all its starts and steps to the threat model
+BOTH_NORMS = ("linf", "l2")  # for one whose paper gives a form for each
 _MOST_GUARDED = 0.95  # of the batches; the others tell the guard when it is safe to go back
+
+
+class PassOptions(TypedDict, total=False):
+    """The options of `Method.forward` that an attack's pass may take."""
+
+    train: bool
+    depth: int | None
+    second_order: bool
 
 
 class MethodSettings(Named):
@@ -55,9 +65,9 @@ class Method(nn.Module):
     norms: ClassVar[tuple[str, ...]] = ("linf",)
     needs_sgd: ClassVar[bool] = False
 
-    def __init__(self, settings: Any, engine: Engine) -> None:
+    def __init__(self, settings: MethodSettings, engine: Engine) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings: Any = settings  # of the subclass's own Settings
         self.engine = engine
         self.setup()
 
@@ -69,7 +79,7 @@ class Method(nn.Module):
 
     @classmethod
     def warnings(cls, run: TrainingSettings) -> list[str]:
-        """What the user should know before a run with these settings."""
+        """Return what the user should know before a run with these settings."""
         return []
 
     @property
@@ -90,14 +100,14 @@ class Method(nn.Module):
         """Register buffers, and add groups of weights to the engine."""
 
     def start_epoch(self, epoch: int) -> None:
-        """Called before each epoch's first batch."""
+        """Prepare an epoch, before its first batch."""
 
     def step(self, batch: Batch) -> None:
         """Train on one batch, by calling `update` once or more."""
         raise NotImplementedError
 
     def stronger_step(self, batch: Batch) -> None:
-        """Stands in for `step` during a rescue, and in the batches that the guard takes."""
+        """Stand in for `step` during a rescue, and in the batches that the guard takes."""
         steps = self.engine.settings.rescue_steps
         step_ratios = [max(0.25, 1 / steps)] * steps
         if self.engine.settings.guard:
@@ -110,11 +120,11 @@ class Method(nn.Module):
         self.update(self.loss(self.forward(v), batch.labels))
 
     def guarded_step(self, batch: Batch) -> None:
-        """For a method whose stronger step under the guard is not that of a rescue."""
+        """Train on a batch that the guard takes, where that differs from a rescue's step."""
         self.stronger_step(batch)
 
     def report(self) -> dict[str, float]:
-        """Further columns for the epoch that has just ended."""
+        """Return further columns for the epoch that has just ended."""
         return {}
 
     # What a method may use.
@@ -126,7 +136,7 @@ class Method(nn.Module):
 
     @property
     def epochs(self) -> int:
-        """As planned for the run."""
+        """The number of epochs that the run has planned."""
         return self.engine.settings.epochs
 
     def forward(
@@ -138,7 +148,7 @@ class Method(nn.Module):
         second_order: bool = False,
         input_only: bool = False,
     ) -> Tensor:
-        """Logits. `second_order` makes a pass whose gradient can be differentiated again.
+        """Return the logits. With `second_order`, their gradient can be differentiated again.
 
         `input_only` promises one `gradient` at `x` and no `update`, so the pass can be compiled.
         """
@@ -147,22 +157,22 @@ class Method(nn.Module):
         )
 
     def features(self, x: Tensor, *, train: bool = True) -> Tensor:
-        """The input of the network's last linear layer."""
+        """Return the input of the network's last linear layer."""
         return self.engine.forward(x, train=train, features=True)
 
     def loss(self, logits: Tensor, labels: Tensor, *, smoothed: bool = True) -> Tensor:
-        """The mean cross-entropy, with the run's label smoothing or without."""
+        """Return the mean cross-entropy, with the run's label smoothing or without."""
         smoothing = self.engine.settings.label_smoothing if smoothed else 0.0
         return functional.cross_entropy(logits, labels, label_smoothing=smoothing)
 
     def gradient(self, loss: Tensor, x: Tensor, *, keep_graph: bool = False) -> Tensor:
-        """The gradient at the input alone: no weight gradient is computed."""
+        """Return the gradient at the input alone: no weight gradient is computed."""
         return self.engine.input_gradient(loss, x, keep_graph)
 
     def loss_gradient(
-        self, x: Tensor, labels: Tensor, *, smoothed: bool = True, **forward: Any
+        self, x: Tensor, labels: Tensor, *, smoothed: bool = True, **forward: Unpack[PassOptions]
     ) -> Tensor:
-        """One attack pass: the gradient of the cross-entropy at `x`."""
+        """Return the gradient of the cross-entropy at `x`, which is one attack pass."""
         x = x.detach().requires_grad_()
         logits = self.forward(x, input_only=True, **forward)
         return self.gradient(self.loss(logits, labels, smoothed=smoothed), x)
@@ -175,14 +185,24 @@ class Method(nn.Module):
         noise_ratio: float = 1.0,
         *,
         project: bool = True,
-        **forward: Any,
+        **forward: Unpack[PassOptions],
     ) -> Tensor:
-        """Steepest steps up the plain cross-entropy, from a random start."""
+        """Take steepest steps up the plain cross-entropy, from a random start."""
         v = self.random_start(batch.images, noise_ratio)
         for _ in range(steps):
             gradient = self.loss_gradient(v, batch.labels, smoothed=False, **forward)
             v = self.ascend(v, gradient, step_ratio, around=batch.images if project else None)
         return v
+
+    @overload
+    def update(
+        self, loss: Tensor, *, wrt: Tensor, group: str = ..., average: bool = ...
+    ) -> Tensor: ...
+
+    @overload
+    def update(
+        self, loss: Tensor, *, wrt: None = ..., group: str = ..., average: bool = ...
+    ) -> None: ...
 
     def update(
         self,
@@ -191,28 +211,28 @@ class Method(nn.Module):
         group: str = WHOLE_NETWORK,
         wrt: Tensor | None = None,
         average: bool = True,
-    ) -> Any:
-        """One optimiser step on `loss`. Returns the same backward pass's gradient at `wrt`."""
+    ) -> Tensor | None:
+        """Take one optimiser step on `loss`, and return that backward pass's gradient at `wrt`."""
         return self.engine.update(loss, group, wrt, average)
 
     def zeros(self, *shape: int) -> Tensor:
-        """On the network's device and in its type, for a buffer."""
+        """Return zeros for a buffer, on the network's device and in its type."""
         return self.engine.network.mean.new_zeros(shape)
 
     def uniform(self, *shape: int) -> Tensor:
-        """Draws from [0,1)."""
+        """Draw numbers from [0,1)."""
         return self.engine.randomness.uniform(shape)
 
     def coin(self) -> float:
-        """One draw from [0,1), to branch on."""
+        """Draw one number from [0,1), to branch on."""
         return self.engine.randomness.coin()
 
     def noise(self, like: Tensor, radius: float) -> Tensor:
-        """Draws from the ball of that radius, shaped and laid out as `like`."""
+        """Draw from the ball of that radius, in the shape and layout of `like`."""
         return self.engine.threat.with_radius(radius).noise(like, self.engine.randomness)
 
     def random_start(self, x: Tensor, noise_ratio: float) -> Tensor:
-        """`x` with uniform noise of `noise_ratio`·ε, inside [0,1]."""
+        """Add uniform noise of `noise_ratio`·ε to `x`, inside [0,1]."""
         if not noise_ratio:
             return x
         return (x + self.noise(x, noise_ratio * self.epsilon)).clamp_(0, 1)
@@ -220,10 +240,10 @@ class Method(nn.Module):
     def ascend(
         self, v: Tensor, gradient: Tensor, step_ratio: float, *, around: Tensor | None
     ) -> Tensor:
-        """A steepest step of `step_ratio`·ε from `v`, kept in [0,1] and within ε of `around`."""
+        """Step `step_ratio`·ε up from `v`, and stay in [0,1] and within ε of `around`."""
         moved = self.engine.threat.step(v.detach(), gradient, step_ratio * self.epsilon)
         return moved.clamp_(0, 1) if around is None else self.project(moved, around)
 
     def project(self, v: Tensor, x: Tensor) -> Tensor:
-        """The nearest point to `v` that is in [0,1] and within ε of `x`."""
+        """Return the nearest point to `v` that is in [0,1] and within ε of `x`."""
         return self.engine.threat.project(v, x)

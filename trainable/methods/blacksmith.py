@@ -1,16 +1,16 @@
 """Blacksmith: a mix of Hammering and Forging, for vision transformers."""
 
-from trainable.errors import InputError
-from trainable.methods.base import BOTH_NORMS, Batch
-from trainable.methods.parts.forge_rate import ForgeRate
-from trainable.methods.parts.single_step import SingleStep, StepSettings
-from trainable.methods.registry import register_method
-from trainable.models.network import Network
-from trainable.models.own_network import VIT_NEEDS
-from trainable.models.vit import lower_half
-from trainable.settings.blocks import NonNegative, Positive
-from trainable.training.optimizers import ParameterGroup
-from trainable.training.schedules import Schedule
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import NonNegative, Positive
+from blacksmith.trainable.methods.base import EVERY_NORM, Batch
+from blacksmith.trainable.methods.parts.forge_rate import ForgeRate
+from blacksmith.trainable.methods.parts.single_step import SingleStep, StepSettings
+from blacksmith.trainable.methods.registry import register_method
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.models.own_network import VIT_NEEDS
+from blacksmith.trainable.models.vit import lower_half
+from blacksmith.trainable.training.optimizers import ParameterGroup
+from blacksmith.trainable.training.schedules import Schedule
 
 # Forging does not update the upper half, so the guard must leave it batches to learn from.
 _AUTO_FORGE_RATES = (0.2, 0.8)
@@ -23,7 +23,7 @@ class Blacksmith(SingleStep):
 
     citation = "Salmani et al., 2023, arXiv 2310.18975"
     smooth_attack = False
-    norms = BOTH_NORMS
+    norms = EVERY_NORM
 
     class Settings(StepSettings):
         noise_ratio: NonNegative = 0.0

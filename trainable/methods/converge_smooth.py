@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.methods.fgsm_pgi import Pgi
-from trainable.methods.parts.losses import doubly_smoothed
-from trainable.methods.parts.single_step import SingleStep, StepSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative, Positive, Share, Whole
-from trainable.training.settings import TrainingSettings
+from blacksmith.common.settings.blocks import NonNegative, Positive, Share, Whole
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
+from blacksmith.trainable.methods.fgsm_pgi import Pgi
+from blacksmith.trainable.methods.parts.losses import doubly_smoothed
+from blacksmith.trainable.methods.parts.single_step import SingleStep, StepSettings
+from blacksmith.trainable.methods.registry import register_method
+from blacksmith.trainable.training.settings import TrainingSettings
 
 CITATION = "Zhao, Zhang, Kong and Yin, ICCV 2023"
 

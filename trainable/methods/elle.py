@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainable.methods.base import Batch
-from trainable.methods.parts.single_step import SingleStep, StepSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative, Share
+from blacksmith.common.settings.blocks import NonNegative, Share
+from blacksmith.trainable.methods.base import Batch
+from blacksmith.trainable.methods.parts.single_step import SingleStep, StepSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("elle")

@@ -1,9 +1,9 @@
 """FGSM training, from the clean image or from a random start."""
 
-from trainable.methods.base import BOTH_NORMS
-from trainable.methods.parts.single_step import SingleStep, StepSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative, Positive
+from blacksmith.common.settings.blocks import NonNegative, Positive
+from blacksmith.trainable.methods.base import EVERY_NORM
+from blacksmith.trainable.methods.parts.single_step import SingleStep, StepSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("fgsm_at")
@@ -11,7 +11,7 @@ class Fgsm(SingleStep):
     """FGSM: one signed step from the clean image."""
 
     citation = "Goodfellow, Shlens and Szegedy, 2015, arXiv 1412.6572"
-    norms = BOTH_NORMS
+    norms = EVERY_NORM
 
     class Settings(StepSettings):
         noise_ratio: NonNegative = 0.0
@@ -24,7 +24,7 @@ class RsFgsm(SingleStep):
     """RS-FGSM: a random start, a longer step, and projection."""
 
     citation = "Wong, Rice and Kolter, 2020, arXiv 2001.03994"
-    norms = BOTH_NORMS
+    norms = EVERY_NORM
 
     class Settings(StepSettings):
         pass

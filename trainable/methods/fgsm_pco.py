@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainable.methods.base import Batch
-from trainable.methods.parts.losses import doubly_smoothed
-from trainable.methods.parts.remembered_start import RememberedSettings, RememberedStart
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import Positive, Share
+from blacksmith.common.settings.blocks import Positive, Share
+from blacksmith.trainable.methods.base import Batch
+from blacksmith.trainable.methods.parts.losses import doubly_smoothed
+from blacksmith.trainable.methods.parts.remembered_start import RememberedSettings, RememberedStart
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("fgsm_pco")

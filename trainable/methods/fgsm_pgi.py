@@ -3,12 +3,12 @@
 from torch import Tensor
 from torch.nn import functional
 
-from trainable.methods.base import Batch
-from trainable.methods.parts.losses import l1_normalized
-from trainable.methods.parts.memory import Memory
-from trainable.methods.parts.remembered_start import RememberedSettings, RememberedStart
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import Count, Share
+from blacksmith.common.settings.blocks import Count, Share
+from blacksmith.trainable.methods.base import Batch
+from blacksmith.trainable.methods.parts.losses import l1_normalized
+from blacksmith.trainable.methods.parts.memory import Memory
+from blacksmith.trainable.methods.parts.remembered_start import RememberedSettings, RememberedStart
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("fgsm_pgi")

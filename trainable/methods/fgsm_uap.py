@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.methods.parts.losses import l1_normalized
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import Count, NonNegative, Positive, Share
-from trainable.training.optimizers import AdamW, ParameterGroup
-from trainable.training.schedules import ScheduleSettings
+from blacksmith.common.settings.blocks import Count, NonNegative, Positive, Share
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
+from blacksmith.trainable.methods.parts.losses import l1_normalized
+from blacksmith.trainable.methods.registry import register_method
+from blacksmith.trainable.training.optimizers import AdamW, ParameterGroup
+from blacksmith.trainable.training.schedules import ScheduleSettings
 
 
 @register_method("fgsm_uap")
@@ -32,7 +32,7 @@ class Uap(Method):
         return 1
 
     def route(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The images that the priors are added to, and each one's slot."""
+        """Return the images that the priors are added to, and each one's slot."""
         return batch.images, torch.zeros_like(batch.labels)
 
     @property

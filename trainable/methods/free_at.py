@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from trainable.methods.base import BOTH_NORMS, Batch, Method, MethodSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import Count, Positive
+from blacksmith.common.settings.blocks import Count, Positive
+from blacksmith.trainable.methods.base import EVERY_NORM, Batch, Method, MethodSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("free_at")
@@ -12,7 +12,7 @@ class FreeAt(Method):
     """Free training: replay each batch, with one backward pass for weights and perturbation."""
 
     citation = "Shafahi et al., NeurIPS 2019"
-    norms = BOTH_NORMS
+    norms = EVERY_NORM
     carried: Tensor
 
     class Settings(MethodSettings):

@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from trainable.methods.base import Batch
-from trainable.methods.parts.guided import Guided, GuidedSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative, Positive, Whole
+from blacksmith.common.settings.blocks import NonNegative, Positive, Whole
+from blacksmith.trainable.methods.base import Batch
+from blacksmith.trainable.methods.parts.guided import Guided, GuidedSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("gat")

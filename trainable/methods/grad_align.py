@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from trainable.methods.base import Batch
-from trainable.methods.parts.single_step import SingleStep, StepSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative, Positive
+from blacksmith.common.settings.blocks import NonNegative, Positive
+from blacksmith.trainable.methods.base import Batch
+from blacksmith.trainable.methods.parts.single_step import SingleStep, StepSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 def misalignment(first: Tensor, second: Tensor) -> Tensor:
-    """One less the mean cosine, over the samples where both have a direction. 0 if none has."""
+    """Return one less the mean cosine of the samples where both have a direction, or else 0."""
     pair = torch.stack([first.flatten(1), second.flatten(1)])
     squares = pair.square().sum(2, keepdim=True)
     has_direction = (squares > 0).all(0)

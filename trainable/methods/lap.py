@@ -3,13 +3,13 @@
 import math
 from typing import ClassVar
 
-from trainable.methods.base import Batch, Method
-from trainable.methods.parts.layers import layer_weights, relative_to
-from trainable.methods.parts.single_step import StepSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative, Positive
-from trainable.training.engine import WHOLE_NETWORK
-from trainable.training.settings import TrainingSettings
+from blacksmith.common.settings.blocks import NonNegative, Positive
+from blacksmith.trainable.methods.base import Batch, Method
+from blacksmith.trainable.methods.parts.layers import layer_weights, relative_to
+from blacksmith.trainable.methods.parts.single_step import StepSettings
+from blacksmith.trainable.methods.registry import register_method
+from blacksmith.trainable.training.engine import WHOLE_NETWORK
+from blacksmith.trainable.training.settings import TrainingSettings
 
 
 class LapSettings(StepSettings):

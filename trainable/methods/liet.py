@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.methods.parts.losses import jensen_shannon
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import Count, NonNegative, Positive, Share
+from blacksmith.common.settings.blocks import Count, NonNegative, Positive, Share
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
+from blacksmith.trainable.methods.parts.losses import jensen_shannon
+from blacksmith.trainable.methods.registry import register_method
 
 _WIDE_ABOVE = 8 / 255 + 1e-6
 
@@ -59,7 +59,7 @@ class Liet(Method):
         return self.gradient(loss, grey).sign()
 
     def randomly_smoothed(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The smoothing's mass goes to the wrong classes in random shares."""
+        """Return targets whose smoothing mass goes to the wrong classes in random shares."""
         if not (smoothing := self.engine.settings.label_smoothing):
             return functional.cross_entropy(logits, labels)
         shares = self.uniform(*logits.shape).scatter(1, labels[:, None], 0.0)

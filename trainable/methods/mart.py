@@ -2,10 +2,14 @@
 
 from torch import Tensor
 
-from trainable.methods.base import Batch
-from trainable.methods.parts.multi_step import TRADES_STEP_RATIO, MultiStep, MultiStepSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative
+from blacksmith.common.settings.blocks import NonNegative
+from blacksmith.trainable.methods.base import Batch
+from blacksmith.trainable.methods.parts.multi_step import (
+    TRADES_STEP_RATIO,
+    MultiStep,
+    MultiStepSettings,
+)
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("mart")
@@ -31,7 +35,7 @@ class Mart(MultiStep):
         return self.mart_loss(clean, self.forward(attacked), batch.labels)
 
     def mart_loss(self, clean: Tensor, attacked: Tensor, labels: Tensor) -> Tensor:
-        """The small constants are the authors'."""
+        """Return MART's loss, with the authors' small constants."""
         log_p = clean.log_softmax(1)
         p = log_p.exp()
         q = attacked.softmax(1)

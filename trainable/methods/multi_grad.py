@@ -5,9 +5,9 @@ from typing import Self
 import torch
 from pydantic import model_validator
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import Count, Positive, key_error
+from blacksmith.common.settings.blocks import Count, Positive, key_error
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("multi_grad")

@@ -1,9 +1,9 @@
 """N-FGSM: FGSM with strong noise and no projection."""
 
-from trainable.methods.base import BOTH_NORMS
-from trainable.methods.parts.single_step import SingleStep, StepSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative, Positive
+from blacksmith.common.settings.blocks import NonNegative, Positive
+from blacksmith.trainable.methods.base import EVERY_NORM
+from blacksmith.trainable.methods.parts.single_step import SingleStep, StepSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("n_fgsm")
@@ -11,7 +11,7 @@ class NFgsm(SingleStep):
     """N-FGSM: stronger noise, and no projection."""
 
     citation = "de Jorge et al., NeurIPS 2022"
-    norms = BOTH_NORMS
+    norms = EVERY_NORM
 
     class Settings(StepSettings):
         noise_ratio: NonNegative = 2.0

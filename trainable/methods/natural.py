@@ -1,7 +1,7 @@
 """Ordinary training, as a baseline."""
 
-from trainable.methods.base import BOTH_NORMS, Batch, Method
-from trainable.methods.registry import register_method
+from blacksmith.trainable.methods.base import EVERY_NORM, Batch, Method
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("natural")
@@ -9,7 +9,7 @@ class Natural(Method):
     """No attack: ordinary training, as a baseline."""
 
     adversarial = False
-    norms = BOTH_NORMS
+    norms = EVERY_NORM
 
     def step(self, batch: Batch) -> None:
         self.update(self.loss(self.forward(batch.images), batch.labels))

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from trainable.methods.parts.guided import Guided, GuidedSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative
+from blacksmith.common.settings.blocks import NonNegative
+from blacksmith.trainable.methods.parts.guided import Guided, GuidedSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("nu_at")

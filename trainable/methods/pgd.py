@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from trainable.methods.base import BOTH_NORMS, Batch, Method, MethodSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import Count, NonNegative, Positive
+from blacksmith.common.settings.blocks import Count, NonNegative, Positive
+from blacksmith.trainable.methods.base import EVERY_NORM, Batch, Method, MethodSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("pgd10")
@@ -13,7 +13,7 @@ class Pgd10(Method):
 
     citation = "Madry et al., 2018, arXiv 1706.06083"
     single_step = False
-    norms = BOTH_NORMS
+    norms = EVERY_NORM
     attack_in_train_mode = True
 
     class Settings(MethodSettings):

@@ -6,30 +6,30 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationInfo
 
-from trainable.errors import InputError
-from trainable.methods.base import Method, MethodSettings
-from trainable.settings.blocks import as_mapping, choose, key_error
-from trainable.settings.merging import canonical_name
-from trainable.user_code.own_code import OwnCode
-from trainable.user_code.registry import IN_PROGRAM, register
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import as_mapping, choose, key_error
+from blacksmith.common.settings.merging import canonical_name
+from blacksmith.trainable.methods.base import Method, MethodSettings
+from blacksmith.trainable.user_code.own_code import OwnCode
+from blacksmith.trainable.user_code.registry import IN_PROGRAM, is_in_a_file, register
 
 MethodT = TypeVar("MethodT", bound=type[Method])
 
 METHODS: dict[str, type[Method]] = IN_PROGRAM["method"]
-# Release 0.1 left these names to users, whose methods therefore go before the built-in ones.
-_REPLACEABLE = "trades mart at_awp trades_awp sora atas multi_grad v_lap r_lap n_lap".split()
 
 
 def register_method(name: str) -> Callable[[MethodT], MethodT]:
-    """A class decorator that makes a method available as `method: name`."""
+    """Make the decorated class available as `method: name`."""
 
     def decorate(method: MethodT) -> MethodT:
         if not (isinstance(method, type) and issubclass(method, Method)):
-            raise InputError(f"the method '{name}' must be a subclass of trainable.Method")
-        for taken, other in METHODS.items():
-            is_reserved = is_built_in(other) and taken not in _REPLACEABLE
-            if is_reserved and canonical_name(taken) == canonical_name(name):
-                raise InputError(f"'{name}' is the name of a built-in method. Choose another")
+            raise InputError(f"the method '{name}' must be a subclass of blacksmith.Method")
+        taken = [canonical_name(key) for key, other in METHODS.items() if is_built_in(other)]
+        if canonical_name(name) in taken and not is_in_a_file():
+            raise InputError(
+                f"'{name}' is the name of a built-in method. Choose another, or put the class "
+                "into a method file, where any name may be used"
+            )
         register("method", name, method)
         return method
 
@@ -37,7 +37,7 @@ def register_method(name: str) -> Callable[[MethodT], MethodT]:
 
 
 def is_built_in(method: type[Method]) -> bool:
-    """Whether the method comes with this package."""
+    """Return whether the method comes with this package."""
     return method.__module__.startswith(f"{__package__}.")
 
 
@@ -58,10 +58,10 @@ def parse_method(given: Any, info: ValidationInfo) -> MethodSettings:
 
 
 def method_class(settings: MethodSettings) -> type[Method]:
-    """The class that the settings' name stood for when they were validated."""
+    """Return the class that the settings' name stood for when they were validated."""
     return settings._method
 
 
 def summary_of(method: type[Method]) -> str:
-    """The first line of the method's docstring."""
+    """Return the first line of the method's docstring."""
     return (inspect.getdoc(method) or "").partition("\n")[0]

@@ -6,9 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative, Number, Positive, Share
+from blacksmith.common.settings.blocks import NonNegative, Number, Positive, Share
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("sora")
@@ -46,6 +46,6 @@ class Sora(Method):
 
 
 def surviving_slope(before: Tensor, after: Tensor) -> Tensor:
-    """The batch's mean slope along the attack at its end, as a share of that at its start."""
+    """Return the batch's mean slope at the attack's end, as a share of that at its start."""
     slopes = (before.sign() * after).sum((1, 2, 3))
     return (slopes / before.abs().sum((1, 2, 3)).clamp(min=1e-12)).mean().clamp(-1, 1)

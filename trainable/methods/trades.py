@@ -3,11 +3,15 @@
 import torch
 from torch import Tensor
 
-from trainable.methods.base import BOTH_NORMS, Batch
-from trainable.methods.parts.losses import kl_divergences
-from trainable.methods.parts.multi_step import TRADES_STEP_RATIO, MultiStep, MultiStepSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import NonNegative, Positive
+from blacksmith.common.settings.blocks import NonNegative, Positive
+from blacksmith.trainable.methods.base import BOTH_NORMS, Batch
+from blacksmith.trainable.methods.parts.losses import kl_divergences
+from blacksmith.trainable.methods.parts.multi_step import (
+    TRADES_STEP_RATIO,
+    MultiStep,
+    MultiStepSettings,
+)
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("trades")
@@ -42,7 +46,7 @@ class Trades(MultiStep):
         return v
 
     def l2_step(self, v: Tensor, gradient: Tensor, x: Tensor) -> Tensor:
-        """The first gradients are tiny, so nothing is added to their length."""
+        """Take a step under L2, adding nothing to the length of the first, tiny gradients."""
         size = self.epsilon * (self.settings.step_ratio or 2 / self.settings.attack_steps)
         length = self.engine.threat.lengths(gradient)
         # From the stream of dropout, since asking whether a draw is needed would wait for a GPU.

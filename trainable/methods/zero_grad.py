@@ -4,9 +4,9 @@ import math
 
 from torch import Tensor
 
-from trainable.methods.parts.single_step import SingleStep, StepSettings
-from trainable.methods.registry import register_method
-from trainable.settings.blocks import BelowOne, Positive
+from blacksmith.common.settings.blocks import BelowOne, Positive
+from blacksmith.trainable.methods.parts.single_step import SingleStep, StepSettings
+from blacksmith.trainable.methods.registry import register_method
 
 
 @register_method("zero_grad")

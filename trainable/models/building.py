@@ -5,21 +5,21 @@ import copy
 import torch
 from torch import nn
 
-from trainable.errors import InputError, suggest
-from trainable.models.catalogue import EXAMPLE_NAMES, built_in_model
-from trainable.models.network import Network
-from trainable.models.normalization import normalization_of
-from trainable.models.own import build_own
-from trainable.models.own_network import OwnNetwork
-from trainable.models.programs import are_probabilities, unrepeatability
-from trainable.models.settings import ModelSettings, Normalization
-from trainable.storage.record import DataShape
+from blacksmith.common.errors import InputError, suggest
+from blacksmith.common.storage.record import DataShape
+from blacksmith.trainable.models.catalogue import EXAMPLE_NAMES, built_in_model
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.models.normalization import normalization_of, stored_statistics
+from blacksmith.trainable.models.own import build_own
+from blacksmith.trainable.models.own_network import OwnNetwork
+from blacksmith.trainable.models.programs import are_probabilities, unrepeatability
+from blacksmith.trainable.models.settings import ModelSettings, Normalization
 
 
 def build_network(
     settings: ModelSettings, shape: DataShape, of_data: Normalization | None = None
 ) -> Network:
-    """The network with random weights, drawn from torch's global generator."""
+    """Build the network with random weights, drawn from torch's global generator."""
     body = _build_body(settings, shape)
     statistics = normalization_of(settings, shape.channels, of_data)
     kind = OwnNetwork if settings.own else Network
@@ -51,6 +51,14 @@ def checked_network(settings: ModelSettings, shape: DataShape) -> Network:
     return network
 
 
+def statistics_in_checkpoint(settings: ModelSettings, shape: DataShape) -> dict[str, Normalization]:
+    """Return the normalisation that a weights file holds, by its names there, if it holds one."""
+    if not isinstance(settings.pretrained, str):
+        return {}
+    plain = checked_network(settings.model_copy(update={"normalize": False}), shape)
+    return stored_statistics(settings, plain.body, shape.channels)
+
+
 def _check_output(network: Network, shape: DataShape) -> None:
     pixels = torch.zeros(2, shape.channels, shape.side, shape.side)
     logits = network(pixels)
@@ -64,7 +72,7 @@ def _check_output(network: Network, shape: DataShape) -> None:
 
 
 def _check_repeatable(network: Network, image_shape: torch.Size) -> None:
-    """No test of a model means anything if its logits are random, or depend on the batch."""
+    """Refuse a model whose logits are random or depend on the batch, which spoils any test."""
     shaken = copy.deepcopy(network)
     for weight in shaken.parameters():
         if not weight.any():  # a layer that starts at zero would hide what comes before it
@@ -78,7 +86,7 @@ def _check_repeatable(network: Network, image_shape: torch.Size) -> None:
 
 
 def _corrupts_memory(layer: nn.Module) -> bool:
-    """In the channels-last backward pass of torch 2.14, on CPUs with AVX2."""
+    """Return whether a layer crashes torch 2.14's channels-last backward pass, with AVX2."""
     if not isinstance(layer, nn.Conv2d):
         return False
     return layer.kernel_size == (1, 1) and layer.stride != (1, 1) and layer.in_channels < 8

@@ -7,9 +7,9 @@ from functools import partial
 
 from torch import nn
 
-from trainable.models.resnets import preact_resnet18, resnet18_cifar
-from trainable.models.small import small_cnn, small_vit
-from trainable.models.wide_resnet import WideResNet
+from blacksmith.trainable.models.resnets import preact_resnet18, resnet18_cifar
+from blacksmith.trainable.models.small import small_cnn, small_vit
+from blacksmith.trainable.models.wide_resnet import WideResNet
 
 Builder = Callable[..., nn.Module]
 
@@ -21,18 +21,18 @@ EXAMPLE_NAMES = (*_BY_NAME, "wrn_28_10", "wrn_34_10")
 
 
 def built_in_model(name: str) -> Builder | None:
-    """What builds the model of that name. None, if it is not built in."""
+    """Return what builds the built-in model of that name, or None if there is none."""
     if sizes := _WIDE_RESNET.fullmatch(name):
         return partial(WideResNet, int(sizes[1]), int(sizes[2]))
     return _BY_NAME.get(name)
 
 
 def usual_spelling(name: str) -> str:
-    """`WRN-28-10` is wrn_28_10."""
+    """Spell a WideResNet's name as tables do, so that `WRN-28-10` is wrn_28_10."""
     return name.lower().replace("-", "_") if _WIDE_RESNET.fullmatch(name) else name
 
 
 def summaries() -> dict[str, str]:
-    """One line about each built-in model."""
+    """Return one line about each built-in model."""
     builders = _BY_NAME | {"wrn_DEPTH_WIDTH": WideResNet}
     return {name: (inspect.getdoc(b) or "").partition("\n")[0] for name, b in builders.items()}

@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from trainable.errors import InputError
-from trainable.models.spellings import FIRST_NAMES, in_our_names
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.models.spellings import FIRST_NAMES, in_our_names
 
 State = dict[str, Tensor]
 
@@ -35,7 +35,7 @@ _HARMLESS: list[Any] = [
 
 
 def read_checkpoint(file: Path) -> State:
-    """Every tensor in the file, under its dotted path. No pickled code is run."""
+    """Read every tensor in the file, under its dotted path. No pickled code is run."""
     with file.open("rb") as stream:
         # By content, since the Hugging Face cache keeps its files without a suffix.
         is_safetensors = stream.read(9).endswith(b"{")
@@ -49,7 +49,7 @@ def read_checkpoint(file: Path) -> State:
 
 
 def weights_of(checkpoint: State, needed: Collection[str], key: str | None) -> State:
-    """The part of the checkpoint with the most `needed` names, within `key` if that is given."""
+    """Return the part of the checkpoint with the most `needed` names, within any `key`."""
     if key is not None:
         checkpoint = _under(_WRAPPERS.sub("", f"{key.rstrip('.')}."), checkpoint)
         if not checkpoint:
@@ -80,7 +80,7 @@ def _tensors(content: Any, prefix: str) -> Iterator[tuple[str, Tensor]]:
 
 
 def _prefixes(checkpoint: State, needed: Collection[str]) -> list[str]:
-    """Whatever stands before the model's first name, in any of its spellings."""
+    """Return whatever stands before the model's first name, in any of its spellings."""
     prefixes = [""]
     for name in (next(iter(needed)), *FIRST_NAMES):
         prefixes += [key.removesuffix(name) for key in checkpoint if key.endswith(f".{name}")]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from trainable.models import vit
+from blacksmith.trainable.models import vit
 
 
 class Network(nn.Module):
@@ -30,17 +30,16 @@ class Network(nn.Module):
         self.depth: int | None = len(blocks) if vit.reads_class_token(body) else None
 
     def forward(self, pixels: Tensor, depth: int | None = None) -> Tensor:
-        """Logits. `depth` ends a ViT after that many blocks."""
+        """Return the logits. `depth` ends a ViT after that many blocks."""
         if self.depth is None:
             return self.body(self._normalized(pixels))
         return self.body.forward_head(self._trunk(pixels, depth))
 
     def features(self, pixels: Tensor) -> Tensor:
-        """What the last linear layer reads."""
+        """Return what the last linear layer reads."""
         return self.body.forward_head(self._trunk(pixels), pre_logits=True)
 
     def block_outputs(self, pixels: Tensor) -> list[Tensor]:
-        """A ViT's tokens after each block."""
         outputs = [vit.embed(self.body, self._normalized(pixels))]
         for block in self.body.blocks:
             outputs.append(block(outputs[-1]))

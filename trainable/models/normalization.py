@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from trainable.errors import InputError
-from trainable.models.pretrained import checkpoint_of
-from trainable.models.settings import ModelSettings, Normalization
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.models.pretrained import checkpoint_of
+from blacksmith.trainable.models.settings import ModelSettings, Normalization
 
 _STORED_MEAN = re.compile(r"(?P<module>(.*\.)?)(?P<mean>mean|mu)")
 
@@ -19,7 +19,7 @@ _STORED_MEAN = re.compile(r"(?P<module>(.*\.)?)(?P<mean>mean|mu)")
 def normalization_of(
     settings: ModelSettings, channels: int, of_data: Normalization | None
 ) -> Normalization:
-    """What `model.normalize` asks for. Without `of_data`, true leaves the pixels as they are."""
+    """Return what `model.normalize` asks for. Without `of_data`, true leaves pixels alone."""
     asked = settings.normalize
     if isinstance(asked, Normalization):
         if not len(asked.mean) == len(asked.std) == channels:
@@ -39,7 +39,7 @@ def normalization_of(
 
 
 def published_normalization(settings: ModelSettings, channels: int) -> Normalization | None:
-    """What timm's weights of that name were trained with. Grey images get the colours' mean."""
+    """Return what timm's weights of that name were trained with, averaged for grey images."""
     import timm
 
     if settings.own or not timm.is_model(settings.name):
@@ -49,7 +49,7 @@ def published_normalization(settings: ModelSettings, channels: int) -> Normaliza
 
 
 def statistics_of_weights(settings: ModelSettings, channels: int) -> Normalization | None:
-    """What their repository states. For a local file, what timm lists for the model, if any."""
+    """Return what the weights' repository states, or for a local file what timm lists."""
     name = settings.pretrained
     if isinstance(name, bool) or Path(name).expanduser().is_file():
         return published_normalization(settings, channels)
@@ -71,9 +71,7 @@ def statistics_of_weights(settings: ModelSettings, channels: int) -> Normalizati
 def stored_statistics(
     settings: ModelSettings, body: nn.Module, channels: int
 ) -> dict[str, Normalization]:
-    """Those that a checkpoint holds, by their names there, unless `body` applies them itself."""
-    if not isinstance(settings.pretrained, str):
-        return {}
+    """Return the statistics in a checkpoint by their names, unless `body` applies them itself."""
     checkpoint = checkpoint_of(settings)
     own = tuple(f".{key}" for key in body.state_dict())
     for match in filter(None, map(_STORED_MEAN.fullmatch, checkpoint)):
@@ -89,7 +87,7 @@ def stored_statistics(
 
 
 def are_close(first: Normalization, second: Normalization) -> bool:
-    """Whether they differ by no more than rounding to four digits."""
+    """Return whether two normalisations differ by no more than rounding to four digits."""
     return np.allclose([first.mean, first.std], [second.mean, second.std], atol=1e-4)
 
 

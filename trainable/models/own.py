@@ -8,19 +8,19 @@ import torch
 from pydantic import BeforeValidator, ValidationInfo
 from torch import nn
 
-from trainable.errors import InputError
-from trainable.models.catalogue import built_in_model, usual_spelling
-from trainable.models.settings import ModelSettings
-from trainable.settings.blocks import as_mapping, key_error
-from trainable.storage.record import DataShape
-from trainable.user_code.own_code import OwnCode
-from trainable.user_code.registry import register
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import as_mapping, key_error
+from blacksmith.common.storage.record import DataShape
+from blacksmith.trainable.models.catalogue import built_in_model, usual_spelling
+from blacksmith.trainable.models.settings import ModelSettings
+from blacksmith.trainable.user_code.own_code import OwnCode
+from blacksmith.trainable.user_code.registry import register
 
 BuilderT = TypeVar("BuilderT", bound=Callable[..., nn.Module])
 
 
 def register_model(name: str) -> Callable[[BuilderT], BuilderT]:
-    """A decorator that makes a module's class, or a function that builds one, `model: name`.
+    """Make the decorated class, or function that builds a module, available as `model: name`.
 
     It is called with `model.args`, and with `num_classes`, `in_chans` and `img_size` where it has
     parameters of those names. The module maps a batch of images to logits.
@@ -60,7 +60,7 @@ Model = Annotated[ModelSettings, BeforeValidator(parse_model)]
 
 
 def build_own(settings: ModelSettings, shape: DataShape) -> nn.Module:
-    """The user's module, with all of its weights in place."""
+    """Build the user's module, with all of its weights in place."""
     taken = inspect.signature(settings.own).parameters
     of_data = {"num_classes": shape.classes, "in_chans": shape.channels, "img_size": shape.side}
     arguments = {key: value for key, value in of_data.items() if key in taken} | settings.args

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
-from trainable.errors import InputError
-from trainable.models.network import Network
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.models.network import Network
 
 VIT_NEEDS = (
     "Your own ViT needs `blocks` (a list of 2 modules or more), `head`, and "

@@ -12,10 +12,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from trainable.errors import InputError
-from trainable.models.checkpoints import State, read_checkpoint, weights_of
-from trainable.models.settings import ModelSettings
-from trainable.settings.identity import names_a_repository
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import names_a_repository
+from blacksmith.common.words import first_line
+from blacksmith.trainable.models.checkpoints import State, read_checkpoint, weights_of
+from blacksmith.trainable.models.settings import ModelSettings
 
 # What checkpoints hold that has no part in a classifier's logits: layers that only training uses,
 # and tables that a model computes for itself. TRADES's WideResNets hold an unused `sub_block1`.
@@ -29,7 +30,7 @@ _OF_THE_HEAD = re.compile(r"(head|head_dist|pre_logits)\..*")  # a fresh head re
 
 
 def fetch_weights(settings: ModelSettings, body: nn.Module) -> State:
-    """The weights for `body` as they were published, under timm's names."""
+    """Return the weights for `body` as they were published, under timm's names."""
     import timm
 
     if settings.pretrained is True:
@@ -41,7 +42,7 @@ def fetch_weights(settings: ModelSettings, body: nn.Module) -> State:
 
 
 def checkpoint_of(settings: ModelSettings) -> State:
-    """Every tensor in the file that `model.pretrained` names."""
+    """Return every tensor in the file that `model.pretrained` names."""
     with _loading(str(settings.pretrained)):
         return read_checkpoint(weights_file(settings))
 
@@ -53,12 +54,12 @@ def _loading(origin: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # the hub, safetensors and torch each raise their own kinds
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise InputError(f"model.pretrained: cannot load weights from {origin}: {cause}") from None
 
 
 def weights_file(settings: ModelSettings) -> Path:
-    """The local file that `model.pretrained` names, or the downloaded one of its repository."""
+    """Return the local file that `model.pretrained` names, or download its repository's."""
     name = str(settings.pretrained)
     file = Path(name).expanduser()
     if file.is_file():
@@ -70,7 +71,7 @@ def weights_file(settings: ModelSettings) -> Path:
     try:
         return Path(hf_hub_download(name, "model.safetensors"))
     except Exception as error:  # the hub and its HTTP client each raise their own kinds
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise InputError(
             f"model.pretrained: there is no file {name}, and the Hugging Face hub does not give a "
             f"model.safetensors for that name: {cause}"
@@ -78,7 +79,7 @@ def weights_file(settings: ModelSettings) -> Path:
 
 
 def adapted(published: State, body: nn.Module) -> State:
-    """A value for every weight of `body` but its classifier, which is trained afresh.
+    """Return a value for every weight of `body` but its classifier, which is trained afresh.
 
     Weights that are missing or left over show another architecture, and are refused.
     """
@@ -95,18 +96,13 @@ def adapted(published: State, body: nn.Module) -> State:
     loaded = {targets[key] for key in state}  # a file may hold a shared tensor only once
     for key, target in targets.items():
         if target not in loaded:
-            raise InputError(
-                f"model.pretrained: the weights lack '{key}'. Are they another model's?"
-            )
+            raise _lacking(key)
     known = {*targets, *dict(body.named_buffers())}
     heads = _classifier_prefixes(body)
     for key, value in published.items():
         is_head = key.startswith(heads) or _OF_THE_HEAD.fullmatch(key)
         if not (key in known or is_head or _UNUSED.fullmatch(key)) and value.ndim > 0:
-            raise InputError(
-                f"model.pretrained: this model has no place for '{key}'. Are the weights "
-                "another model's? Check model.name and model.args"
-            )
+            raise _left_over(key)
     return state
 
 
@@ -125,15 +121,21 @@ def load_whole(settings: ModelSettings, body: nn.Module) -> None:
     missing, left_over = body.load_state_dict(state, strict=False)
     for key in missing:
         if not key.endswith("num_batches_tracked"):
-            raise InputError(
-                f"model.pretrained: the weights lack '{key}'. Are they another model's?"
-            )
+            raise _lacking(key)
     for key in left_over:
         if state[key].ndim > 0 and not _UNUSED.fullmatch(key):
-            raise InputError(
-                f"model.pretrained: this model has no place for '{key}'. Are the weights "
-                "another model's? Check its name and model.args"
-            )
+            raise _left_over(key)
+
+
+def _lacking(key: str) -> InputError:
+    return InputError(f"model.pretrained: the weights lack '{key}'. Are they another model's?")
+
+
+def _left_over(key: str) -> InputError:
+    return InputError(
+        f"model.pretrained: this model has no place for '{key}'. Are the weights another "
+        "model's? Check its name and model.args"
+    )
 
 
 def summed_kernel(kernel: Tensor, side: int) -> Tensor:
@@ -152,7 +154,7 @@ def resized_positions(positions: Tensor, prefix: int, count: int) -> Tensor:
 
 
 def _transformers_classifier(settings: ModelSettings) -> State:
-    """That library keeps a ViT's classifier beside its body, and under another name."""
+    """Return a ViT's classifier from `transformers`, which keeps it beside the body."""
     checkpoint = {} if settings.pretrained is True else checkpoint_of(settings)
     return {
         f"head.{part}": checkpoint[f"classifier.{part}"]

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.export.passes import move_to_device_pass
 
-from trainable.errors import InputError
-from trainable.models.settings import Normalization
+from blacksmith.common.errors import InputError
+from blacksmith.common.words import last_line
+from blacksmith.trainable.models.settings import Normalization
 
 Forward = Callable[[Tensor], Any]
 _CONVOLUTION_ARGUMENTS = 13
@@ -49,7 +50,7 @@ class Program(nn.Module):
 
 
 def load_program(content: bytes, device: torch.device) -> Forward:
-    """A TorchScript or torch.export file, in eval mode and with its weights frozen."""
+    """Load a TorchScript or torch.export file, in eval mode and with its weights frozen."""
     try:
         names = {name.partition("/")[2] for name in zipfile.ZipFile(io.BytesIO(content)).namelist()}
     except zipfile.BadZipFile:
@@ -73,7 +74,7 @@ def load_program(content: bytes, device: torch.device) -> Forward:
 
 @torch.no_grad()
 def checked_output(model: nn.Module, images: Tensor) -> Tensor:
-    """The model's output, unless an attack on that model would give a meaningless figure."""
+    """Return the model's output, unless an attack on that model would give a meaningless figure."""
     few = images[: (len(images) + 1) // 2]
     try:
         output, again, of_few = model(images), model(images), model(few)
@@ -98,7 +99,7 @@ def checked_output(model: nn.Module, images: Tensor) -> Tensor:
 
 
 def unrepeatability(logits: Tensor, again: Tensor, of_first_few: Tensor) -> str | None:
-    """How a model's logits for the same images change, in words. None if they do not."""
+    """Say how a model's logits for the same images change, or return None if they do not."""
     tolerance = _NOISE * float(logits.std(1).mean())
     for other, fault in (
         (again, "from call to call"),
@@ -110,12 +111,12 @@ def unrepeatability(logits: Tensor, again: Tensor, of_first_few: Tensor) -> str 
 
 
 def are_probabilities(output: Tensor) -> bool:
-    """Whether a model ends in a softmax."""
+    """Return whether a model ends in a softmax."""
     return bool((output >= 0).all() and ((output.sum(1) - 1).abs() < 1e-3).all())
 
 
 def _forbid_tf32(script: Any) -> None:
-    """A trace stores `allow_tf32` as the last argument of each convolution, beyond any switch."""
+    # A trace stores `allow_tf32` as the last argument of each convolution, beyond any switch.
     for module in script.modules():
         for method in module._c._method_names():
             graph = module._c._get_method(method).graph
@@ -133,7 +134,7 @@ def _frozen(module: nn.Module) -> nn.Module:
 
 
 def _batch_limits(exported: Any) -> tuple[int, float]:
-    """The fewest and the most images that an exported program takes. By default both are fixed."""
+    """Return the fewest and the most images that an exported program takes, often the same."""
     name = exported.graph_signature.user_inputs[0]
     given = next(node for node in exported.graph.nodes if node.name == name)
     batch = given.meta["val"].shape[0]
@@ -159,4 +160,4 @@ def _for_any_batch(forward: Forward, fewest: int, most: float) -> Forward:
 
 
 def _last_line(error: Exception) -> str:
-    return str(error).strip().rpartition("\n")[2] or type(error).__name__
+    return last_line(error) or type(error).__name__

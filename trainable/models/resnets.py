@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from trainable.models.small import FeaturesThenHead
+from blacksmith.trainable.models.small import FeaturesThenHead
 
 
 def _convolution(inputs: int, outputs: int, side: int = 3, stride: int = 1) -> nn.Conv2d:

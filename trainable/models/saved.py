@@ -7,22 +7,22 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from trainable.errors import InputError
-from trainable.models.building import build_network
-from trainable.models.network import Network
-from trainable.models.programs import Program, load_program
-from trainable.models.settings import ModelSettings, Normalization
-from trainable.runtime.randomness import CPU, seeded_globally
-from trainable.settings.identity import MODEL_CODE
-from trainable.storage.record import Record, Weights
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
-from trainable.user_code.bundle import CodeBundle
-from trainable.user_code.own_code import OwnCode
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import MODEL_CODE
+from blacksmith.common.storage.record import Record, StoredFile, Weights
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.models.building import build_network
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.models.programs import Program, load_program
+from blacksmith.trainable.models.settings import ModelSettings, Normalization
+from blacksmith.trainable.runtime.randomness import CPU, seeded_globally
+from blacksmith.trainable.user_code.bundle import CodeBundle
+from blacksmith.trainable.user_code.own_code import OwnCode
 
 
 def load_model(run_folder: str | os.PathLike[str]) -> nn.Module:
-    """A run's selected weights: in eval mode, on the CPU, taking N×C×H×W pixels in [0,1].
+    """Load a run's selected weights, in eval mode on the CPU. They take N×C×H×W in [0,1].
 
     A model that has its own code is refused unless you have named that code's file in a command
     on this machine, or have called `trust` on the folder.
@@ -42,28 +42,28 @@ def load_classifier(
     device: torch.device,
     code: OwnCode | None = None,
 ) -> nn.Module:
-    """As `load_network`, but the folder may also hold a program, which is loaded for `device`."""
-    if record.elsewhere is None or not record.elsewhere.is_program:
+    """Load a run's network, or the program that its folder holds, which goes to `device`."""
+    if record.elsewhere is None or record.program is None:
         return load_network(folder, record, weights, code)
-    stated = folder.description()["settings"]["model"]["normalize"]
+    stated = folder.description().settings["model"]["normalize"]
     return Program(
-        load_program(trusted_program(folder, weights, code or OwnCode()), device),
+        load_program(trusted_program(folder, record.program, code or OwnCode()), device),
         Normalization.model_validate(stated),
         record.elsewhere.gives_probabilities,
     ).eval()
 
 
-def trusted_program(folder: RunFolder, weights: Weights, code: OwnCode) -> bytes:
-    """The TorchScript or torch.export file in a folder. Loading one can run any code."""
-    content = folder.load(weights.file)
-    code.trust.require(content, f"the program {weights.file.name}", folder.store)
+def trusted_program(folder: RunFolder, file: StoredFile, code: OwnCode) -> bytes:
+    """Return a folder's TorchScript or torch.export file, if trusted, since it can run code."""
+    content = folder.load(file)
+    code.trust.require(content, f"the program {file.name}", folder.store)
     return content
 
 
 def load_network(
     folder: RunFolder, record: Record, weights: Weights, code: OwnCode | None = None
 ) -> Network:
-    """The run's network with one set of its stored weights, in eval mode."""
+    """Load the run's network with one set of its stored weights, in eval mode."""
     assert record.shape is not None
     settings = stored_model(folder, code or OwnCode())
     with seeded_globally(0):  # leaves the caller's random state as it was
@@ -73,18 +73,18 @@ def load_network(
 
 
 def stored_model(folder: RunFolder, code: OwnCode) -> ModelSettings:
-    """A stored run's model. `code` has those that the user's program has registered."""
+    """Return a stored run's `model` block. `code` has the models that a program registered."""
     description = folder.description()
-    settings = ModelSettings.model_validate(description["settings"]["model"])
-    trained_with = description["contents"].get(MODEL_CODE)
+    settings = ModelSettings.model_validate(description.settings["model"])
+    trained_with = description.contents.get(MODEL_CODE)
     if trained_with is None:
         return settings
     changed = InputError(
-        f"the code of the model '{settings.name}' is not what the run {description['run_id']} "
+        f"the code of the model '{settings.name}' is not what the run {description.run_id} "
         "was trained with. That is kept in the folder `code`, beside the runs"
     )
     if settings.file is not None:
-        bundle = CodeBundle(**description["model_code"])
+        bundle = CodeBundle.of_model(description)
         # The digests also differ where the file calls modules from elsewhere, and that case can
         # be checked only by running it.
         if bundle.digest != trained_with and not code.trust.covers(bundle.content):
@@ -98,7 +98,7 @@ def stored_model(folder: RunFolder, code: OwnCode) -> ModelSettings:
 
 
 def packed(tensors: Mapping[str, Tensor]) -> bytes:
-    """As a safetensors file. That format refuses tensors that share memory, so they are copied."""
+    """Write tensors as a safetensors file. It refuses shared memory, so such ones are copied."""
     separate = {}
     storages = set()
     for key, value in tensors.items():

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import PrivateAttr, field_validator
 
-from trainable.settings.blocks import Block, Count, Named, Number, Positive
+from blacksmith.common.settings.blocks import Block, Count, Named, Number, Positive
 
 # Settings without which a model does not train. Anything that the user states outranks them.
 MODEL_DEFAULTS: dict[str, dict[str, Any]] = {

@@ -33,7 +33,7 @@ _PRE_ACT_BLOCK = {
 
 
 def in_our_names(state: dict[str, Tensor], ours: Collection[str]) -> dict[str, Tensor]:
-    """The weights under the names of the model that has the weights `ours`."""
+    """Return the weights under the names of the model that has the weights `ours`."""
     if "embeddings.cls_token" in state and "embeddings.cls_token" not in ours:
         return _of_transformers_vit(state)
     if "layer1.0.conv1.weight" in state and "features.3.branch.0.weight" in ours:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def reads_class_token(body: nn.Module) -> bool:
-    """Whether this is one of timm's plain ViTs, with a head that reads the class token."""
+    """Return whether this is one of timm's plain ViTs, with a head that reads the class token."""
     if not hasattr(body, "cls_token"):
         return False
     from timm.models.vision_transformer import VisionTransformer
@@ -29,12 +29,12 @@ def reads_class_token(body: nn.Module) -> bool:
 
 
 def embed(vit: VisionTransformer, images: Tensor) -> Tensor:
-    """The tokens that enter the first block."""
+    """Return the tokens that enter the first block."""
     return vit.norm_pre(vit.patch_drop(vit._pos_embed(_patch_tokens(vit.patch_embed, images))))
 
 
 def class_tokens(vit: VisionTransformer, images: Tensor, depth: int) -> Tensor:
-    """What the head would read if the network ended after `depth` blocks."""
+    """Return what the head would read if the network ended after `depth` blocks."""
     *earlier, last = list(vit.blocks)[:depth]
     tokens = embed(vit, images)
     for block in earlier:
@@ -43,14 +43,14 @@ def class_tokens(vit: VisionTransformer, images: Tensor, depth: int) -> Tensor:
 
 
 def lower_half(vit: VisionTransformer) -> list[nn.Parameter]:
-    """All but the upper half of the blocks and the head: embeddings, lower blocks, final norm."""
+    """Return the weights that Forging trains: embeddings, lower blocks and the final norm."""
     upper = [*list(vit.blocks)[len(vit.blocks) // 2 :], vit.head, getattr(vit, "head_dist", None)]
     frozen = {weight for part in upper if part is not None for weight in part.parameters()}
     return [weight for weight in vit.parameters() if weight not in frozen]
 
 
 def _patch_tokens(layer: Any, images: Tensor) -> Tensor:
-    """As a matrix product, whose input gradient is far quicker than a strided convolution's."""
+    """Embed patches by a matrix product, whose input gradient is quicker than a convolution's."""
     from timm.layers import PatchEmbed
 
     is_plain = type(layer) is PatchEmbed and layer.flatten and not layer.dynamic_img_pad
@@ -67,7 +67,7 @@ def _patch_tokens(layer: Any, images: Tensor) -> Tensor:
 
 
 def _leading_outputs(block: Block, tokens: Tensor, count: int) -> Tensor:
-    """The block's output for its first `count` tokens, at almost no cost for the others."""
+    """Return the block's output for its first `count` tokens, at almost no cost for the others."""
     if not _is_standard(block):
         return block(tokens)[:, :count]
     attended = _attended(block.attn, block.norm1(tokens), count)
@@ -76,7 +76,7 @@ def _leading_outputs(block: Block, tokens: Tensor, count: int) -> Tensor:
 
 
 def _attended(attention: Attention, tokens: Tensor, count: int) -> Tensor:
-    """No token's key or value is formed, since q·(K t) = (Kᵀq)·t and Σ a (V t) = V (Σ a t).
+    """Attend without forming keys or values, since q·(K t) = (Kᵀq)·t and Σ a (V t) = V (Σ a t).
 
     The keys' bias moves all scores alike, and so changes nothing.
     """

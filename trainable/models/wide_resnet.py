@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
 
 MOST_DEPTH = 202
 MOST_WIDTH = 32

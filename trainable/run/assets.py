@@ -1,53 +1,49 @@
 """What runs need from outside their settings: data, weights to start from, and users' code."""
 
 import hashlib
-import math
 from collections.abc import Mapping, Set
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from trainable.data.batches import on_device
-from trainable.data.loading import SPLIT_KEYS, load_source
-from trainable.data.settings import PUBLISHED_COUNTS, DataSettings
-from trainable.data.source import Source, split_sizes
-from trainable.errors import InputError
-from trainable.methods.registry import is_built_in, method_class
-from trainable.methods.trades import Trades
-from trainable.models.building import build_network, checked_network
-from trainable.models.catalogue import built_in_model
-from trainable.models.checkpoints import State
-from trainable.models.network import Network
-from trainable.models.normalization import (
+from blacksmith.common.catalogue import NORMS
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings import identity
+from blacksmith.common.settings.blocks import too_large
+from blacksmith.common.settings.merging import merge
+from blacksmith.common.storage.description import Description
+from blacksmith.common.storage.record import DataShape
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.trainable.data.batches import on_device
+from blacksmith.trainable.data.loading import SPLIT_KEYS, load_source
+from blacksmith.trainable.data.settings import DataSettings
+from blacksmith.trainable.data.source import Source, split_sizes
+from blacksmith.trainable.methods.registry import is_built_in, method_class
+from blacksmith.trainable.methods.trades import Trades
+from blacksmith.trainable.models.building import (
+    build_network,
+    checked_network,
+    statistics_in_checkpoint,
+)
+from blacksmith.trainable.models.catalogue import built_in_model
+from blacksmith.trainable.models.checkpoints import State
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.models.normalization import (
     are_close,
     published_normalization,
     statistics_of_weights,
-    stored_statistics,
 )
-from trainable.models.pretrained import adapted, fetch_weights, weights_file
-from trainable.models.settings import ModelSettings, Normalization
-from trainable.run.majority import is_imbalanced
-from trainable.run.overlap import check_unseen
-from trainable.run.parent import Parent, read_parent
-from trainable.run.rehearsal import rehearse
-from trainable.run.settings import RunSettings, parse_settings
-from trainable.runtime.randomness import CPU, seeded_globally
-from trainable.settings.blocks import too_large
-from trainable.settings.identity import (
-    DATA_DIVISION,
-    FP16_ATTACK,
-    MODEL_CODE,
-    REVISION,
-    digest,
-    revised,
-    run_id,
-)
-from trainable.settings.merging import merge
-from trainable.storage.record import DataShape
-from trainable.storage.run_folder import RunFolder
-from trainable.user_code.own_code import OwnCode
+from blacksmith.trainable.models.pretrained import adapted, fetch_weights, weights_file
+from blacksmith.trainable.models.settings import ModelSettings, Normalization
+from blacksmith.trainable.run.majority import is_imbalanced
+from blacksmith.trainable.run.overlap import check_unseen
+from blacksmith.trainable.run.parent import Parent, ancestors_of, read_parent
+from blacksmith.trainable.run.settings import RunSettings, parse_settings
+from blacksmith.trainable.run.trainer import rehearse
+from blacksmith.trainable.runtime.randomness import CPU, seeded_globally
+from blacksmith.trainable.user_code.own_code import OwnCode
 
 
 @dataclass(frozen=True)
@@ -56,26 +52,34 @@ class RunSpec:
 
     settings: RunSettings
     contents: dict[str, str]
-    origins: dict[str, Any] = field(default_factory=dict)  # as `RunFolder.describe` takes them
+    model_code: dict[str, Any] | None = None  # this and `parent` are as in Description
+    parent: str | None = None
     # The base ids of those stored runs of earlier releases that today's rules would judge alike.
     kept_ids: Set[str] = frozenset()
 
     @property
     def base_id(self) -> str:
-        """Of the settings and the files alone. Up to release 0.2, this was the run's id."""
-        return run_id(self.settings, self.contents)
+        """The hash of the settings and the files alone, which was the id up to release 0.2."""
+        return identity.run_id(self.settings, self.contents)
 
     @property
     def id(self) -> str:
         base_id = self.base_id
-        return base_id if base_id in self.kept_ids else revised(base_id)
+        return base_id if base_id in self.kept_ids else identity.revised(base_id)
 
     def with_seed(self, seed: int) -> "RunSpec":
         return replace(self, settings=self.settings.model_copy(update={"seed": seed}))
 
     def describe_in(self, folder: RunFolder) -> None:
-        origins = self.origins | ({} if self.base_id in self.kept_ids else {"revision": REVISION})
-        folder.describe(self.id, self.settings.model_dump(mode="json"), self.contents, **origins)
+        description = Description(
+            run_id=self.id,
+            settings=self.settings.model_dump(mode="json"),
+            contents=self.contents,
+            model_code=self.model_code,
+            parent=self.parent,
+            revision=None if self.base_id in self.kept_ids else identity.REVISION,
+        )
+        folder.describe(description)
 
 
 class Assets:
@@ -104,7 +108,7 @@ class Assets:
     def identify(self, settings: RunSettings) -> RunSpec:
         """Check all that can be checked without a download, and give the run its id."""
         contents = {}
-        if settings.data.published_shape is None:
+        if settings.data.download is None:
             source = self.source(settings.data)
             if not len(source.train.labels):
                 raise InputError("data: there is only a test split, and no training split")
@@ -112,10 +116,10 @@ class Assets:
             if source.content:
                 contents["data.path"] = source.content
             if division := source.division_of(settings.data):
-                contents[DATA_DIVISION] = division
+                contents[identity.DATA_DIVISION] = division
             if is_imbalanced(source.majority, source.shape.classes):
                 # Release 0.1 selected a constant classifier on such data, so its runs are others.
-                contents["data.majority"] = digest(round(source.majority, 4))
+                contents["data.majority"] = identity.digest(round(source.majority, 4))
         if isinstance(settings.model.pretrained, str):
             contents["model.pretrained"] = self._weights_digest(settings.model)
         method = settings.method
@@ -124,23 +128,26 @@ class Assets:
                 "method", method.name, method.file, definition
             )
         if settings.precision == "fp16" and issubclass(definition, Trades):
-            contents[FP16_ATTACK] = "mean"
-        of_model, origins = self.identify_model(settings.model)
+            contents[identity.FP16_ATTACK] = "mean"
+        of_model, model_code = self.identify_model(settings.model)
+        parent = None
         if settings.init is not None:
             contents["init"] = self._parent(settings.init).digest
-            origins["parent"] = self._parent(settings.init).name
-        check_radius(settings.epsilon, self.shape(settings.data))
+            parent = self._parent(settings.init).name
+        check_radius(settings.norm, settings.epsilon, self.shape(settings.data))
         self._check_network(settings)
         self.check_parents(settings)
-        return RunSpec(settings, contents | of_model, origins, self.kept_ids)
+        return RunSpec(settings, contents | of_model, model_code, parent, self.kept_ids)
 
-    def identify_model(self, model: ModelSettings) -> tuple[dict[str, str], dict[str, Any]]:
-        """What a user's own model adds to a run's contents, and to its origins."""
+    def identify_model(self, model: ModelSettings) -> tuple[dict[str, str], dict[str, Any] | None]:
+        """Return what a user's own model adds to a run's contents, and the code of its file."""
         if model.own is None:
-            return {}, {}
-        contents = {MODEL_CODE: self.code.take_up("model", model.name, model.file, model.own)}
+            return {}, None
+        contents = {
+            identity.MODEL_CODE: self.code.take_up("model", model.name, model.file, model.own)
+        }
         # In each run's folder, so that the folder alone is enough to load its model.
-        return contents, {"model_code": asdict(self.code.bundles[model.file])} if model.file else {}
+        return contents, asdict(self.code.bundles[model.file]) if model.file else None
 
     def fetch(self, settings: RunSettings) -> None:
         """Download whatever the run needs, and check that it fits."""
@@ -156,25 +163,17 @@ class Assets:
         if settings.init is None or _source_key(settings.data) not in self._sources:
             return
         seed = settings.seed if settings.data.val_split == "seeded" else 0
-        key = digest([settings.init, settings.data.model_dump(), seed])
+        key = identity.digest([settings.init, settings.data.model_dump(), seed])
         if key in self._checked:
             return
-        ancestors = {settings.init: self._parent(settings.init).description}
-        while (location := [*ancestors.values()][-1]["settings"].get("init")) not in ancestors:
-            if location is None:
-                break
-            try:
-                ancestors[location] = read_parent(location).description
-            except InputError:
-                self._uncompared.add(settings.init)
-                break
-        for ancestor in ancestors.values():
-            if not check_unseen(settings, ancestor, self.source):
-                self._uncompared.add(settings.init)
+        ancestors, is_whole = ancestors_of(self._parent(settings.init))
+        compared = [check_unseen(settings, ancestor, self.source) for ancestor in ancestors]
+        if not (is_whole and all(compared)):
+            self._uncompared.add(settings.init)
         self._checked.add(key)
 
     def published_digest(self, settings: RunSettings) -> str | None:
-        """Of the weights that `pretrained: true` gives. Only their name is in a run's id."""
+        """Return the digest of what `pretrained: true` gives. Only its name is in a run's id."""
         if settings.model.pretrained is not True or settings.init:
             return None
         key = _weights_key(settings.model)
@@ -188,12 +187,12 @@ class Assets:
         return self._file_digests[key]
 
     def data_summary(self, data: DataSettings) -> list[str]:
-        """What the data holds and how it was read. Nothing, until it has been downloaded."""
+        """Say what the data holds and how it was read, once it has been downloaded."""
         source = self._sources.get(_source_key(data))
         return [] if source is None else source.summary(data)
 
     def warnings(self, settings: RunSettings) -> list[str]:
-        """What the user should know before a run with these settings."""
+        """Return what the user should know before a run with these settings."""
         warnings = list(method_class(settings.method).warnings(settings.training))
         source = self._sources.get(_source_key(settings.data))
         if source is not None and settings.init:
@@ -216,7 +215,7 @@ class Assets:
     def initial_network(self, settings: RunSettings) -> Network:
         source = self.source(settings.data)
         with seeded_globally(settings.seed, "network"):
-            network = build_network(settings.model, source.shape, _statistics(source))
+            network = build_network(settings.model, source.shape, statistics_of(source))
         if settings.init:
             self._parent(settings.init).give_to(network, settings.model, source.shape)
         elif settings.model.pretrained:
@@ -225,35 +224,30 @@ class Assets:
         return network
 
     def sizes(self, data: DataSettings) -> tuple[int, int, int]:
-        """The training, validation and test images, without any download."""
-        if data.published_shape is None:
+        """Count the training, validation and test images, without any download."""
+        if (download := data.download) is None:
             return self.source(data).sizes(data)
-        return split_sizes(data, *PUBLISHED_COUNTS[data.name])
+        return split_sizes(data, download.train_images, download.test_images)
 
     def shape(self, data: DataSettings) -> DataShape:
-        """The classes and the images' shape, without any download."""
-        if data.published_shape is None:
+        """Return the classes and the images' shape, without any download."""
+        if (download := data.download) is None:
             return self.source(data).shape
-        classes, channels, side = data.published_shape
-        names = list(map(str, range(classes)))
-        return DataShape(class_names=names, channels=channels, side=data.image_size or side)
+        names = list(map(str, range(download.classes)))
+        side = data.image_size or download.side
+        return DataShape(class_names=names, channels=download.channels, side=side)
 
     def _with_statistics_of_weights(self, settings: RunSettings) -> RunSettings:
-        """Pretrained weights get their own normalisation, unless the user has stated another."""
+        """Give pretrained weights their own normalisation, unless the user has stated another."""
         model = settings.model
         wants_own = model.normalize == "pretrained" or "normalize" not in model.model_fields_set
         if not (model.pretrained and wants_own) or settings.init:
             return settings
         shape = self.shape(settings.data)
-        key = digest([_weights_key(model), shape.channels])
+        key = identity.digest([_weights_key(model), shape.channels])
         if key not in self._own_statistics:
-            stored = {}
-            if isinstance(model.pretrained, str):
-                plain = checked_network(model.model_copy(update={"normalize": False}), shape)
-                stored = stored_statistics(model, plain.body, shape.channels)
-            self._own_statistics[key] = next(iter(stored.values()), None) or statistics_of_weights(
-                model, shape.channels
-            )
+            stored = next(iter(statistics_in_checkpoint(model, shape).values()), None)
+            self._own_statistics[key] = stored or statistics_of_weights(model, shape.channels)
         if (own := self._own_statistics[key]) is None:
             return settings
         by_name = published_normalization(model, shape.channels)
@@ -262,8 +256,10 @@ class Assets:
         return settings.model_copy(update={"model": model})
 
     def _check_key(self, settings: RunSettings, what: Any) -> str:
-        """A large ViT takes seconds to build, so a check that has passed is not made again."""
-        return digest([settings.model.model_dump(), self.shape(settings.data).model_dump(), what])
+        # A large ViT takes seconds to build, so a check that has passed is not made again.
+        return identity.digest(
+            [settings.model.model_dump(), self.shape(settings.data).model_dump(), what]
+        )
 
     def _check_network(self, settings: RunSettings) -> None:
         method = method_class(settings.method)
@@ -309,19 +305,20 @@ class Assets:
         return self._parents[location]
 
 
-def check_radius(epsilon: float, shape: DataShape) -> None:
-    """Refuse an L2 radius within which every image lies."""
-    if epsilon >= shape.side * math.sqrt(shape.channels):
+def check_radius(norm: str, epsilon: float, shape: DataShape) -> None:
+    """Refuse a radius within which every image lies."""
+    if epsilon >= (shape.channels * shape.side**2) ** (1 / NORMS[norm].order):
         raise InputError(f"epsilon = {epsilon:g}: {too_large(epsilon)}")
 
 
 def _weights_key(model: ModelSettings) -> str:
-    return digest([model.name, model.pretrained, model.checkpoint_key])
+    return identity.digest([model.name, model.pretrained, model.checkpoint_key])
 
 
 def _source_key(data: DataSettings) -> str:
-    return digest(data.model_dump(exclude=SPLIT_KEYS))
+    return identity.digest(data.model_dump(exclude=SPLIT_KEYS))
 
 
-def _statistics(source: Source) -> Normalization:
+def statistics_of(source: Source) -> Normalization:
+    """Return the mean and the deviation of a data set's training images."""
     return Normalization(mean=source.mean, std=source.std)

@@ -1,19 +1,17 @@
 """Reviews a run that an earlier release has stored, to see whether it must be trained again."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from trainable.collapse.settings import ProbeSettings
-from trainable.errors import Damaged
-from trainable.models.saved import load_network
-from trainable.run.assets import Assets, RunSpec
-from trainable.run.review import REVIEW_IMAGES, is_judged_by_pgd, misjudgement
-from trainable.run.run import probe_of
-from trainable.run.settings import RunSettings
-from trainable.runtime.hardware import Hardware
-from trainable.settings.identity import DATA_DIVISION, FP16_ATTACK, MODEL_CODE
-from trainable.storage.record import Record, Weights
-from trainable.storage.run_folder import RunFolder
+from blacksmith.common.errors import Damaged
+from blacksmith.common.settings.identity import DATA_DIVISION, FP16_ATTACK, MODEL_CODE
+from blacksmith.common.storage.description import Description
+from blacksmith.common.storage.record import Record, Weights
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.trainable.collapse.probe import ProbeSettings
+from blacksmith.trainable.models.saved import load_network
+from blacksmith.trainable.run.assets import Assets, RunSpec
+from blacksmith.trainable.run.review import REVIEW_IMAGES, is_judged_by_pgd, misjudgement
+from blacksmith.trainable.run.run import probe_of
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.runtime.hardware import Hardware
 
 _OWN_CODE = "its code has changed, or calls a module of yours that its id did not cover"
 # By the key of a run's contents, why that may differ from what an earlier release stored.
@@ -27,19 +25,19 @@ _CORRECTED = {
 }
 
 
-def correction_of(stored: Mapping[str, Any], spec: RunSpec) -> str | None:
-    """Why the files or the defaults of a run's description give other settings now."""
+def correction_of(stored: Description, spec: RunSpec) -> str | None:
+    """Say why the files or the defaults of a stored run give other settings now."""
     for key, cause in _CORRECTED.items():
-        if stored["contents"].get(key) != spec.contents.get(key):
+        if stored.contents.get(key) != spec.contents.get(key):
             return cause
     model = spec.settings.model.model_dump(mode="json")
-    if model["pretrained"] and stored["settings"]["model"]["normalize"] != model["normalize"]:
+    if model["pretrained"] and stored.settings["model"]["normalize"] != model["normalize"]:
         return "its pretrained weights now get their own normalisation"
     return None
 
 
 def unreviewed_weights(record: Record) -> list[Weights]:
-    """Those that decide the review, and that the short cascade has not attacked."""
+    """Return the weights that decide the review, and that the short cascade has not attacked."""
     if not is_judged_by_pgd(record):
         return []
     by_key = {weights.figure_key("short_cascade"): weights for weights in record.weights.values()}
@@ -47,7 +45,7 @@ def unreviewed_weights(record: Record) -> list[Weights]:
 
 
 def review(folder: RunFolder, settings: RunSettings, assets: Assets) -> str | None:
-    """Why today's rules would end the run otherwise. What is measured is kept in its record."""
+    """Say why today's rules would end the run otherwise. What is measured stays in its record."""
     record = folder.record()
     if unreviewed := unreviewed_weights(record):
         hardware = Hardware.pick("fp32")
@@ -62,4 +60,4 @@ def review(folder: RunFolder, settings: RunSettings, assets: Assets) -> str | No
             key = weights.figure_key("short_cascade")
             record.stronger_probes[key] = probe.measure_in_full(network)[1]
         folder.commit(record)
-    return misjudgement(record, folder.description()["settings"])
+    return misjudgement(record, folder.description().settings)

@@ -11,7 +11,7 @@ _IMBALANCE = 0.05  # of the commonest class's share, over an equal one
 
 
 def beats_majority(clean: float, majority: float, images: int) -> bool:
-    """Whether clean accuracy exceeds the commonest class's share by more than a standard error."""
+    """Return whether clean accuracy exceeds the commonest class's share by a standard error."""
     if majority == 1:
         return True  # images of one class cannot tell
     standard_error = math.sqrt(majority * (1 - majority) / images)
@@ -27,5 +27,5 @@ def has_learnt(clean: float, row: Mapping[str, Any]) -> bool:
 
 
 def is_imbalanced(majority: float, classes: int) -> bool:
-    """Whether naming the commonest class is clearly better than guessing."""
+    """Return whether naming the commonest class is clearly better than guessing."""
     return majority > 1 / classes + _IMBALANCE

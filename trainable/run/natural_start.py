@@ -2,17 +2,16 @@
 
 import safetensors.torch
 
-from trainable.data.batches import Batches
-from trainable.errors import InputError
-from trainable.models.network import Network
-from trainable.models.saved import packed
-from trainable.run.settings import RunSettings
-from trainable.run.trainer import Trainer
-from trainable.runtime.hardware import Hardware
-from trainable.settings.identity import run_id
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.starts import read_start, start_file_name
-from trainable.storage.store import Store
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import run_id
+from blacksmith.common.storage.run_folder import RunFolder, read_start, start_file_name
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.data.batches import Batches
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.models.saved import packed
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.runtime.hardware import Hardware
 
 
 def give_natural_start(
@@ -26,7 +25,7 @@ def give_natural_start(
 ) -> None:
     """Turn the run's initial network into the one that its natural epochs leave."""
     natural = natural_settings(settings, hardware)
-    contents = folder.description()["contents"]
+    contents = folder.description().contents
     if pretrained_digest is not None:
         contents["model.pretrained"] = pretrained_digest
     name = run_id(natural, {key: contents[key] for key in contents if key != "method.file"})
@@ -44,7 +43,7 @@ def give_natural_start(
 
 
 def natural_settings(settings: RunSettings, hardware: Hardware) -> RunSettings:
-    """All that the start depends on. The method, ε and the schedule are no part of it."""
+    """Return all that the start depends on, which leaves out the method, ε and the schedule."""
     shared = ("data", "seed", "batch_size", "grad_clip")
     return RunSettings.model_validate(
         settings.model_dump(mode="json", include=set(shared))

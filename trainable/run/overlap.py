@@ -1,29 +1,27 @@
 """Refuses a run that would be validated or tested on images that its parent was trained on."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
-from pydantic import TypeAdapter
 
-from trainable.data.settings import Data, DataSettings
-from trainable.data.source import Source
-from trainable.errors import InputError
-from trainable.run.settings import RunSettings
-from trainable.settings.identity import DATA_DIVISION
-
-_DATA: TypeAdapter[DataSettings] = TypeAdapter(Data)
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import DATA_DIVISION
+from blacksmith.common.storage.description import Description
+from blacksmith.trainable.data.loading import data_of
+from blacksmith.trainable.data.settings import DataSettings
+from blacksmith.trainable.data.source import Source
+from blacksmith.trainable.run.settings import RunSettings
 
 
 def check_unseen(
-    settings: RunSettings, ancestor: Mapping[str, Any], source_of: Callable[[DataSettings], Source]
+    settings: RunSettings, ancestor: Description, source_of: Callable[[DataSettings], Source]
 ) -> bool:
-    """`ancestor` is a run's description. Returns false if its images cannot be had to compare."""
-    if "epochs" not in ancestor["settings"]:  # a model from elsewhere
+    """Refuse images that the ancestor has seen. Return false if its own cannot be had."""
+    if ancestor.is_from_elsewhere:
         return True
-    data = _DATA.validate_python(ancestor["settings"]["data"])
-    seed = ancestor["settings"]["seed"]
-    content = ancestor["contents"].get("data.path")
+    data = data_of(ancestor)
+    seed = ancestor.seed
+    content = ancestor.contents.get("data.path")
     ours = source_of(settings.data)
     if ours.content is None and content is None:
         if data.name == settings.data.name:
@@ -40,7 +38,7 @@ def check_unseen(
             return False
         if theirs.content != content:
             return False
-    if theirs.division_of(data) == ancestor["contents"].get(DATA_DIVISION):
+    if theirs.division_of(data) == ancestor.contents.get(DATA_DIVISION):
         seen = theirs.train.take(theirs.training_rows(data, seed)).marks()
     else:  # it divided the images otherwise, so it may have seen any of them
         seen = theirs.train.marks() if theirs.former_marks is None else theirs.former_marks
@@ -50,10 +48,10 @@ def check_unseen(
     return True
 
 
-def _refuse(split: str, is_seen: np.ndarray, ancestor: Mapping[str, Any]) -> None:
+def _refuse(split: str, is_seen: np.ndarray, ancestor: Description) -> None:
     if is_seen.any():
         raise InputError(
-            f"init: the run {ancestor['run_id'][:8]} was trained on {is_seen.sum()} of this run's "
+            f"init: the run {ancestor.run_id[:8]} was trained on {is_seen.sum()} of this run's "
             f"{len(is_seen)} {split} images. Give both the same data, data.val_size and "
             "data.val_split, and with a seeded split the same seed"
         )

@@ -10,19 +10,20 @@ import safetensors.numpy
 import torch
 from safetensors import SafetensorError
 
-from trainable.errors import Damaged, InputError
-from trainable.models.building import build_network
-from trainable.models.network import Network
-from trainable.models.normalization import normalization_of
-from trainable.models.settings import ModelSettings
-from trainable.redaction import redacted
-from trainable.runtime.randomness import seeded_globally
-from trainable.settings.identity import digest
-from trainable.storage.record import DataShape
-from trainable.storage.run_folder import RunFolder
-from trainable.storage.store import Store
-from trainable.user_code.bundle import CodeBundle
-from trainable.user_code.own_code import OwnCode
+from blacksmith.common.errors import Damaged, InputError
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.storage.description import Description
+from blacksmith.common.storage.record import DataShape
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.common.storage.store import Store
+from blacksmith.common.words import redacted
+from blacksmith.trainable.models.building import build_network
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.models.normalization import normalization_of
+from blacksmith.trainable.models.settings import ModelSettings
+from blacksmith.trainable.runtime.randomness import seeded_globally
+from blacksmith.trainable.user_code.bundle import CodeBundle
+from blacksmith.trainable.user_code.own_code import OwnCode
 
 EXPORTED_PROGRAM = "model.pt"
 EXPORTED_WEIGHTS = "weights.safetensors"
@@ -37,7 +38,7 @@ class Parent:
     model: dict[str, Any]  # its `model` block
     class_names: list[str]
     weights: dict[str, np.ndarray]  # with its normalisation
-    description: dict[str, Any]  # its settings.json
+    description: Description
 
     def admit_code(self, code: OwnCode, location: str) -> None:
         """Let a run take the parent's own model, if the user has named or trusted its code."""
@@ -45,7 +46,7 @@ class Parent:
         if file is None or file in code.bundles:
             return
         is_there = Path(file).is_file()
-        bundle = CodeBundle.read(file) if is_there else CodeBundle(**self.description["model_code"])
+        bundle = CodeBundle.read(file) if is_there else CodeBundle.of_model(self.description)
         if is_there and not code.trust.covers(bundle.content):
             raise InputError(
                 f"init: the parent's model is defined in {file}, which you have not named as it "
@@ -85,7 +86,7 @@ class Parent:
 
 
 def read_parent(location: str) -> Parent:
-    """`location` is a run's folder, or what `export` has written."""
+    """Read a run's folder, or what `export` has written, as the parent of another run."""
     if redacted(location) != location:
         raise InputError("init: a run stores this setting, so give credentials in the environment")
     store = Store.at(location)
@@ -98,6 +99,20 @@ def read_parent(location: str) -> Parent:
         raise InputError(f"init: {error}") from None
 
 
+def ancestors_of(parent: Parent) -> tuple[list[Description], bool]:
+    """Return the parent's run and those that it went on from, and whether all could be read."""
+    ancestors = [parent.description]
+    while location := ancestors[-1].settings.get("init"):
+        try:
+            ancestor = read_parent(location).description
+        except InputError:
+            return ancestors, False
+        if ancestor in ancestors:
+            break
+        ancestors.append(ancestor)
+    return ancestors, True
+
+
 def _read(folder: RunFolder) -> Parent:
     description = folder.read_description().content
     if description is None:
@@ -105,25 +120,26 @@ def _read(folder: RunFolder) -> Parent:
             f"{folder.store} is not the folder of a run or of an exported model. In a sweep, a "
             "run is in runs/ID. For a checkpoint from elsewhere, use model.pretrained"
         )
-    if "class_names" in description and folder.store.exists(EXPORTED_WEIGHTS):
+    exported = description.model_extra or {}
+    if "class_names" in exported and folder.store.exists(EXPORTED_WEIGHTS):
         content = folder.store.read(EXPORTED_WEIGHTS)
-        class_names = description["class_names"]
-        epoch = description["weights"]["epoch"]
+        class_names = exported["class_names"]
+        epoch = exported["weights"]["epoch"]
     else:
         record = folder.record()
         if not record.is_final or record.selected_weights is None or record.shape is None:
             raise InputError(f"{folder.store} has no final weights: the run is {record.outcome}")
-        if record.elsewhere and record.elsewhere.is_program:
+        if record.program:
             raise InputError(f"{folder.store} holds a traced model, which cannot be trained")
         content = folder.load(record.selected_weights.file)
         class_names = record.shape.class_names
         epoch = record.selected_weights.epoch
-    settings = description["settings"]
-    name = f"{settings['method']['name']} {description['run_id'][:8]}"
+    name = f"{description.method} {description.run_id[:8]}"
+    own_weights = {"pretrained": False, "checkpoint_key": None, "normalize": True}
     return Parent(
         name=name if epoch < 0 else f"{name} epoch {epoch}",
         digest=digest([hashlib.sha256(content).hexdigest(), class_names]),
-        model=settings["model"] | {"pretrained": False, "checkpoint_key": None, "normalize": True},
+        model=description.settings["model"] | own_weights,
         class_names=class_names,
         weights=safetensors.numpy.load(content),
         description=description,
@@ -131,7 +147,7 @@ def _read(folder: RunFolder) -> Parent:
 
 
 def _head_of(network: Network, model: ModelSettings, shape: DataShape) -> set[str]:
-    """The weights whose shape follows the number of classes, or else the last layer's."""
+    """Return the weights whose shape follows the number of classes, or else the last layer's."""
     one_more = shape.model_copy(update={"class_names": [*shape.class_names, ""]})
     with seeded_globally(0):
         wider = build_network(model, one_more).state_dict()

@@ -3,45 +3,45 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trainable.collapse.detector import (
+from blacksmith.common.storage.record import Record, Row, Weights
+from blacksmith.trainable.collapse.detector import (
     Accuracies,
     accuracies_of,
     is_clearly_above,
     shows_hidden_fall,
     shows_partial_fall,
 )
-from trainable.collapse.rescue import lineage
-from trainable.run.majority import beats_majority, has_learnt
-from trainable.storage.record import Record, Row, Weights
+from blacksmith.trainable.collapse.rescue import lineage
+from blacksmith.trainable.run.majority import beats_majority, has_learnt
 
 REVIEW_IMAGES = 128  # on which the short cascade judges the runs of earlier releases
 _MANY_UNBROKEN = 30  # images; an attack breaks some of so many, unless the answer is constant
 
 
 def weights_have_learnt(record: Record, weights: Weights) -> bool:
-    """Whether these weights of the run beat the majority class on its validation images."""
+    """Return whether these weights of the run beat the majority class on its validation images."""
     return _has_learnt(record, weights.val_clean, weights.val_pgd)
 
 
 def is_judged_by_pgd(record: Record) -> bool:
-    """Whether release 0.2 or an earlier one trained all of the run's epochs."""
+    """Return whether release 0.2 or an earlier one trained all of the run's epochs."""
     row = latest_probe(record)
     return row is not None and "val_short_cascade" not in row
 
 
 def misjudgement(record: Record, settings: Mapping[str, Any]) -> str | None:
-    """Why today's rules would end a run otherwise than PGD did, as far as its record shows."""
+    """Say why today's rules would end a run otherwise than PGD did, as its record shows."""
     if not is_judged_by_pgd(record):
         return None
     if _shows_missed_fall(record):
         return "the short cascade shows a fall that PGD missed"
-    if settings.get("confirm_after_collapse", True) and _may_have_better_weights(record):
+    if settings["confirm_after_collapse"] and _may_have_better_weights(record):
         return "PGD chose weights that mask their gradients, and others may be more robust"
     return None
 
 
 def passed_over_learning(record: Record) -> bool:
-    """Whether a run chose weights that had not learnt over some that had, as release 0.1 could."""
+    """Return whether a run chose unlearnt weights over learnt ones, as release 0.1 could."""
     weights = record.selected_weights
     if weights is None or not record.is_final or weights_have_learnt(record, weights):
         return False
@@ -59,7 +59,7 @@ def passed_over_learning(record: Record) -> bool:
 
 
 def has_unchecked_fall(record: Record) -> bool:
-    """Whether a run from release 0.1 shows a partial fall, which that release did not look for."""
+    """Return whether a run shows a partial fall, which release 0.1 did not look for."""
     if record.collapse_epoch is not None or record.adversarial is False or record.shape is None:
         return False
     if record.stronger_probes:  # a launch has reviewed it
@@ -74,7 +74,7 @@ def has_unchecked_fall(record: Record) -> bool:
 
 
 def latest_probe(record: Record) -> Row | None:
-    """The row of the last epoch that was probed. A diverged epoch is not."""
+    """Return the row of the last epoch that was probed. A diverged epoch is not."""
     return next((row for row in reversed(record.history) if "val_pgd" in row), None)
 
 
@@ -94,7 +94,7 @@ def _shows_missed_fall(record: Record) -> bool:
 
 
 def _may_have_better_weights(record: Record) -> bool:
-    """Most epochs' weights are gone. Their PGD accuracy bounds what the cascade would find."""
+    # Most epochs' weights are gone. Their PGD accuracy bounds what the cascade would find.
     chosen = record.selected_weights
     if chosen is None or chosen.figure_key("short_cascade") not in record.stronger_probes:
         return False

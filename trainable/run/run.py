@@ -9,30 +9,29 @@ from functools import partial
 import safetensors.torch
 from torch import Tensor
 
-from trainable.collapse import rescue
-from trainable.collapse.alarm import Alarm
-from trainable.collapse.detector import (
+from blacksmith.common.storage.checkpoints import CheckpointWriter
+from blacksmith.common.storage.record import Record, Row, StoredFile, Weights
+from blacksmith.common.storage.run_folder import RunFolder
+from blacksmith.trainable.collapse import rescue
+from blacksmith.trainable.collapse.alarm import Alarm
+from blacksmith.trainable.collapse.detector import (
     Accuracies,
     accuracies_of,
     cascade_confirms,
     has_collapsed,
     is_suspect,
 )
-from trainable.collapse.probe import Probe
-from trainable.collapse.stronger_probe import StrongerProbe
-from trainable.data.batches import TrainingBatches
-from trainable.data.labelled import Labelled
-from trainable.models.network import Network
-from trainable.models.saved import load_network, packed
-from trainable.run import selection
-from trainable.run.assets import Assets
-from trainable.run.natural_start import give_natural_start
-from trainable.run.settings import RunSettings
-from trainable.run.trainer import Trainer
-from trainable.runtime.hardware import Hardware
-from trainable.storage.checkpoints import CheckpointWriter
-from trainable.storage.record import Record, Row, StoredFile, Weights
-from trainable.storage.run_folder import RunFolder
+from blacksmith.trainable.collapse.probe import Probe
+from blacksmith.trainable.data.batches import TrainingBatches
+from blacksmith.trainable.data.source import Labelled
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.models.saved import load_network, packed
+from blacksmith.trainable.run import selection
+from blacksmith.trainable.run.assets import Assets
+from blacksmith.trainable.run.natural_start import give_natural_start
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.runtime.hardware import Hardware
 
 
 class Run:
@@ -99,7 +98,7 @@ class Run:
         return row
 
     def wait_for_commit(self) -> None:
-        """Until the folder holds every epoch that has been trained."""
+        """Wait until the folder holds every epoch that has been trained."""
         self._checkpoints.wait()
 
     def _train_epoch(self, record: Record, schedule_epoch: int, rescuing: bool) -> Row:
@@ -140,7 +139,7 @@ class Run:
         return trainer
 
     def _first_network(self) -> Network:
-        """What the run's first epoch begins with."""
+        """Return the network that the run's first epoch begins with."""
         network = self._assets.initial_network(self.settings)
         if self.settings.natural_epochs:
             give_natural_start(
@@ -164,6 +163,7 @@ class Run:
             update={
                 "outcome": "unfinished",
                 "error": None,
+                "cause": None,
                 "history": list(old.history),
                 "alignment_parts": dict(old.alignment_parts),
                 "weights": {key: self._judged(held) for key, held in old.weights.items()},
@@ -178,7 +178,7 @@ class Run:
         )
 
     def _judged(self, weights: Weights) -> Weights:
-        """Those of an earlier release have yet to meet the short cascade."""
+        """Give weights of an earlier release their accuracy under the short cascade."""
         if weights.val_short_cascade is not None:
             return weights
         network = load_network(self._folder, self.record, weights, self._assets.code)
@@ -215,8 +215,7 @@ class Run:
 
     def _judge(self, record: Record, schedule_epoch: int) -> None:
         settings = self.settings
-        stronger = StrongerProbe(self._probe, record, partial(self._network_with, record))
-        if record.collapse_epoch is None and self._has_collapsed(record, stronger):
+        if record.collapse_epoch is None and self._has_collapsed(record):
             if settings.on_collapse == "rescue" and len(record.rescues) < settings.rescue.tries:
                 record.selected = record.selected or "last"
                 rescue.roll_back(record, settings.rescue, settings.epochs)
@@ -233,7 +232,15 @@ class Run:
         if is_stopped or schedule_epoch + 1 >= settings.epochs:
             record.outcome = "collapsed" if collapsed else "finished"
             if not self._trusts_pgd:
-                selection.confirm(record, stronger.cascade)
+                selection.confirm(record, partial(self._under_cascade, record))
+
+    def _under_cascade(self, record: Record, weights: Weights) -> float:
+        """Attack weights with the whole cascade, unless the record has that figure already."""
+        key = weights.figure_key("cascade")
+        if key not in record.stronger_probes:
+            network = self._network_with(record, weights)
+            record.stronger_probes[key] = self._probe.under_cascade(network)
+        return record.stronger_probes[key]
 
     def _network_with(self, record: Record, weights: Weights) -> Network:
         if weights.epoch != len(record.history) - 1:
@@ -243,7 +250,7 @@ class Run:
         average = self._trainer.engine.average
         return average.network if average and weights.averaged else self._trainer.network
 
-    def _has_collapsed(self, record: Record, stronger: StrongerProbe) -> bool:
+    def _has_collapsed(self, record: Record) -> bool:
         if not record.adversarial:
             return False
         rows = rescue.lineage(record.history)
@@ -258,13 +265,11 @@ class Run:
         raw = _weights(
             record.resume["raw"], row["epoch"], "raw", seen[-1], row["val_short_cascade"]
         )
-        best = record.weights["best"]
-        return cascade_confirms(
-            seen[-1], stronger.cascade(raw), stronger.cascade(best), size, classes
-        )
+        now, best = (self._under_cascade(record, w) for w in (raw, record.weights["best"]))
+        return cascade_confirms(seen[-1], now, best, size, classes)
 
     def _diverge(self, record: Record, row: Row) -> None:
-        """The run counts at its last finite weights, which may be the initial ones."""
+        """End the run at its last finite weights, which may be the initial ones."""
         row["train_loss"] = None
         if "last" not in record.weights:
             initial = self._hardware.place(self._first_network())
@@ -281,7 +286,7 @@ class Run:
 
 
 def probe_of(settings: RunSettings, validation: Labelled, hardware: Hardware) -> Probe:
-    """The probe that a run with these settings has."""
+    """Return the probe that a run with these settings has."""
     return Probe(
         settings.probe,
         validation,

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from trainable.run.majority import has_learnt
-from trainable.run.review import weights_have_learnt
-from trainable.storage.record import Record, Row, Weights
+from blacksmith.common.storage.record import Record, Row, Weights
+from blacksmith.trainable.run.majority import has_learnt
+from blacksmith.trainable.run.review import weights_have_learnt
 
 
 def merit(weights: Weights, row: Row, trusts_pgd: bool) -> tuple[bool, float, float]:
-    """Weights that have learnt beat any others, and then the short cascade decides."""
+    """Rank weights: those that have learnt beat any others, and then the short cascade decides."""
     robust = weights.val_pgd if trusts_pgd else weights.val_short_cascade
     assert robust is not None
     return has_learnt(weights.val_clean, row), robust, weights.val_clean
@@ -28,7 +28,7 @@ def keep_if_best(record: Record, trusts_pgd: bool) -> None:
 
 
 def confirm(record: Record, stronger_attack: Callable[[Weights], float]) -> None:
-    """A collapsed model can fool the probe, so a later best must win under the whole cascade."""
+    """Let a best epoch after a collapse stand only if it wins under the whole cascade too."""
     best = record.weights["best"]
     earlier = record.weights.get("best_before_collapse")
     if record.selected != "best" or earlier is None or best.epoch == earlier.epoch:

@@ -5,13 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, model_validator
 
-from trainable.collapse.settings import ProbeSettings, RescueSettings
-from trainable.data.settings import Data
-from trainable.methods.base import MethodSettings
-from trainable.methods.registry import METHODS, is_built_in, method_class, parse_method
-from trainable.models.own import Model
-from trainable.models.settings import MODEL_DEFAULTS
-from trainable.settings.blocks import (
+from blacksmith.common.settings.blocks import (
     BelowOne,
     Block,
     Count,
@@ -25,12 +19,19 @@ from trainable.settings.blocks import (
     key_error,
     to_number,
 )
-from trainable.settings.merging import merge
-from trainable.threat import ThreatModel, threat_model
-from trainable.training.optimizers import SGD, Optimizer
-from trainable.training.schedules import Cyclic, Schedule, Trapezoid
-from trainable.training.settings import TrainingSettings
-from trainable.user_code.own_code import OwnCode
+from blacksmith.common.settings.merging import merge
+from blacksmith.trainable.collapse.probe import ProbeSettings
+from blacksmith.trainable.collapse.rescue import RescueSettings
+from blacksmith.trainable.data.loading import Data
+from blacksmith.trainable.methods.base import MethodSettings
+from blacksmith.trainable.methods.registry import METHODS, is_built_in, method_class, parse_method
+from blacksmith.trainable.models.own import Model
+from blacksmith.trainable.models.settings import MODEL_DEFAULTS
+from blacksmith.trainable.threat import ThreatModel, threat_model
+from blacksmith.trainable.training.optimizers import SGD, Optimizer
+from blacksmith.trainable.training.schedules import Cyclic, Schedule, Trapezoid
+from blacksmith.trainable.training.settings import TrainingSettings
+from blacksmith.trainable.user_code.own_code import OwnCode
 
 AnyMethod = Annotated[SerializeAsAny[MethodSettings], BeforeValidator(parse_method)]
 _METHOD_VALIDATOR: TypeAdapter[MethodSettings] = TypeAdapter(AnyMethod)
@@ -79,12 +80,12 @@ class RunSettings(Block):
 
     @property
     def threat(self) -> ThreatModel:
-        """What the probe and the tests attack with."""
+        """The threat model that the probe and the tests attack with."""
         return threat_model(self.norm, self.epsilon)
 
     @property
     def training(self) -> TrainingSettings:
-        """The part that the method and the engine may read."""
+        """The part of the settings that the method and the engine may read."""
         return TrainingSettings(
             method=self.method,
             seed=self.seed,
@@ -103,7 +104,7 @@ class RunSettings(Block):
 
     @model_validator(mode="after")
     def _drop_idle_natural_optimizer(self) -> Self:
-        """So that a grid over `natural_epochs` may include 0, and that run keeps its id."""
+        # A grid over `natural_epochs` may include 0, and that run must keep its id.
         if not self.natural_epochs:
             object.__setattr__(self, "natural_optimizer", None)
         return self

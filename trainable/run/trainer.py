@@ -1,33 +1,38 @@
 """The one training loop."""
 
+import copy
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from trainable.collapse.alarm import Alarm
-from trainable.collapse.guard import Guard
-from trainable.data.batches import Batch, Batches
-from trainable.errors import InputError
-from trainable.methods.registry import method_class
-from trainable.models.network import Network
-from trainable.run.alignment_log import AlignmentLog
-from trainable.run.settings import RunSettings
-from trainable.runtime.exact import exact_fp32
-from trainable.runtime.hardware import Hardware
-from trainable.runtime.heap import freed_memory_kept
-from trainable.runtime.randomness import Randomness, seeded_globally
-from trainable.runtime.watchdog import note_progress
-from trainable.training.average import Average, automatic_decay
-from trainable.training.engine import WHOLE_NETWORK, Engine
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.record import DataShape
+from blacksmith.common.words import first_line
+from blacksmith.trainable.collapse.alarm import Alarm
+from blacksmith.trainable.collapse.guard import Guard
+from blacksmith.trainable.data.batches import Batch, Batches, TrainingBatches
+from blacksmith.trainable.data.source import Labelled
+from blacksmith.trainable.methods.registry import method_class
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.run.alignment_log import AlignmentLog
+from blacksmith.trainable.run.settings import RunSettings
+from blacksmith.trainable.runtime.exact import exact_fp32
+from blacksmith.trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.heap import freed_memory_kept
+from blacksmith.trainable.runtime.randomness import CPU, Randomness, seeded_globally
+from blacksmith.trainable.runtime.watchdog import note_progress
+from blacksmith.trainable.training.average import Average, automatic_decay
+from blacksmith.trainable.training.engine import WHOLE_NETWORK, Engine
 
 State = dict[str, dict[str, Tensor]]
 
 
 class Trainer:
-    """Its state at the end of an epoch, with the epoch's number, fixes all that follows."""
+    """Trains a network. Its state after an epoch, with the epoch's number, fixes all the rest."""
 
     def __init__(
         self,
@@ -112,7 +117,7 @@ class Trainer:
         return bool(torch.stack(checks).all())
 
     def state(self) -> State:
-        """By part, so that the weights can be stored as a file of their own."""
+        """Return the state by part, so that the weights can be stored as a file of their own."""
         training = _prefixed("method", self.method.state_dict())
         for name, group in self.engine.groups.items():
             training |= _prefixed(f"optimizer.{name}", group.state())
@@ -180,7 +185,7 @@ class Trainer:
                 alarm.see(alignment)
 
     def _refuse_blind_guard(self, epoch: int) -> None:
-        """A method may begin with epochs that have no attack, so it is given some time."""
+        # A method may begin with epochs that have no attack, so it is given some time.
         settings = self.engine.settings
         if self._guard and not self._guard.has_readings and epoch + 1 > settings.epochs / 3:
             raise InputError(
@@ -216,3 +221,23 @@ def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         for key, value in tensors.items()
         if key.startswith(f"{prefix}/")
     }
+
+
+def rehearse(settings: RunSettings, network: Network, shape: DataShape) -> None:
+    """Raise InputError if the step fails. `network` stays as it is."""
+    pixels = np.random.RandomState(0).randint(256, size=(2, shape.side, shape.side, shape.channels))
+    images = Labelled(pixels.astype(np.uint8), np.array([0, 1]))
+    batches = TrainingBatches(images, 2, augment=False, seed=0, device=CPU)
+    plain = settings.model_copy(update={"compile": False, "guard": False, "average_decay": None})
+    try:
+        with torch.enable_grad():
+            hardware = Hardware(CPU, "fp32")
+            Trainer(plain, copy.deepcopy(network), batches, shape.classes, hardware).train_epoch(0)
+    except InputError:
+        raise
+    except Exception as error:  # timm's models fail with every kind of exception
+        cause = first_line(error) or type(error).__name__
+        raise InputError(
+            f"model: {settings.method.name} cannot train {settings.model.name} on "
+            f"{shape.side}×{shape.side} images: {cause}"
+        ) from None

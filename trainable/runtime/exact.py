@@ -10,7 +10,7 @@ import torch
 
 @contextmanager
 def exact_fp32() -> Iterator[None]:
-    """Within the block, fp32 keeps all of its bits, whatever any code or variable has asked for."""
+    """Keep all bits of fp32 within the block, whatever any code or variable has asked for."""
     backends: Any = torch.backends
     kernels = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
     kernels += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]

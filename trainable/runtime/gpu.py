@@ -5,7 +5,8 @@ import socket
 
 import torch
 
-from trainable.errors import InputError
+from blacksmith.common.errors import InputError
+from blacksmith.common.words import first_line
 
 GPU_TYPES = ("cuda", "mps")
 _OUT_OF_MEMORY = (
@@ -20,13 +21,13 @@ class UnusableGpu(InputError):
 
 
 def available_gpu() -> torch.device | None:
-    """The GPU that torch offers. With a missing or old driver, it offers none and says nothing."""
+    """Return the GPU that torch offers. With a missing or old driver, it silently offers none."""
     found = torch.accelerator.current_accelerator(check_available=True)
     return torch.device(found.type) if found is not None and found.type in GPU_TYPES else None
 
 
 def working_gpu() -> torch.device:
-    """The GPU, after it has done a small sum. Otherwise UnusableGpu says why, and what to do."""
+    """Return the GPU once it has done a small sum, or raise UnusableGpu with what to do."""
     device = available_gpu() or torch.device("cuda")
     if (fault := fault_of(device)) is None:
         return device
@@ -39,35 +40,35 @@ def working_gpu() -> torch.device:
 
 
 def fault_of(device: torch.device) -> str | None:
-    """Why the device cannot compute, in torch's words. After a CUDA fault, no more work can."""
+    """Say in torch's words why the device cannot compute, as after any CUDA fault."""
     try:
         float(torch.ones(2, device=device).sum())
     except torch.OutOfMemoryError:  # it is only full
         return None
     except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
-        return str(error).strip().partition("\n")[0].rstrip(".")
+        return first_line(error).rstrip(".")
     return None
 
 
 def hide_gpus() -> None:
-    """For a process that computes on the CPU. Adam would otherwise open a GPU that others hold."""
+    """Hide the GPUs from a process on the CPU. Adam would otherwise open one that others hold."""
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has an error class for it, and TorchScript drops even that."""
+    """Tell by its text whether memory ran out. TorchScript drops even CUDA's error class."""
     has_sign = any(sign in str(error) for sign in _OUT_OF_MEMORY)
     return has_sign or isinstance(error, torch.OutOfMemoryError)
 
 
 def free_cached_memory(device: torch.device) -> None:
-    """cuBLAS and cuDNN allocate beside PyTorch's cache, and cannot take memory back from it."""
+    """Free PyTorch's cache, from which cuBLAS and cuDNN cannot take memory back."""
     if device.type in GPU_TYPES:
         torch.get_device_module(device).empty_cache()
 
 
 def memory_of(device: torch.device) -> int | None:
-    """The GPU's memory in bytes, or None where it has none of its own."""
+    """Return the GPU's memory in bytes, or None where it has none of its own."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     return torch.mps.recommended_max_memory() if device.type == "mps" else None

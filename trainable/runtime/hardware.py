@@ -1,5 +1,6 @@
 """The device, the precision, and what a run records about both."""
 
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -11,9 +12,9 @@ import psutil
 import torch
 from torch import nn
 
-from trainable.errors import InputError
-from trainable.runtime.gpu import available_gpu, working_gpu
-from trainable.runtime.randomness import CPU
+from blacksmith.common.errors import InputError
+from blacksmith.trainable.runtime.gpu import available_gpu, working_gpu
+from blacksmith.trainable.runtime.randomness import CPU
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 _RECORDED_PACKAGES = ("blacksmith-sweeps", "torch", "timm", "numpy", "pyautoattack")
@@ -28,7 +29,7 @@ class Hardware:
 
     @classmethod
     def pick(cls, precision: str = "auto", device: str = "auto") -> Self:
-        """The device `auto` is the GPU if there is one, and `gpu` never falls back to the CPU."""
+        """Choose the hardware. `auto` is the GPU if there is one, and `gpu` never means the CPU."""
         gpu = None if device == "cpu" else available_gpu()
         if device in ("gpu", "cuda") or (gpu is not None and device in ("auto", gpu.type)):
             gpu = working_gpu()
@@ -50,7 +51,7 @@ class Hardware:
         )
 
     def weights_cast_once(self) -> AbstractContextManager[Any]:
-        """Autocast keeps its 16-bit copies of the weights until the outermost context ends."""
+        """Keep autocast's 16-bit copies of the weights for the whole block."""
         return torch.autocast(self.device.type, self._half_type, enabled=False)
 
     @property
@@ -80,7 +81,7 @@ class Hardware:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether the hardware multiplies in bf16 itself. Emulating it is slower than fp32."""
+    """Return whether the hardware multiplies in bf16 itself. Emulation is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     features = torch.cpu.get_capabilities()
@@ -108,7 +109,7 @@ class PeakMemory:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """What the block allocates does not count."""
+        """Leave what the block allocates out of the peak."""
         peak = self._bytes()
         yield
         self.reset()
@@ -124,8 +125,15 @@ class PeakMemory:
 
 
 def installed_version(package: str) -> str | None:
-    """None for a package that is not installed."""
+    """Return a package's version, or None if it is not installed."""
     try:
         return version(package)
     except PackageNotFoundError:  # Ray ships this package to workers without its metadata
         return None
+
+
+def usable_cpus() -> int:
+    """Count this process's CPU set, as Slurm or `taskset` gives one. macOS has no such sets."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -11,12 +11,12 @@ CPU = torch.device("cpu")
 
 
 def derived_seed(*key: object) -> int:
-    """A seed that depends on nothing but the key."""
+    """Return a seed that depends on nothing but the key."""
     return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:7])
 
 
 def generator(*key: object, device: torch.device = CPU) -> torch.Generator:
-    """A new random stream for the key, such as a seed, a purpose and an epoch."""
+    """Return a new random stream for the key, such as a seed, a purpose and an epoch."""
     return torch.Generator(device).manual_seed(derived_seed(*key))
 
 
@@ -44,15 +44,13 @@ class Randomness:
         self._on_host = generator(self._seed, "coin", epoch)
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
-        """Uniform on [0,1)."""
         return torch.rand(tuple(shape), generator=self._on_device, device=self._device)
 
     def normal(self, shape: Sequence[int]) -> Tensor:
-        """Standard normal."""
         return torch.randn(tuple(shape), generator=self._on_device, device=self._device)
 
     def coin(self) -> float:
-        """One number, uniform on [0,1). Drawn on the host, so branching on it stalls no GPU."""
+        """Draw one number from [0,1) on the host, so that branching on it stalls no GPU."""
         return float(torch.rand((), generator=self._on_host))
 
 
@@ -63,9 +61,7 @@ class HostDraws:
         self._source = source
 
     def uniform(self, shape: Sequence[int]) -> Tensor:
-        """Uniform on [0,1)."""
         return torch.rand(tuple(shape), generator=self._source)
 
     def normal(self, shape: Sequence[int]) -> Tensor:
-        """Standard normal."""
         return torch.randn(tuple(shape), generator=self._source)

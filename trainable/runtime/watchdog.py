@@ -9,9 +9,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# How a run's stored error ends, where its worker has ended on purpose.
-STALL_ENDING = "minutes (resources.stall_minutes)."
-SPOILT_ENDING = "(after that, its process could not use the GPU)"
 _LONGEST_POLL_SECONDS = 10.0
 _GRACE_SECONDS = 60.0  # for the watching thread to say why, before the process ends in any case
 _last_progress = time.monotonic()
@@ -41,7 +38,7 @@ def ended_if_stalled(minutes: float, report: Callable[[str], None]) -> Iterator[
                 break
         stack = "".join(traceback.format_stack(sys._current_frames()[watched]))
         try:
-            report(f"{stack}It made no progress for {minutes:g} {STALL_ENDING}")
+            report(f"{stack}It made no progress for {minutes:g} minutes (resources.stall_minutes).")
         finally:
             os._exit(1)
 

@@ -19,7 +19,7 @@ class AlignmentMeter:
         self.start_step(None)
 
     def start_step(self, clean: Tensor | None) -> None:
-        """`clean` are the batch's images. With None, nothing is measured."""
+        """Begin a step on the batch's `clean` images. With None, nothing is measured."""
         self._clean = clean
         self._start_images = clean
         self._start: Tensor | None = None
@@ -27,11 +27,11 @@ class AlignmentMeter:
         self.reading: Tensor | None = None  # on the device; NaN if no image has a gradient
 
     def forget_start(self) -> None:
-        """For a method whose gradients so far were no part of its attack."""
+        """Discard the gradients so far, which were no part of the method's attack."""
         self.start_step(self._clean)
 
     def watch(self, images: Tensor, may_be_trained_on: bool) -> Tensor:
-        """The images to pass forward. They need a gradient if they may be the attack's end."""
+        """Return the images to pass forward, with a gradient if they may be the attack's end."""
         if self._clean is None or self.reading is not None:
             return images
         if images.shape != self._clean.shape or not torch.is_grad_enabled():
@@ -47,13 +47,13 @@ class AlignmentMeter:
         return images
 
     def measure(self, end_gradient: Tensor | None) -> None:
-        """Called after an update, with the gradient that it left at the end."""
+        """Take the reading after an update, from the gradient that it left at the attack's end."""
         self.end = None
         if self._start is not None and end_gradient is not None:
             self.reading = (self._start * _directions(end_gradient)).sum((1, 2, 3)).nanmean()
 
     def _has_moved(self, images: Tensor) -> bool:
-        """Comparing the pixels would wait for the device, so this goes by where they are stored."""
+        # Comparing the pixels would wait for the device, so this goes by where they are stored.
         before = (self._clean, self._start_images)
         return not any(other is not None and images.is_set_to(other) for other in before)
 
@@ -62,12 +62,12 @@ class AlignmentMeter:
             self._start = _directions(gradient)
 
     def _forget_end(self, gradient: Tensor) -> None:
-        """Outside an update, this was one more step of the attack, and the end is still to come."""
+        # Outside an update, this was one more step of the attack, and the end is still to come.
         self.end = None
 
 
 def _directions(gradients: Tensor) -> Tensor:
-    """Each image's gradient at unit length, and NaN where it is zero."""
+    """Return each image's gradient at unit length, and NaN where it is zero."""
     # The squares of a confident image's gradient would underflow without the first division.
     scaled = gradients.detach() / gradients.detach().abs().amax((1, 2, 3), keepdim=True)
     return scaled / scaled.square().sum((1, 2, 3), keepdim=True).sqrt()

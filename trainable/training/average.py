@@ -5,13 +5,13 @@ import copy
 import torch
 from torch import Tensor
 
-from trainable.models.network import Network
+from blacksmith.trainable.models.network import Network
 
 _CIFAR_BATCHES = 383  # in an epoch of the FastAT Benchmark, whose decay is 0.9995 at 100 epochs
 
 
 def automatic_decay(epochs: float, batches: int) -> float:
-    """A horizon of about 5% of the run."""
+    """Return a decay whose horizon is about 5% of the run."""
     return max(0.0, 1 - 0.05 / (epochs * min(1.0, batches / _CIFAR_BATCHES)))
 
 
@@ -33,6 +33,6 @@ class Average:
 
 
 def _floats(network: Network) -> list[Tensor]:
-    """Each tensor once, though layers may share it."""
+    """Return each tensor once, though layers may share it."""
     tensors = dict.fromkeys(network.state_dict(keep_vars=True).values())
     return [tensor.detach() for tensor in tensors if tensor.is_floating_point()]

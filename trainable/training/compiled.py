@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor
 
-from trainable.models.network import Network, weights_frozen
+from blacksmith.trainable.models.network import Network, weights_frozen
 
 
 class CompiledNetwork:
@@ -21,11 +21,11 @@ class CompiledNetwork:
         self._is_paused = False
 
     def serves(self, images: Tensor, is_used_once: bool) -> bool:
-        """Each size would be compiled anew, and a compiled pass allows a single backward one."""
+        """Return whether a pass can be compiled, which takes one size and one backward pass."""
         return not self._is_paused and len(images) == self._batch_size and is_used_once
 
     def pause(self) -> None:
-        """Until the next step. Compiled BatchNorm updates would spoil an eager pass's graph."""
+        """Stop compiling for this step, since its BatchNorm updates would spoil an eager graph."""
         self._is_paused = True
 
     def start_step(self) -> None:

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from trainable.data.batches import Batches
-from trainable.models.network import Network
-from trainable.runtime.hardware import Hardware, PeakMemory
-from trainable.runtime.randomness import Randomness
-from trainable.threat import ThreatModel
-from trainable.training.alignment import AlignmentMeter
-from trainable.training.average import Average
-from trainable.training.compiled import CompiledNetwork
-from trainable.training.loss_scale import LossScale
-from trainable.training.optimizers import ParameterGroup
-from trainable.training.schedules import Clock
-from trainable.training.settings import TrainingSettings
+from blacksmith.trainable.data.batches import Batches
+from blacksmith.trainable.models.network import Network
+from blacksmith.trainable.runtime.hardware import Hardware, PeakMemory
+from blacksmith.trainable.runtime.randomness import Randomness
+from blacksmith.trainable.threat import ThreatModel
+from blacksmith.trainable.training.alignment import AlignmentMeter
+from blacksmith.trainable.training.average import Average
+from blacksmith.trainable.training.compiled import CompiledNetwork
+from blacksmith.trainable.training.loss_scale import LossScale
+from blacksmith.trainable.training.optimizers import ParameterGroup
+from blacksmith.trainable.training.schedules import Clock
+from blacksmith.trainable.training.settings import TrainingSettings
 
 WHOLE_NETWORK = "all"
 
@@ -75,7 +75,7 @@ class Engine:
 
     @contextmanager
     def one_step(self) -> Iterator[None]:
-        """Around all that a method does with one batch."""
+        """Wrap all that a method does with one batch."""
         if self._compiled:
             self._compiled.start_step()
         with self.hardware.weights_cast_once():
@@ -126,7 +126,7 @@ class Engine:
         return self.loss_scale.unscaled(gradient)
 
     def gradients(self, loss: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
-        """At images and at weights, from one backward pass. No weight keeps its gradient."""
+        """Return gradients at images and weights from one backward pass. No weight keeps one."""
         found = torch.autograd.grad(self.loss_scale.scaled(loss), inputs, materialize_grads=True)
         return [self.loss_scale.unscaled(gradient) for gradient in found]
 
@@ -138,7 +138,7 @@ class Engine:
 
     @contextmanager
     def running_statistics_kept(self) -> Iterator[None]:
-        """Train-mode passes within the block leave no trace in BatchNorm."""
+        """Keep the block's train-mode passes from leaving a trace in BatchNorm."""
         before = [buffer.clone() for buffer in self.network.buffers()]
         yield
         for buffer, value in zip(self.network.buffers(), before, strict=True):

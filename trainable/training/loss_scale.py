@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from trainable.runtime.hardware import Hardware
+from blacksmith.trainable.runtime.hardware import Hardware
 
 
 class LossScale:
@@ -17,7 +17,7 @@ class LossScale:
         return self._scaler.scale(loss)
 
     def unscaled(self, gradient: Tensor) -> Tensor:
-        """The input gradient of a scaled loss, at its true size. Where it overflowed, it is 0."""
+        """Return a scaled loss's input gradient at its true size, and 0 where it overflowed."""
         if not self.is_on:
             return gradient
         scale = self._scaler.scale(gradient.new_ones(()))
@@ -27,7 +27,7 @@ class LossScale:
         self._scaler.unscale_(optimizer)
 
     def step(self, optimizer: torch.optim.Optimizer) -> None:
-        """A step whose gradients overflowed is left out, and halves the scale."""
+        """Step the optimiser, or halve the scale instead if the gradients overflowed."""
         self._scaler.step(optimizer)
         self._scaler.update()
 

@@ -8,9 +8,9 @@ import torch
 from pydantic import BeforeValidator, SerializeAsAny
 from torch import Tensor, nn
 
-from trainable.settings.blocks import BelowOne, Named, NonNegative, Positive, choose
-from trainable.training.loss_scale import LossScale
-from trainable.training.schedules import Clock, Rates, ScheduleSettings
+from blacksmith.common.settings.blocks import BelowOne, Named, NonNegative, Positive, choose
+from blacksmith.trainable.training.loss_scale import LossScale
+from blacksmith.trainable.training.schedules import Clock, Rates, ScheduleSettings
 
 
 class OptimizerSettings(Named):
@@ -84,7 +84,7 @@ class ParameterGroup:
         return self._settings.in_force(self._schedule.at(clock))
 
     def sgd_move(self, weight: Tensor, gradient: Tensor, clock: Clock) -> Tensor:
-        """What SGD would add to the weight now. Its momentum is left as it is."""
+        """Return what SGD would add to the weight now. Its momentum is left as it is."""
         rates = self.rates(clock)
         direction = gradient.add(weight.detach(), alpha=self._settings.weight_decay)
         momentum = self._optimizer.state.get(weight, {}).get("momentum_buffer")
@@ -104,7 +104,7 @@ class ParameterGroup:
         self._optimizer.zero_grad()
 
     def _start_momentum(self) -> None:
-        """Fused SGD leaves its buffers as uninitialised memory if its first step is left out."""
+        # Fused SGD leaves its buffers as uninitialised memory if its first step is left out.
         if self._optimizer.param_groups[0].get("momentum"):
             for weight in self.weights:
                 self._optimizer.state[weight]["momentum_buffer"] = torch.zeros_like(weight)

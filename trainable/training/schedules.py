@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from trainable.settings.blocks import BelowOne, Count, Named, Positive, Share, choose
+from blacksmith.common.settings.blocks import BelowOne, Count, Named, Positive, Share, choose
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Clock:
 
     @property
     def progress(self) -> float:
-        """Batches done over all batches: 0 at the first step, just under 1 at the last."""
+        """The share of the batches that are done: 0 at the first step, under 1 at the last."""
         return self.step / (self.epochs * self.batches)
 
 
@@ -37,12 +37,12 @@ class Rates(NamedTuple):
 
 
 def cosine_between(start: float, end: float, progress: float) -> float:
-    """Half a cosine from `start` to `end`, as `progress` goes from 0 to 1."""
+    """Follow half a cosine from `start` to `end`, as `progress` goes from 0 to 1."""
     return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
 
 
 def has_reached(epoch: int, epochs: int, share: float) -> bool:
-    """Whether `share` of the epochs lie before this one. 25/30 of 30 must not round past 25."""
+    """Return whether `share` of the epochs are done. 25/30 of 30 must not round past 25."""
     return epoch >= share * epochs - 1e-9
 
 
@@ -64,7 +64,7 @@ class Cyclic(ScheduleSettings):
 
 
 class Triangle(ScheduleSettings):
-    """As `cyclic`, with a choice of the rate at both ends and of the momentum's swing."""
+    """A schedule like `cyclic`, with a choice of both end rates and of the momentum's swing."""
 
     floor: BelowOne = 0.0  # the rate at both ends, as a share of the peak
     momentum_drop: BelowOne = 0.1  # at the peak

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from trainable.threat import ThreatModel
-from trainable.training.optimizers import OptimizerSettings
-from trainable.training.schedules import ScheduleSettings
+from blacksmith.trainable.threat import ThreatModel
+from blacksmith.trainable.training.optimizers import OptimizerSettings
+from blacksmith.trainable.training.schedules import ScheduleSettings
 
 
 @dataclass(frozen=True, kw_only=True)

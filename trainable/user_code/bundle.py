@@ -10,15 +10,15 @@ from importlib.util import decode_source
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from trainable.errors import InputError
-from trainable.settings.identity import digest
-from trainable.storage.store import Store
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.storage.description import Description
+from blacksmith.common.storage.store import Store
 
 CODE_FOLDER = "code"
-OWN_FOLDERS = [
-    Path(__file__).resolve().parents[2] / package
-    for package in ("analysis", "blacksmith", "sweeps", "trainable")
-]
+_PACKAGE = Path(__file__).parents[2]
+# In a checkout, the package's parts are links to folders beside it.
+OWN_FOLDERS = [(_PACKAGE / part).resolve() for part in (".", "analysis", "sweeps", "trainable")]
 # A user's file takes its base classes from these, even beside a method file of such a name.
 _INTERFACE = ("blacksmith", "trainable")
 
@@ -42,18 +42,24 @@ class CodeBundle:
                 waiting += _files_imported_by(name, files[name], main.parent)
         return cls(str(main), files)
 
+    @classmethod
+    def of_model(cls, run: Description) -> Self:
+        """Return the copy of its model's file that a run's folder holds."""
+        assert run.model_code is not None
+        return cls(**run.model_code)
+
     @property
     def main(self) -> str:
         return Path(self.path).name
 
     @property
     def digest(self) -> str:
-        """Of the text, whatever the main file is called and wherever it lies."""
+        """The digest of the text, whatever the main file is called and wherever it lies."""
         return digest(self._texts)
 
     @property
     def content(self) -> bytes:
-        """All that running the bundle may run."""
+        """The text of all that running the bundle may run."""
         return json.dumps(self._texts, sort_keys=True).encode()
 
     @property
@@ -64,7 +70,7 @@ class CodeBundle:
 
     @property
     def stored_path(self) -> str:
-        """Of the main file's copy, from the folder of a sweep or a single run."""
+        """The path of the main file's copy, within the folder of a sweep or a single run."""
         return f"{CODE_FOLDER}/{self.digest}/{self.main}"
 
     def store_in(self, store: Store) -> None:
@@ -79,7 +85,7 @@ def store_source(store: Store, name: str, text: str) -> None:
 
 
 def stored_bundle(folder: Path, stored_path: str, path: str) -> CodeBundle | None:
-    """The copy of the file at `path` that a sweep's folder holds, unless it is gone or changed."""
+    """Return a sweep's stored copy of the file at `path`, unless it is gone or changed."""
     try:
         copy = CodeBundle.read(str(folder / stored_path))
     except InputError:
@@ -109,7 +115,7 @@ def _files_imported_by(name: str, text: str, folder: Path) -> Iterator[str]:
 
 
 def _yields_to_a_library(folder: Path) -> bool:
-    """As in Python, a folder without __init__.py, such as wandb/, hides no installed package."""
+    # As in Python, a folder without __init__.py, such as wandb/, hides no installed package.
     if not folder.is_dir() or (folder / "__init__.py").is_file():
         return False
     installed = PathFinder.find_spec(folder.name)
@@ -117,7 +123,7 @@ def _yields_to_a_library(folder: Path) -> bool:
 
 
 def _imports(name: str, text: str) -> Iterator[list[str]]:
-    """The parts of each dotted name that the text imports anywhere, also inside functions."""
+    """Yield the parts of each dotted name that the text imports anywhere, also inside functions."""
     try:
         tree = ast.parse(text)
     except (SyntaxError, ValueError):
@@ -137,5 +143,5 @@ def _imports(name: str, text: str) -> Iterator[list[str]]:
 
 
 def is_never_local(module: str) -> bool:
-    """Whether a file of this name beside the user's must not stand in for the real module."""
+    """Return whether a sibling file of this name must not stand in for the real module."""
     return module in sys.stdlib_module_names or module in _INTERFACE

@@ -25,8 +25,9 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from trainable.settings.identity import digest
-from trainable.user_code.bundle import OWN_FOLDERS
+from blacksmith.common.settings.identity import digest
+from blacksmith.trainable.user_code.bundle import OWN_FOLDERS
+from blacksmith.trainable.user_code.former_names import with_former_names
 
 # Objects of these libraries are data, and count by their attributes.
 _DATA_LIBRARIES = ("argparse", "types", "torch", "torchvision", "timm", "kornia")
@@ -54,7 +55,7 @@ class Fingerprint:
         return _before_training.get(self.current, self.current)
 
     def source(self) -> str:
-        """The text of the definitions, for the record. A prompt keeps none."""
+        """Return the text of the definitions, for the record. Code from a prompt has none."""
         texts = []
         for definition in self.definitions:
             with suppress(OSError, TypeError):
@@ -63,7 +64,7 @@ class Fingerprint:
         return "\n\n".join(dict.fromkeys(outermost))
 
     def _described(self, value: Any) -> Any:
-        """Plain data that differs wherever the value's behaviour may."""
+        """Return plain data that differs wherever the value's behaviour may."""
         if value is None or isinstance(value, str | bytes | int | float):
             return repr(value)
         if isinstance(value, torch.Tensor):
@@ -76,7 +77,7 @@ class Fingerprint:
         if isinstance(value, set | frozenset):
             return [self._described(item) for item in sorted(value, key=repr)]
         if isinstance(value, ModuleType):
-            return f"module {value.__name__}"
+            return f"module {with_former_names(value.__name__)}"
         if id(value) in self._numbers:
             return f"object {self._numbers[id(value)]}"
         self._numbers[id(value)] = len(self._numbers)
@@ -108,12 +109,11 @@ class Fingerprint:
         is_data = kind.__module__.partition(".")[0] in _DATA_LIBRARIES
         if (is_data or self._is_users(kind.__module__)) and hasattr(value, "__dict__"):
             return self._described((kind, vars(value)))
-        return [self._described(kind), re.sub(r" at 0x\w+", "", repr(value))]
+        return [self._described(kind), re.sub(r" at 0x\w+", "", with_former_names(repr(value)))]
 
     def _of_class(self, kind: type) -> Any:
         if not self._is_users(kind.__module__):
-            # Not its whole module path, which changes when a library moves its files.
-            return f"{kind.__module__.partition('.')[0]} {kind.__qualname__}"
+            return f"{_library_of(kind.__module__)} {kind.__qualname__}"
         self._note(kind)
         members = {
             name: member for name, member in vars(kind).items() if not _BOOKKEEPING.fullmatch(name)
@@ -126,7 +126,7 @@ class Fingerprint:
     def _of_function(self, function: FunctionType) -> Any:
         module = function.__globals__.get("__name__", "__main__")
         if not self._is_users(module):
-            name = f"{module.partition('.')[0]} {function.__code__.co_qualname}"
+            name = f"{_library_of(module)} {function.__code__.co_qualname}"
             return [name, self._described(_wrapped_by(function))]  # such as torch.no_grad()
         self._note(function)
         code = function.__code__
@@ -140,7 +140,7 @@ class Fingerprint:
         return self._described(parts)
 
     def _of_code(self, code: CodeType) -> Any:
-        """Without line numbers or the docstring, so that a comment changes nothing."""
+        """Describe code without line numbers or docstring, so that a comment changes nothing."""
         steps = [
             (step.opname, step.argval if step.opcode not in _JUMPS else step.arg)
             for step in dis.get_instructions(code)
@@ -157,7 +157,7 @@ class Fingerprint:
                     yield importlib.import_module(name)
 
     def _attributes_named(self, names: list[str], values: list[Any]) -> list[Any]:
-        """What code with these names may take from the user's modules among the values."""
+        """Return what code with these names may take from the user's modules among the values."""
         found: list[Any] = []
         waiting = [value for value in values if isinstance(value, ModuleType)]
         searched = set()
@@ -183,7 +183,7 @@ class Fingerprint:
 
 @contextmanager
 def state_changes_ignored(root: type) -> Iterator[None]:
-    """What a class changes as it trains in this process, such as a log, makes it no other class."""
+    """Keep a class's digest while it trains here, though it may change its own attributes."""
     before = Fingerprint(root).digest
     try:
         yield
@@ -195,19 +195,24 @@ _JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
 
 
 def is_of_a_library(definition: Any) -> bool:
-    """Whether a class or a function comes with an installed package."""
+    """Return whether a class or a function comes with an installed package."""
     package = _package_of(definition)
     return package != "__main__" and _is_library(package)
 
 
 def _package_of(definition: Any) -> str:
-    """What `functools.partial` has made has no module, and counts as the program's."""
+    # What `functools.partial` has made has no module, and counts as the program's.
     module = "__main__" if isinstance(definition, partial) else definition.__module__
     return str(module).partition(".")[0]
 
 
+def _library_of(module: str) -> str:
+    """Return only the top package, since a library may move its files."""
+    return with_former_names(module).partition(".")[0]
+
+
 def _is_library(package: str) -> bool:
-    """By where it lies, since a user's module may have any name."""
+    """Tell a library by where it lies, since a user's module may have any name."""
     module = sys.modules.get(package)
     spec = getattr(module, "__spec__", None) if module else find_spec(package)
     if spec is None:

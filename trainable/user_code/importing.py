@@ -14,15 +14,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trainable.errors import InputError
-from trainable.settings.identity import digest
-from trainable.user_code.bundle import CodeBundle, is_never_local
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.identity import digest
+from blacksmith.trainable.user_code.bundle import CodeBundle, is_never_local
+from blacksmith.trainable.user_code.former_names import former_import
 
 PACKAGE_PREFIX = "blacksmith_code_"
 
 
 def package_name(bundle: CodeBundle) -> str:
-    """The name under which the bundle's modules are in `sys.modules`."""
+    """Return the name under which the bundle's modules are in `sys.modules`."""
     return PACKAGE_PREFIX + digest([bundle.path, bundle.digest])
 
 
@@ -81,6 +82,8 @@ class _Importer(MetaPathFinder, Loader):
         level: int = 0,
     ) -> ModuleType:
         top = name.partition(".")[0]
+        if top == "trainable" and not level:
+            return former_import(name, fromlist)
         if level or is_never_local(top) or self.find_spec(f"{self.package}.{top}") is None:
             return builtins.__import__(name, globals, locals, fromlist, level)
         module = builtins.__import__(f"{self.package}.{name}", globals, locals, fromlist)

@@ -3,14 +3,19 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trainable.errors import InputError, suggest
-from trainable.settings.identity import digest
-from trainable.storage.store import Store
-from trainable.user_code.bundle import CODE_FOLDER, CodeBundle, store_source
-from trainable.user_code.fingerprint import Fingerprint, is_of_a_library
-from trainable.user_code.importing import PACKAGE_PREFIX
-from trainable.user_code.registry import IN_PROGRAM, Kind, definitions_in, empty_registries
-from trainable.user_code.trust import Trust
+from blacksmith.common.errors import InputError, suggest
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.storage.store import Store
+from blacksmith.trainable.user_code.bundle import CODE_FOLDER, CodeBundle, store_source
+from blacksmith.trainable.user_code.fingerprint import Fingerprint, is_of_a_library
+from blacksmith.trainable.user_code.importing import PACKAGE_PREFIX
+from blacksmith.trainable.user_code.registry import (
+    IN_PROGRAM,
+    Kind,
+    definitions_in,
+    empty_registries,
+)
+from blacksmith.trainable.user_code.trust import Trust
 
 
 class OwnCode:
@@ -25,13 +30,13 @@ class OwnCode:
         self._program_sources: dict[str, str] = {}  # by their digest
 
     def registered(self, kind: Kind, file: str | None) -> Mapping[str, Any]:
-        """What that file registers, or what the program does."""
+        """Return what that file registers, or without one what the program does."""
         if file is None:
             return IN_PROGRAM[kind] | self._registered[kind]
         return definitions_in(self._bundle(file)).registered[kind]
 
     def find(self, kind: Kind, name: str, file: str | None) -> Any:
-        """In a file, a class or a function also goes by its own name."""
+        """Find a definition. In a file, a class or a function also goes by its own name."""
         known = dict(self.registered(kind, file))
         if file is not None:
             known = definitions_in(self._bundle(file)).names | known

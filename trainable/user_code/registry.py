@@ -3,8 +3,8 @@
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, get_args
 
-from trainable.user_code.bundle import CodeBundle
-from trainable.user_code.importing import package_name, run_bundle
+from blacksmith.trainable.user_code.bundle import CodeBundle
+from blacksmith.trainable.user_code.importing import package_name, run_bundle
 
 Kind = Literal["method", "model", "attack"]
 Registries = dict[Kind, dict[str, Any]]
@@ -18,7 +18,7 @@ class FileDefinitions(NamedTuple):
 
 
 def empty_registries() -> Registries:
-    """One for each kind."""
+    """Return an empty registry for each kind."""
     return {kind: {} for kind in get_args(Kind)}
 
 
@@ -28,13 +28,18 @@ _in_use: ContextVar[Registries] = ContextVar("registries", default=IN_PROGRAM)
 _of_files: dict[str, FileDefinitions] = {}
 
 
+def is_in_a_file() -> bool:
+    """Return whether a user's file is being run, whose names then go into its own registries."""
+    return _in_use.get() is not IN_PROGRAM
+
+
 def register(kind: Kind, name: str, definition: Any) -> None:
-    """For the file that is being run, or else for the program."""
+    """Register a definition for the file that is being run, or else for the program."""
     _in_use.get()[kind][name] = definition
 
 
 def definitions_in(bundle: CodeBundle) -> FileDefinitions:
-    """The file is run once in a process."""
+    """Run a user's file once in this process, and return what it defines."""
     key = package_name(bundle)
     if key not in _of_files:
         registered = empty_registries()

@@ -4,8 +4,8 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from trainable.errors import InputError
-from trainable.storage.cache import cache_folder
+from blacksmith.common.errors import InputError
+from blacksmith.common.storage.store import cache_folder
 
 
 class Trust:

@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from trainable.errors import InputError
-from trainable.settings.blocks import Block, Share
-from trainable.settings.merging import Layer, flattened, merge, nested
-from trainable.training.schedules import cosine_between, has_reached
+from blacksmith.common.errors import InputError
+from blacksmith.common.settings.blocks import Block, Share
+from blacksmith.common.settings.merging import Layer, flattened, merge, nested
+from blacksmith.trainable.training.schedules import cosine_between, has_reached
 
 _UNUSED_KEYS = {
     "constant": ("end", "at"),
@@ -55,12 +55,17 @@ def _used(keys: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if key not in unused}
 
 
-def check_keys_take_effect(stacks: Iterable[Sequence[Layer]], rates: Iterable[Any]) -> list[str]:
+def check_keys_take_effect(
+    stacks: Iterable[Sequence[Layer]], methods: Iterable[Block]
+) -> list[str]:
     """Refuse a key that is laid over a schedule that never reads it, and return warnings.
 
-    `stacks` has the layers of each run's settings, the weakest first. `rates` has the forge rate
-    of each run, or None.
+    `stacks` has the layers of each run's settings, the weakest first. `methods` has the `method`
+    block of each run.
     """
+    rates = [getattr(method, "forge_rate", None) for method in methods]
+    if not any(rates):
+        return []
     read = {key for rate in rates if isinstance(rate, ForgeRate) for key in rate.model_dump()}
     warnings = []
     for layers in stacks:

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.settings.blocks import NonNegative, Positive
+from blacksmith.common.settings.blocks import NonNegative, Positive
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
 
 
 class GuidedSettings(MethodSettings):

@@ -6,7 +6,7 @@ _LAYERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d, nn.Linear)
 
 
 def layer_weights(network: nn.Module) -> list[Tensor]:
-    """Those of the convolutions and linear layers, in the order of the network's parameters."""
+    """Return the weights of the convolutions and linear layers, in the parameters' order."""
     of_layers = set()
     for module in network.modules():
         if isinstance(module, _LAYERS):
@@ -19,5 +19,5 @@ def layer_weights(network: nn.Module) -> list[Tensor]:
 
 
 def relative_to(weight: Tensor, direction: Tensor, size: float) -> Tensor:
-    """The direction, at `size` times the weight's norm. No direction gives no change."""
+    """Scale a direction to `size` times the weight's norm. No direction gives no change."""
     return direction * (size * weight.detach().norm() / (direction.norm() + 1e-20))

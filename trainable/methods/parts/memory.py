@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from trainable.data.batches import Batch
-from trainable.methods.base import Method
+from blacksmith.trainable.data.batches import Batch
+from blacksmith.trainable.methods.base import Method
 
 DRAWN_AT_ONCE = 4096  # rows; one draw for a whole table would take several times its size
 
@@ -26,7 +26,7 @@ class Memory(nn.Module):
 
     @classmethod
     def of_perturbations(cls, method: Method) -> "Memory":
-        """Where ε and the step are whole grey levels, so is every perturbation."""
+        """Make a memory of perturbations, which are whole grey levels where ε and the step are."""
         radius = 255 * method.engine.full_epsilon
         is_whole = all(
             math.isclose(v, round(v)) for v in (radius, radius * method.settings.step_ratio)
@@ -37,7 +37,7 @@ class Memory(nn.Module):
 
     @classmethod
     def of_gradients(cls, method: Method) -> "Memory":
-        """In the precision that they were computed in."""
+        """Make a memory of gradients, in the precision that they were computed in."""
         is_bf16 = method.engine.hardware.precision == "bf16"
         return cls(method, torch.bfloat16 if is_bf16 else method.zeros().dtype)
 
@@ -69,5 +69,5 @@ class Memory(nn.Module):
 
 
 def _padded(images: Tensor) -> Tensor:
-    """Flat, with a 0 in front for the pixels that came from the padding."""
+    """Flatten the images, with a 0 in front for the pixels that came from the padding."""
     return nn.functional.pad(images.flatten(2), (1, 0))

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.settings.blocks import Count, Positive
+from blacksmith.common.settings.blocks import Count, Positive
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
 
 TRADES_STEP_RATIO = 0.007 / 0.031
 
@@ -40,5 +40,5 @@ class MultiStep(Method):
         return self.engine.threat.name == "l2"
 
     def normal_start(self, x: Tensor) -> Tensor:
-        """It is not clipped."""
+        """Add normal noise to `x`, without clipping it."""
         return x.add(self.engine.randomness.normal(x.shape), alpha=self.settings.start_std)

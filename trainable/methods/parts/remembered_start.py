@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.methods.parts.memory import Memory
-from trainable.settings.blocks import NonNegative, Positive
+from blacksmith.common.settings.blocks import NonNegative, Positive
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
+from blacksmith.trainable.methods.parts.memory import Memory
 
 
 class RememberedSettings(MethodSettings):
@@ -25,5 +25,5 @@ class RememberedStart(Method):
         return self.starts.read(batch).clamp_(-self.epsilon, self.epsilon)  # for an ε ramp
 
     def stepped(self, x: Tensor, delta: Tensor, gradient: Tensor) -> Tensor:
-        """The perturbation after a signed step."""
+        """Return the perturbation after a signed step."""
         return self.ascend(x + delta, gradient, self.settings.step_ratio, around=x) - x

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from trainable.methods.base import Batch, Method, MethodSettings
-from trainable.settings.blocks import NonNegative, Positive
+from blacksmith.common.settings.blocks import NonNegative, Positive
+from blacksmith.trainable.methods.base import Batch, Method, MethodSettings
 
 
 class AttackStep(NamedTuple):

@@ -1,0 +1,1 @@
+"""What users choose about a table or a figure: its options, runs, names and colours."""

@@ -1,0 +1,1 @@
+"""Runs gathered into groups, and the statistics that compare the groups."""

@@ -1,0 +1,1 @@
+"""Reads runs from sweep folders, and from tables that other tools wrote."""

@@ -1,0 +1,147 @@
+"""What a sweep found, in sentences: its best recipe, its collapses, and what was flagged."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from blacksmith.analysis.compare.metrics import Summary
+from blacksmith.analysis.compare.ranking import (
+    collapse_chance,
+    lead_margins,
+    ranked_means,
+    rival_sets,
+)
+from blacksmith.common.words import first_few
+
+_CONFIDENCE = 0.95
+_MOST_CONTESTS = 12
+
+
+def findings(summary: Summary) -> list[str]:
+    """Return the sentences with which the report opens."""
+    return [*_contests(summary), *_collapses(summary), *_flags(summary)] if len(summary) else []
+
+
+def _contests(summary: Summary) -> Iterator[str]:
+    metric = summary.robust_metric
+    if metric is None:
+        return
+    contests = rival_sets(summary)
+    if len(set(summary.rivals)) > len(set(summary.problem)):
+        yield "The recipes use different models, so each model is judged by itself."
+    places = summary.rival_names()
+    for groups in contests[:_MOST_CONTESTS]:
+        where = f"On {places[groups[0]]}: " if places[groups[0]] else ""
+        yield where + _contest(summary, metric, groups)
+    if len(contests) > _MOST_CONTESTS:
+        yield f"The table has {len(contests) - _MOST_CONTESTS} more such comparisons."
+
+
+def _contest(summary: Summary, metric: str, groups: np.ndarray) -> str:
+    names = summary.names(without=summary.rival_keys)
+    sample = summary.sample(metric)
+    scores = ranked_means(summary, metric)
+    ranked = sorted((g for g in groups if np.isfinite(scores[g])), key=lambda g: -scores[g])
+    if not ranked:
+        return "No recipe has a tested run that beats always naming the majority class."
+    best = ranked[0]
+    attack = "its strongest attack" if metric == "lowest" else summary.naming.title(metric)
+    figure = f"{sample.mean[best]:.2f}% under {attack}"
+    if len(ranked) == 1:
+        return f"{names[best]} reaches {figure}. No other recipe can be ranked against it."
+    second = ranked[1]
+    found = f"{names[best]} is the best of {len(ranked)} recipes, with {figure}."
+    if summary.count(summary.flags.is_at_majority)[[best, second]].any():
+        return f"{found} Runs that did not learn count as 0 here, so its lead is not tested."
+    lead = sample.mean[best] - sample.mean[second]
+    if round(lead, 2) == 0:
+        return f"{names[best]} and {names[second]} are level at the top, with {figure}."
+    if min(sample.n[[best, second]]) < 2:
+        return (
+            f"{found} It leads {names[second]} by {lead:.2f} points, but one seed cannot tell a "
+            "lead from seed noise."
+        )
+    verdict = _verdict(summary, metric, np.array(ranked), names[second])
+    return f"{found} {verdict} {_chances(summary, {names[g]: g for g in (best, second)})}"
+
+
+def _verdict(summary: Summary, metric: str, ranked: np.ndarray, rival: str) -> str:
+    """Test the lead among runs that did not collapse, since Student's t fails on the others."""
+    values = summary.runs[metric].astype(float).mask(summary.flags.has_collapsed)
+    sample = summary.sample(metric, values)
+    best, second = ranked[:2]
+    if min(sample.n[[best, second]]) < 2:
+        return f"Too few runs did not collapse to test its lead over {rival}."
+    healthy = ranked[sample.n[ranked] > 0]
+    margin = lead_margins(summary, metric, values, sample, healthy, best, _CONFIDENCE)[1]
+    lead = sample.mean[best] - sample.mean[second]
+    verb = "leads" if lead >= 0 else "trails"
+    found = f"Among runs that did not collapse, it {verb} {rival} by {abs(lead):.2f} points"
+    if np.isnan(margin):
+        return f"{found}, but the test is too coarse to show any seed noise."
+    verdict = "exceeds" if abs(lead) > margin else "does not exceed"
+    interval = f"95% interval from {lead - margin:+.2f} to {lead + margin:+.2f}"
+    return f"{found}, which {verdict} seed noise ({interval})."
+
+
+def _chances(summary: Summary, groups: dict[str, int]) -> str:
+    known = summary.count(summary.flags.is_known_if_collapsed)
+    if not known[list(groups.values())].all():
+        runs = int(summary.count(summary.flags.is_counted)[list(groups.values())].min())
+        return (
+            "The source does not say which runs collapsed. Even if none did, that is "
+            f"{collapse_chance(0, runs, _CONFIDENCE)}."
+        )
+    collapses = summary.count(summary.flags.has_collapsed)
+    parts = [
+        f"{name} in {collapse_chance(collapses[group], known[group], _CONFIDENCE)}"
+        for name, group in groups.items()
+    ]
+    return f"Collapses: {', and '.join(parts)}."
+
+
+def _collapses(summary: Summary) -> Iterator[str]:
+    recorded = int(summary.flags.is_known_if_collapsed.sum())
+    collapsed = summary.flags.has_collapsed
+    if collapsed.any():
+        epochs = summary.fact("collapse_epoch")[collapsed]
+        when = ["" if pd.isna(epoch) else f" in epoch {epoch:.0f}" for epoch in epochs]
+        runs = [
+            name + text for name, text in zip(_run_names(summary, collapsed), when, strict=True)
+        ]
+        yield f"{len(runs)} of {recorded} runs collapsed: {first_few(runs)}. Epochs count from 0."
+    elif recorded:
+        yield "No run collapsed."
+
+
+def _flags(summary: Summary) -> Iterator[str]:
+    outcome = summary.fact("outcome")
+    signs = summary.flags.masking
+    flagged = {
+        "Rescued from a collapse": summary.flags.was_rescued,
+        "Diverged": outcome == "diverged",
+        "Failed, and not counted": outcome == "failed",
+        "Pruned or unfinished, and not counted": outcome.isin(["pruned", "unfinished"]),
+        "No better than always naming the majority class": summary.flags.is_at_majority,
+    }
+    for sign in dict.fromkeys("; ".join(signs[signs != ""]).split("; ")):
+        if sign:
+            has_sign = signs.str.contains(sign, regex=False)
+            flagged[f"Flagged for masked gradients ({sign})"] = has_sign
+    for what, mask in flagged.items():
+        if mask.any():
+            yield f"{what}: {first_few(_run_names(summary, mask))}."
+    if "masking" in summary.runs and not (signs != "").any():
+        is_thorough = any(summary.stem(m) in ("cascade", "autoattack") for m in summary.metrics)
+        advice = "" if is_thorough else " Most of those checks need a test with the cascade attack."
+        yield f"No run was flagged for masked gradients.{advice}"
+
+
+def _run_names(summary: Summary, mask: pd.Series) -> list[str]:
+    names = summary.names()
+    seeds = ["" if pd.isna(seed) else f" seed={seed}" for seed in summary.fact("seed")[mask]]
+    return [
+        names[group] + seed
+        for group, seed in zip(summary.group[mask.to_numpy(bool)], seeds, strict=True)
+    ]

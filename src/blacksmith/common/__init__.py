@@ -1,0 +1,1 @@
+"""What runs, sweeps and tables all need. Nothing here imports torch or Ray."""

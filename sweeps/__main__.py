@@ -1,5 +1,0 @@
-"""`python -m sweeps` is the `blacksmith` command."""
-
-from sweeps.cli import main
-
-main()
