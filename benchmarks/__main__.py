@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import attacks, cascade, l2, platform_cost, training
+from benchmarks import attacks, cascade, l2, platform_cost, search, training
 from benchmarks.timing import Scale
 from blacksmith.trainable.runtime.hardware import Hardware
 
@@ -17,6 +17,8 @@ BENCHMARKS = {
     "l2": l2.l2,
     "probe": attacks.probe,
     "sweep": platform_cost.sweep,
+    "search": search.scores,
+    "verdicts": search.verdict_shares,
     "help": platform_cost.help_text,
 }
 

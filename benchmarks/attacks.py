@@ -27,7 +27,7 @@ from blacksmith.trainable.collapse.probe import SHORT_CASCADE_IMAGES
 from blacksmith.trainable.data.batches import TrainingBatches, on_device, to_pixels
 from blacksmith.trainable.data.loading import load_source
 from blacksmith.trainable.data.parquet import Parquet
-from blacksmith.trainable.data.published import read_digits
+from blacksmith.trainable.data.published import Digits
 from blacksmith.trainable.data.source import Labelled
 from blacksmith.trainable.models.building import build_network
 from blacksmith.trainable.models.network import Network
@@ -57,7 +57,7 @@ def _trained(scale: Scale) -> tuple[Network, Labelled]:
     if scale.data:
         source = load_source(Parquet(name="parquet", path=scale.data, image_size=32))
     else:
-        source = read_digits(32)
+        source = Digits(name="digits", image_size=32).read()
     recipe = {"batch_size": 64, "epsilon": "8/255"} if scale.data else {"batch_size": 32}
     settings = _settings(scale, **recipe)
     in_colour = np.repeat(source.train.images, 3 // source.shape.channels, axis=3)
@@ -193,7 +193,8 @@ def _gamma_cost(scale: Scale) -> None:
         _trained(scale)[1].take(slice(128)),
     )
     network = build_network(
-        settings.model, read_digits(32).shape.model_copy(update={"channels": 3})
+        settings.model,
+        Digits(name="digits", image_size=32).read().shape.model_copy(update={"channels": 3}),
     )
     batches = TrainingBatches(unseen, 128, True, 0, scale.hardware.device)
     trainer = Trainer(settings, network, batches, 10, scale.hardware)

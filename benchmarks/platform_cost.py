@@ -18,8 +18,8 @@ COMMAND = str(Path(sys.executable).with_name("blacksmith"))
 BARE = """
 import json, sys, time
 from blacksmith.sweeps.commands.train import train
-from blacksmith.trainable.data.published import read_digits
-read_digits(None)
+from blacksmith.trainable.data.published import Digits
+Digits(name="digits").read()
 print(time.time())
 for seed in sys.argv[3:]:
     train(json.loads(sys.argv[1]) | {"seed": seed}, out=f"{sys.argv[2]}/{seed}", device="cpu")

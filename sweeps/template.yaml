@@ -33,7 +33,7 @@ evaluate: [pgd10, cascade]
 
 # To tune settings in each cell of the grid, remove the # from these lines.
 # search:
-#   candidates: 20
+#   budget: 60 # runs in each cell, or a time such as 2h
 #   space:
 #     optimizer.lr: {low: 0.01, high: 0.4, log: true}
 

@@ -15,6 +15,7 @@ from ray import tune
 from blacksmith.common.errors import Damaged, InputError, StorageError, StorageFull
 from blacksmith.common.storage.launch import Launch
 from blacksmith.common.storage.record import Cause, Record, Row, latest_with_totals
+from blacksmith.common.storage.requests import Requests
 from blacksmith.common.storage.run_folder import RunFolder
 from blacksmith.common.storage.store import Store
 from blacksmith.trainable.attacks.settings import column_names, parse_attacks
@@ -71,6 +72,9 @@ class AdversarialTrainable(tune.Trainable):
         note_stall = partial(self._folder.mark, "failed", cause=Cause.STALLED)
         with ended_if_stalled(self._sweep.stall_minutes, note_stall):
             try:
+                requests = Requests(self._sweep.launch.store)
+                if requests.is_paused(self._sweep.launch.id) or requests.is_cancelled(self._run_id):
+                    return self._ending(Cause.ASKED, "")
                 return self._train_epoch()
             except (InputError, Damaged) as error:
                 return self._ending(Cause.ERROR, str(error))

@@ -98,31 +98,6 @@ def chance_interval(events: int, runs: int, confidence: float) -> tuple[float, f
     return float(low), float(high)
 
 
-def seeds_to_settle(gain: float, deviation: float, most: int) -> int | None:
-    """Return how many pairs show such a gain at the 5% level in 4 tries of 5, up to `most`."""
-    for count in range(2, most + 1):
-        quantiles = special.stdtrit(count - 1, 0.975) + special.stdtrit(count - 1, 0.8)
-        if quantiles * deviation / np.sqrt(count) < abs(gain):
-            return count
-    return None
-
-
-def chance_of_such_spread(scores: np.ndarray) -> float:
-    """Return the p-value that recipes (rows) on the same seeds (columns) differ by noise alone.
-
-    It is an analysis of variance with the seeds as blocks.
-    """
-    recipes, seeds = scores.shape
-    effects = scores.mean(1, keepdims=True) - scores.mean()
-    residuals = scores - scores.mean(0) - effects
-    freedom = (recipes - 1) * (seeds - 1)
-    between = seeds * (effects**2).sum() / (recipes - 1)
-    within = (residuals**2).sum() / freedom
-    if between < _ROUNDING:
-        return 1.0
-    return float(special.fdtrc(recipes - 1, freedom, between / max(within, _ROUNDING)))
-
-
 def pareto_front(costs: ArrayLike, gains: ArrayLike) -> np.ndarray:
     """Return the positions of the points that no other beats on both counts, cheapest first."""
     # Rounded, because equal means of different runs differ in their last bits.

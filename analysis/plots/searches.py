@@ -22,6 +22,7 @@ _STATES: dict[str, dict[str, Any]] = {
     "collapsed": {"marker": "x", "color": VERMILION},
     "diverged": {"marker": "+", "color": "black"},
 }
+_RING: dict[str, Any] = {"marker": "o", "ms": 13, "mfc": "none", "color": "black", "ls": ""}
 _SCORES = {
     "robust": ("robust", "validation {attack} accuracy (%)"),
     "clean": ("val_clean", "validation clean accuracy (%)"),
@@ -35,6 +36,8 @@ def search_plots(results: Results) -> Iterator[canvas.Plot]:
         return
     runs = results.runs[(results.runs["role"] == "search") & (results.runs["epochs_done"] > 0)]
     runs.attrs = {}
+    if "candidate_rank" not in runs:  # Parquet files of release 0.2, without their folder
+        runs = runs.assign(candidate_rank=math.nan)
     cells = list(runs.groupby("cell", sort=False))[:_MOST_CELLS]
     for number, (cell, own) in enumerate(cells, 1):
         is_by_cascade = "candidate_scored_by" in own and "cascade" in set(
@@ -46,7 +49,7 @@ def search_plots(results: Results) -> Iterator[canvas.Plot]:
         plots = [
             *_progress(candidates, objective, attack),
             *_by_setting(candidates, results.searched_columns, objective, attack),
-            *_best_schedules(own, results.epochs, objective),
+            *_best_schedules(own, results.epochs),
             *_curves(own, results.epochs),
             *_importance(candidates, results.searched_columns, attack),
             *_trade_off(candidates, attack),
@@ -58,20 +61,19 @@ def search_plots(results: Results) -> Iterator[canvas.Plot]:
 
 
 def _candidates(runs: pd.DataFrame, epochs: pd.DataFrame, attack: str) -> pd.DataFrame:
-    """Return a row for each candidate, with means over its seeds. A lost one scores 0."""
-    robust = runs.get(f"val_{attack.lower()}", float("nan"))
-    runs = runs.assign(robust=100 * robust, val_clean=100 * runs["val_clean"])
+    """Return a row for each candidate, with means over its seeds, the collapsed ones too."""
+    robust = runs["val_pgd"]
+    if attack == "cascade":  # a run that was stopped has only the probe's
+        scores = runs.reindex(columns=["val_cascade", "val_short_cascade", "val_pgd"])
+        robust = scores.astype(float).bfill(axis="columns")["val_cascade"]
+    has_learnt = ~runs["beats_majority"].isin([False])
+    runs = runs.assign(robust=100 * robust * has_learnt, val_clean=100 * runs["val_clean"])
     measures = ["robust", "val_clean", "train_seconds"]
     if "forge_rate" in epochs:
         runs["mean_forge_rate"] = runs["run_id"].map(epochs.groupby("run_id")["forge_rate"].mean())
         measures.append("mean_forge_rate")
     candidates = runs.drop_duplicates("candidate").set_index("candidate").sort_index()
     candidates[measures] = runs.groupby("candidate")[measures].mean()
-    is_lost = candidates["candidate_state"].isin(["collapsed", "diverged"])
-    if "beats_majority" in runs:
-        is_constant = runs["beats_majority"].isin([False]).groupby(runs["candidate"]).any()
-        is_lost |= is_constant & (candidates["candidate_state"] == "complete")
-    candidates.loc[is_lost, ["robust", "val_clean"]] = 0.0
     return candidates[candidates["candidate_state"].isin(_STATES)]
 
 
@@ -80,20 +82,15 @@ def _progress(candidates: pd.DataFrame, objective: str, attack: str) -> Iterator
     figure, axes = canvas.single()
     for state, rows in candidates.groupby("candidate_state"):
         axes.plot(rows.index.tolist(), rows[column].fillna(0), ls="", label=state, **_STATES[state])
-    complete = candidates[column].where(candidates["candidate_state"] == "complete")
-    best = (complete.cummin() if objective == "seconds" else complete.cummax()).ffill()
-    axes.step(
-        best.index.tolist(), best, where="post", color="black", linewidth=1, label="best so far"
-    )
+    leader = candidates[candidates["candidate_rank"] == 1]
+    axes.plot(leader.index.tolist(), leader[column], label="leader", **_RING)
     axes.set(xlabel="candidate", ylabel=title.format(attack=attack))
     canvas.whole_numbers(axes)
     figure.legend(loc="outside right upper")
-    pruned = "is at its best until then"
-    if objective == "robust" and attack == "cascade":
-        pruned = "has no score and is at 0"
     caption = (
-        "A complete candidate is at its mean over seeds, and one that was lost or did not beat "
-        f"the majority class at 0. A pruned one {pruned}."
+        "Each candidate is at its mean over its seeds. A run that was stopped counts at its best "
+        "epoch, and one that did not beat the majority class as 0. The leader is chosen by a "
+        "model of all runs, so it need not have the best mean."
     )
     yield canvas.Plot("search-progress", caption, figure)
 
@@ -127,16 +124,10 @@ def _by_setting(
     yield canvas.Plot("search-settings", caption, figure)
 
 
-def _best_schedules(
-    runs: pd.DataFrame, epochs: pd.DataFrame, objective: str
-) -> Iterator[canvas.Plot]:
-    complete = runs[runs["candidate_state"] == "complete"]
-    constant = complete.loc[complete["beats_majority"].isin([False]), "candidate"]
-    ranked = complete.drop_duplicates("candidate")
-    ranked = ranked.assign(is_constant=ranked["candidate"].isin(constant))
-    # As in the choice of the winner, a candidate that has not learnt comes last.
-    order = ["is_constant", "candidate_score", "candidate"]
-    best = ranked.sort_values(order, ascending=[True, objective == "seconds", True])
+def _best_schedules(runs: pd.DataFrame, epochs: pd.DataFrame) -> Iterator[canvas.Plot]:
+    ranked = runs.dropna(subset="candidate_rank")
+    best = ranked.sort_values(["candidate_rank", "epochs_done"], ascending=[True, False])
+    best = best.drop_duplicates("candidate")
     lines = {}
     for place, run in enumerate(best.head(_BEST_SHOWN).itertuples(), 1):
         curve = epochs[epochs["run_id"] == run.run_id]

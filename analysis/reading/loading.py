@@ -24,7 +24,7 @@ from blacksmith.analysis.reading.spreadsheets import read_table
 from blacksmith.common.catalogue import DEFAULT_NORM, usual_norm
 from blacksmith.common.columns import EPOCHS_FILE, RUNS_FILE, Role
 from blacksmith.common.errors import InputError, unknown
-from blacksmith.common.facts import Facts
+from blacksmith.common.facts import Facts, Searches
 from blacksmith.common.storage.record import FINAL_OUTCOMES
 from blacksmith.common.storage.store import Store
 
@@ -40,6 +40,11 @@ class Results:
     def facts(self) -> Facts:
         """What the source says of itself, such as its name and its notes."""
         return Facts.of(self.runs)
+
+    @property
+    def searches(self) -> Searches:
+        """The answer of each cell's search."""
+        return Searches(self.facts.searches)
 
     @property
     def searched_columns(self) -> list[str]:
@@ -190,6 +195,7 @@ def _joined_facts(parts: list[Facts]) -> Facts:
         axes=joined("axes"),
         searched=joined("searched"),
         objectives=joined("objectives"),
+        searches=joined("searches"),
         environments=joined("environments"),
         notes=joined("notes"),
         sweep_files=joined("all_sweep_files"),

@@ -20,6 +20,8 @@ _MOST_CONTESTS = 12
 
 def findings(summary: Summary) -> list[str]:
     """Return the sentences with which the report opens."""
+    if len(summary) and summary.facts.searches and summary.fact("tuning").notna().all():
+        return list(_flags(summary))  # the searches' answers have their gains and their collapses
     return [*_contests(summary), *_collapses(summary), *_flags(summary)] if len(summary) else []
 
 

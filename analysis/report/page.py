@@ -8,10 +8,8 @@ import pandas as pd
 
 from blacksmith.analysis.compare.metrics import Summary
 from blacksmith.analysis.plots import all_plots
-from blacksmith.analysis.report.answers import search_answers
 from blacksmith.analysis.report.findings import findings
 from blacksmith.analysis.tables.layout import Table
-from blacksmith.common.facts import Facts
 
 _ENVIRONMENT = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -30,7 +28,7 @@ def as_page(summary: Summary, table: Table | None) -> str:
     ]
     return _ENVIRONMENT.get_template("page.html.jinja").render(
         name=results.facts.name,
-        answers=search_answers(results),
+        answers=results.searches,
         findings=findings(summary),
         table=table,
         label_widths=_label_widths(table) if table else [],
@@ -64,11 +62,6 @@ def compute_spent(runs: pd.DataFrame) -> dict[str, str]:
             lines[f"Saved by {name}"] = (
                 f"{left[stopped].sum():.0f} epochs, about {_duration(seconds[stopped].sum())}"
             )
-    if "candidate_state" in runs and (seeds := Facts.of(runs).seeds):
-        lost = runs[runs["candidate_state"].isin(["pruned", "collapsed", "diverged"])]
-        each = lost.groupby(["cell", "candidate"])["epochs"].agg(["first", "size"])
-        spared = (each["first"] * (seeds - each["size"])).sum()
-        lines["Saved on lost candidates' other seeds"] = f"{spared:.0f} epochs"
     return lines
 
 

@@ -7,7 +7,7 @@ import typer
 
 from blacksmith.common.errors import InputError
 from blacksmith.common.words import redacted
-from blacksmith.sweeps.cli import helping, inspecting, reading, reporting, running
+from blacksmith.sweeps.cli import helping, inspecting, reading, reporting, running, steering
 from blacksmith.sweeps.interrupts import Interrupted, interruptible
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ for command in (
     running.train,
     running.evaluate,
     reading.status,
+    steering.pause,
+    steering.cancel,
     reporting.report,
     reporting.plot,
     reading.ui,
@@ -33,6 +35,7 @@ for command in (
     helping.schema,
 ):
     app.command()(command)
+app.command("try")(steering.try_)
 app.command("list")(helping.list_)
 
 inspect = typer.Typer(

@@ -28,9 +28,12 @@ def show_table(out: TextIO, result: "SweepResult", format: str = "terminal") -> 
 
     results = Results(result.runs, result.epochs)
     table = report(results, format=format, bold=out.isatty())
-    if result.searches:
-        print(result.searches, file=out if format == "terminal" else sys.stderr)
+    beside = out if format == "terminal" else sys.stderr
+    if result.progress:
+        print(result.progress, file=beside)
     print(table, end="", file=out, flush=True)
+    if result.searches:
+        print(f"\n{result.searches}", file=beside, flush=True)
     if format == "csv":
         print_what_csv_lacks(results)
 

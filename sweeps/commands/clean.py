@@ -1,7 +1,6 @@
 """`blacksmith clean`: frees the space of what can be made again, and of runs that a user names."""
 
 import json
-import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -13,10 +12,9 @@ from blacksmith.common.storage.run_folder import read_start
 from blacksmith.common.storage.store import Store
 from blacksmith.common.words import first_few
 from blacksmith.sweeps.storage.locking import folder_lock, local_home
-from blacksmith.sweeps.storage.sweep_folder import SweepFolder
+from blacksmith.sweeps.storage.sweep_folder import RUN_ID, SweepFolder
 from blacksmith.sweeps.tracking.store import ARTIFACTS_FOLDER, WEIGHTS_FILE
 
-_RUN_ID = re.compile(r"[0-9a-f]{16}")
 _MOST_NAMED = 20
 
 File = tuple[Store, str]
@@ -76,12 +74,8 @@ def _unlisted_runs(folder: SweepFolder) -> list[str]:
         raise InputError(f"{damage[0]}. Mend that with `blacksmith run` first")
     kept = {entry.run_id for entry in folder.entries()}
     parents = [run.settings.get("init") for run in runs if run.description]
-    kept.update(_RUN_ID.findall(json.dumps([parents, folder.text()])))
-    return [run_id for run_id in _stored_runs(folder) if run_id not in kept]
-
-
-def _stored_runs(folder: SweepFolder) -> list[str]:
-    return list(filter(_RUN_ID.fullmatch, (folder.store / "runs").names()))
+    kept.update(RUN_ID.findall(json.dumps([parents, folder.text()])))
+    return [run_id for run_id in folder.run_ids() if run_id not in kept]
 
 
 def _say_kept(runs: list[str], say: Callable[[str], None]) -> None:
@@ -109,9 +103,7 @@ def _leftovers(folder: SweepFolder, named: Sequence[str]) -> Iterator[Leftover]:
 
 def _copies(folder: SweepFolder) -> Iterator[File]:
     """Yield MLflow's copies of weights. Their checksums tell them from users' own files."""
-    selected = (
-        folder.run_folder(run_id).record().selected_weights for run_id in _stored_runs(folder)
-    )
+    selected = (folder.run_folder(run_id).record().selected_weights for run_id in folder.run_ids())
     originals = {weights.file.checksum for weights in selected if weights}
     for file in (local_home(folder.store) / ARTIFACTS_FOLDER).glob(f"*/artifacts/{WEIGHTS_FILE}"):
         content = file.read_bytes()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import torch
 
+from blacksmith.analysis.compare.sequential import pairs_needed, risk_of
 from blacksmith.common.errors import InputError
 from blacksmith.common.settings.identity import digest
 from blacksmith.common.storage.run_folder import RunFolder
@@ -18,8 +19,9 @@ from blacksmith.sweeps.launch.planning import (
     output_store,
     size_text,
 )
+from blacksmith.sweeps.search.budget import most_pairs
 from blacksmith.sweeps.sweep_file.plan import Plan
-from blacksmith.sweeps.sweep_file.schema import Sweep
+from blacksmith.sweeps.sweep_file.schema import Budget, Sweep
 from blacksmith.trainable.attacks.settings import Attack
 from blacksmith.trainable.checkup import cost
 from blacksmith.trainable.checkup.pace import Pace, measure_pace
@@ -73,12 +75,47 @@ def planned_runs(sweep: Sweep, out: str | None, estimate: bool, parallel: int | 
             if run_id in stored:
                 line += f"  ({RunFolder.of_sweep(store, run_id).record().outcome})"
             lines.append(line)
-    text = "\n".join([*lines, f"{sweep.name}: {size_text(plan)}"]) + "\n"
+    lines.append(f"{sweep.name}: {size_text(plan)}")
+    if sweep.search and (limit := sweep.search.limit):
+        lines.append(_what_it_buys(plan, limit, parallel, console))
+    text = "\n".join(lines) + "\n"
     return text + estimate_text(plan, parallel, console) if estimate else text
 
 
+def _what_it_buys(plan: Plan, limit: Budget, parallel: int | None, console: Console) -> str:
+    """Say how a search's budget is divided. A time is turned into runs by timing a few steps."""
+    runs, basis = int(limit.amount), ""
+    if limit.unit != "runs":
+        estimate, _, at_once = _timed(plan, parallel, console)
+        seconds = estimate.total / plan.sweep.most_runs_in_a_cell  # of one run in every cell
+        devices = at_once if limit.unit == "hours" else 1 / (plan.sweep.resources.gpu or 1)
+        runs = int(3600 * limit.amount * devices / seconds)
+        basis = f"At this machine's pace, that is about {runs} whole runs a cell. "
+    assert plan.sweep.search is not None
+    pairs = most_pairs(runs, len(plan.sweep.search.confirm_seeds or []))
+    return (
+        f"{basis}At least {max(0, runs - 2 * pairs)} runs go to candidates, and up to {pairs} "
+        f"pairs to fresh seeds. {_what_pairs_show(pairs)}"
+    )
+
+
+def _what_pairs_show(pairs: int) -> str:
+    # One pair's gain varies √2 times as much as one run does.
+    gains = (tenths / 10 for tenths in range(1, 100))
+    shown = (gain for gain in gains if pairs_needed(gain / math.sqrt(2), risk_of(1)) <= pairs)
+    if (gain := next(shown, None)) is None:
+        return "Those are too few to confirm a gain."
+    return f"Those confirm a gain of {gain:g} standard deviations of a run, in 4 tries of 5."
+
+
 def estimate_text(plan: Plan, parallel: int | None, console: Console) -> str:
-    """Time a few steps of each distinct cell, and say what all runs would cost."""
+    """Say what all runs would cost."""
+    estimate, hardware, at_once = _timed(plan, parallel, console)
+    return _text(estimate, plan.sweep, hardware, at_once)
+
+
+def _timed(plan: Plan, parallel: int | None, console: Console) -> tuple[Estimate, Hardware, int]:
+    """Time a few steps of each distinct cell. The number is of the runs that train at once."""
     sweep = plan.sweep
     device = sweep.resources.device
     hardware = Hardware.pick(device=device)
@@ -95,7 +132,7 @@ def estimate_text(plan: Plan, parallel: int | None, console: Console) -> str:
                 console.say(f"timing {cell.name}")
                 estimate.paces[key] = _pace_of(settings, plan.assets, device, cell.name)
             _add_cell(estimate, sweep, settings, estimate.paces[key], plan.assets)
-    return _text(estimate, sweep, hardware, int(at_once))
+    return estimate, hardware, int(at_once)
 
 
 def _slots(sweep: Sweep, hardware: Hardware) -> int:
@@ -133,7 +170,9 @@ def _add_cell(
 ) -> None:
     train, validation, test = assets.sizes(settings.data)
     runs = sweep.most_runs_in_a_cell
-    tested = runs if sweep.search is None else 2 * len(sweep.confirm_seeds)
+    tested = runs
+    if sweep.search:
+        tested = 2 * (most_pairs(runs) if sweep.search.limit else len(sweep.confirm_seeds))
     estimate.training += runs * cost.training_seconds(settings, pace, train)
     estimate.probes += runs * cost.probe_seconds(settings, pace, validation)
     estimate.tests += tested * cost.attack_seconds(sweep.attacks, pace, test)
@@ -177,7 +216,8 @@ def _text(estimate: Estimate, sweep: Sweep, hardware: Hardware, at_once: int) ->
         "tests": estimate.tests,
         "in all": estimate.total,
     }
-    lines = [f"Estimate for {hardware.describe()['device']}:"]
+    size = f", at {sweep.most_runs_in_a_cell} runs a cell" if sweep.search else ""
+    lines = [f"Estimate for {hardware.describe()['device']}{size}:"]
     for name, seconds in parts.items():
         lines.append(f"  {name:12}{seconds / 3600:10.3f} device hours ({duration(seconds)})")
     lines.append(f"  {'memory':12}{memory:10.2f} GiB at the peak of a run")

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import pandas as pd
 
 from blacksmith.analysis.reading.loading import Results
-from blacksmith.analysis.report.answers import search_answers
 from blacksmith.analysis.reporting import report
+from blacksmith.common.facts import Searches
 from blacksmith.common.words import last_line
 from blacksmith.sweeps.search.summary import search_summary
 from blacksmith.sweeps.storage.frames import frames_of, write_frames
+from blacksmith.sweeps.storage.stored_search import stored_searches
 from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from blacksmith.sweeps.sweep_file.stored_text import SWEEP_FILE
 from blacksmith.sweeps.tracking.mirror import Mirror
@@ -25,7 +26,8 @@ class SweepResult:
     runs: pd.DataFrame  # as runs.parquet
     epochs: pd.DataFrame
     failures: dict[str, str]  # the cause, by the name of each run that failed
-    searches: str  # each search in words: its winner, what it saved, and its answer
+    searches: Searches  # the answer of each cell's search
+    progress: str  # each search's spending and its notable candidates, in words
 
 
 Show = Callable[[SweepResult], None]
@@ -46,8 +48,10 @@ def write_results(
         if run.record.outcome == "failed":
             failures[run.entry.name] = last_line(run.record.error or "")
     failures |= other_failures
-    searches = search_summary(folder, runs) + _answer(results)
-    result = SweepResult(str(folder.store), results.runs, results.epochs, failures, searches)
+    progress = "".join(map(search_summary, stored_searches(folder, runs)))
+    result = SweepResult(
+        str(folder.store), results.runs, results.epochs, failures, results.searches, progress
+    )
     if show is not None:
         show(result)
     if mirror is not None:
@@ -60,13 +64,6 @@ def write_results(
 def files_of_sweep(folder: SweepFolder, results: Results) -> dict[str, bytes]:
     """Return the artifacts of MLflow's parent run."""
     files = {REPORT_FILE: report(results, format="html"), SWEEP_FILE: folder.text()}
-    if answer := _answer(results):
-        files[ANSWER_FILE] = answer.lstrip()
+    if results.searches:
+        files[ANSWER_FILE] = f"{results.searches}\n"
     return {name: text.encode() for name, text in files.items()}
-
-
-def _answer(results: Results) -> str:
-    return "".join(
-        "\n".join([f"\nThe answer in {cell}:", *(f"  {sentence}" for sentence in sentences), ""])
-        for cell, sentences in search_answers(results).items()
-    )

@@ -8,6 +8,7 @@ from blacksmith.sweeps.commands.results import Show, SweepResult, write_results
 from blacksmith.sweeps.console import Console
 from blacksmith.sweeps.execution.stages import Stages
 from blacksmith.sweeps.launch.opening import opened
+from blacksmith.sweeps.storage.frames import frames_of
 from blacksmith.sweeps.sweep_file.reading import Overrides, SweepSource, read_sweep
 from blacksmith.sweeps.sweep_file.schema import Sweep
 from blacksmith.sweeps.tracking.mirror import Mirror
@@ -26,7 +27,7 @@ def run(
 
     `overrides` are KEY=VALUE strings or a mapping. `parallel` is the most runs at once, and by
     default there are as many as fit. The result has the data frames `runs` and `epochs`, the
-    `folder`, and `failures`, which gives the cause for each run that failed.
+    `folder`, `failures`, which gives the cause for each run that failed, and `searches`.
     """
     if parallel is not None and not (isinstance(parallel, int) and parallel >= 1):
         raise InputError(f"parallel = {parallel!r}: expected a whole number from 1")
@@ -53,8 +54,20 @@ def launch(
         stack.enter_context(stages)
         mirror = Mirror(current.folder, tracking_uri, console.warn)
         stack.callback(mirror.abandon)
-        stages.train(current, mirror)
-        failed_tests = stages.test(current.folder.runs(), sweep.attacks)
-        failures = current.state.unrecorded_failures | failed_tests
+        folder, state = current.folder, current.state
+        try:
+            stages.train(current, mirror)
+            failed_tests = stages.test(folder.runs(), sweep.attacks)
+        except KeyboardInterrupt:
+            if sweep.search:
+                console.say(str(frames_of(folder, folder.runs()).searches))
+            raise
         console.clear()
-        return write_results(current.folder, failures, mirror, show)
+        failures = state.unrecorded_failures | failed_tests
+        if not stages.is_paused():
+            return write_results(folder, failures, mirror, show)
+        result = write_results(folder, failures)
+        if result.searches:
+            console.say(str(result.searches))
+        console.say("Paused. Run the same command again to resume.")
+        return result

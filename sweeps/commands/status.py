@@ -12,8 +12,10 @@ from rich.text import Text
 from blacksmith.common.storage.launch import last_heartbeat
 from blacksmith.sweeps.console import duration, probe_text
 from blacksmith.sweeps.search.summary import search_summary
+from blacksmith.sweeps.storage.answers import advice_of
 from blacksmith.sweeps.storage.locking import has_driver
-from blacksmith.sweeps.storage.search_folder import RunStatus
+from blacksmith.sweeps.storage.scores import RunStatus
+from blacksmith.sweeps.storage.stored_search import stored_searches
 from blacksmith.sweeps.storage.sweep_folder import StoredRun, SweepFolder
 
 _WATCH_SECONDS = 3
@@ -48,12 +50,13 @@ def _look(location: str | os.PathLike[str]) -> _Look:
     folder = SweepFolder.at(location)
     is_live = has_driver(folder.store)  # first, so that a look at an ended sweep is complete
     runs = folder.runs()
+    searches = stored_searches(folder, runs)
     outcomes = Counter(map(_outcome, runs))
     counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
     state = "done"
     if is_live:
         state = "running"
-    elif _has_work(folder, runs):
+    elif _has_work(folder, runs) or not all(search.standing.has_ended for search in searches):
         state = "stopped; run it again to go on"
     lines = [f"{folder.sweep.name}: {state}. {len(runs)} runs: {counts or 'none yet'}", ""]
     if is_live and (beat := last_heartbeat(folder.store)) and (seconds := beat.seconds_left):
@@ -61,8 +64,10 @@ def _look(location: str | os.PathLike[str]) -> _Look:
     damage = folder.damage(runs)
     width = max((len(run.entry.name) for run in runs), default=0)
     lines += [f"{run.entry.run_id}  {run.entry.name:{width}}  {_state(run)}" for run in runs]
-    if searches := search_summary(folder, runs, in_full=True):
-        lines += ["", searches.rstrip()]
+    for search in searches:
+        lines += ["", search_summary(search, in_full=True).rstrip()]
+        if not is_live:
+            lines += ["", str(advice_of(search, folder.store))]
     if damage:
         lines += ["", "Damaged or missing, which running it again mends:", *damage]
     for run in runs:
@@ -72,9 +77,6 @@ def _look(location: str | os.PathLike[str]) -> _Look:
 
 
 def _has_work(folder: SweepFolder, runs: list[StoredRun]) -> bool:
-    for cell in folder.cells:
-        if cell.search and not folder.search_folder(cell).confirmation():
-            return True
     wanted = {"clean"}
     if folder.is_sweep:
         wanted.update(attack.name for attack in folder.sweep.attacks)
@@ -88,6 +90,8 @@ def _has_work(folder: SweepFolder, runs: list[StoredRun]) -> bool:
 
 
 def _outcome(run: StoredRun) -> str:
+    if run.is_cancelled:
+        return "cancelled"
     return "missing" if run.damage and not run.record.history else run.record.outcome
 
 

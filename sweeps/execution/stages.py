@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from blacksmith.common.storage.launch import Launch
+from blacksmith.common.storage.requests import Requests
 from blacksmith.sweeps.console import Console
 from blacksmith.sweeps.execution.evaluation import PendingEvaluations
 from blacksmith.sweeps.execution.ray_session import ray_session
@@ -43,6 +44,10 @@ class Stages:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def is_paused(self) -> bool:
+        """Return whether `blacksmith pause` has asked this launch to end."""
+        return Requests(self.launch.store).is_paused(self.launch.id)
+
     def train(self, sweep: OpenSweep, mirror: Mirror) -> None:
         """Train whatever the sweep's queue holds."""
         if sweep.queue.is_done():
@@ -58,7 +63,7 @@ class Stages:
         for _ in range(rounds_needed(attacks)):
             healthy = [run for run in runs if run.entry.name not in failures]
             pending = PendingEvaluations(healthy, attacks, self.assets, self.launch)
-            if pending.jobs:
+            if pending.jobs and not self.is_paused():
                 self._measure(pending)
             failures |= pending.failures
         return {f"{name} (its test)": cause for name, cause in failures.items()}
@@ -73,6 +78,8 @@ class Stages:
         with closing(pool.measure(pending.jobs)) as endings:
             for job, error in endings:
                 pending.note_ending(job, error, self.console)
+                if self.is_paused():
+                    return
 
     @cached_property
     def _allocation(self) -> "Allocation":

@@ -10,7 +10,7 @@ from blacksmith.sweeps.console import Console
 from blacksmith.sweeps.launch import planning
 from blacksmith.sweeps.launch.queue import CellQueue, GridCell, RunQueue
 from blacksmith.sweeps.launch.state import SweepState
-from blacksmith.sweeps.storage.locking import driver_lock, local_home
+from blacksmith.sweeps.storage.locking import driver_lock
 from blacksmith.sweeps.storage.ownership import check_folder_for_sweep
 from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from blacksmith.sweeps.sweep_file.plan import Plan
@@ -67,7 +67,7 @@ def _store_plan(plan: Plan, store: Store) -> SweepFolder:
                 spec = cell.spec.with_seed(seed)
                 spec.describe_in(RunFolder.of_sweep(store, spec.id))
     code = {path: bundle.stored_path for path, bundle in plan.assets.code.bundles.items()}
-    return SweepFolder.write(store, sweep, planning.stored_cells(plan), code, earlier)
+    return SweepFolder.write(store, sweep, planning.stored_cells(plan, earlier), code, earlier)
 
 
 def _cell_queues(
@@ -76,8 +76,11 @@ def _cell_queues(
     cells = zip(plan.cells, folder.cells, strict=True)
     if plan.sweep.search is None:
         return [GridCell(state, plan.sweep, cell, stored) for cell, stored in cells]
-    from blacksmith.sweeps.launch.search_cell import SearchCell  # a grid needs no Optuna
-    from blacksmith.sweeps.search.study import fresh_storage
+    # A grid needs neither Optuna nor scikit-learn.
+    from blacksmith.sweeps.launch.search_cell import SearchCell, write_studies
+    from blacksmith.sweeps.search.earlier_results import stored_runs
 
-    storage = stack.enter_context(fresh_storage(local_home(folder.store)))
-    return [SearchCell(state, plan, cell, stored, folder, storage) for cell, stored in cells]
+    runs = stored_runs(folder)
+    searches = [SearchCell(state, plan, cell, stored, folder, runs) for cell, stored in cells]
+    stack.callback(write_studies, searches, folder)
+    return list(searches)

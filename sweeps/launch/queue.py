@@ -32,6 +32,9 @@ class CellQueue(Protocol):
     def epochs_left(self) -> float:
         """Estimate the epochs of the runs that have not started."""
 
+    def note_time(self, seconds: float, epochs: int) -> None:
+        """Take in the time that a worker has spent on one of the cell's runs."""
+
 
 class GridCell:
     """A cell that runs once for each seed."""
@@ -48,7 +51,10 @@ class GridCell:
         self._waiting = deque(run for run in runs if state.is_open(run.id))
 
     def next_run(self) -> QueuedRun | None:
-        return self._waiting.popleft() if self._waiting else None
+        while self._waiting:
+            if self._state.is_open((run := self._waiting.popleft()).id):  # unless it is cancelled
+                return run
+        return None
 
     def is_done(self) -> bool:
         return not self._waiting
@@ -56,13 +62,17 @@ class GridCell:
     def epochs_left(self) -> float:
         return sum(map(self._state.epochs_left, self._waiting))
 
+    def note_time(self, seconds: float, epochs: int) -> None:
+        pass  # a grid has no budget
+
 
 class RunQueue:
     """Hands out runs. Cells take turns, so a table fills evenly and each search learns between."""
 
     def __init__(self, state: SweepState, cells: Sequence[CellQueue]) -> None:
         self.state = state
-        self._cells = deque(cell for cell in cells if not cell.is_done())
+        self._cells = deque(cells)
+        self._by_name = {cell.name: cell for cell in cells}
         self._paces: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT_EPOCHS))
         self._arrived: dict[str, float] = {}  # by run, when its latest epoch came in
         self._estimated = -math.inf
@@ -70,20 +80,29 @@ class RunQueue:
 
     def next_run(self) -> QueuedRun | None:
         """Return the next run, or None if none can start until another has ended."""
+        self.state.look_at_requests()
+        if self.state.is_paused:
+            return None
         if self.state.to_retry:
             self._arrived.pop(self.state.to_retry[0].id, None)
             return self.state.to_retry.popleft()
         for _ in range(len(self._cells)):
-            cell = self._cells.popleft()
-            run = cell.next_run()
-            if run is not None or not cell.is_done():
-                self._cells.append(cell)
-            if run is not None:
+            self._cells.rotate(-1)
+            if (run := self._cells[-1].next_run()) is not None:
                 return run
         return None
 
     def is_done(self) -> bool:
-        return not (self._cells or self.state.to_retry or self.state.running)
+        if self.state.running:
+            return False
+        has_work = self.state.to_retry or not all(cell.is_done() for cell in self._cells)
+        return self.state.is_paused or not has_work
+
+    def note_time(self, run_id: str, result: Row) -> None:
+        """Charge what a result of the Trainable took to the run's cell."""
+        cell = self._by_name[self.state.started[run_id].cell.name]
+        is_new = result.get("epoch", -1) >= self.state.statuses[run_id].epochs_done
+        cell.note_time(result.get("time_this_iter_s", 0.0), int(is_new))
 
     def epochs_left(self) -> dict[str, float]:
         """Estimate the epochs that are left, by the name of the cell."""
@@ -96,6 +115,7 @@ class RunQueue:
     def note_epoch(self, run_id: str, result: Row) -> None:
         """Take in an epoch, and update the time left that the launch announces."""
         state = self.state
+        self.note_time(run_id, result)
         state.note_epoch(run_id, result)
         now = time.monotonic()
         if run_id in self._arrived:

@@ -1,20 +1,24 @@
 """What a launch knows of its runs, and what it stores as they begin and end."""
 
+import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from blacksmith.common.errors import StorageError
 from blacksmith.common.storage.launch import Launch
 from blacksmith.common.storage.record import Cause, Outcome, Record, Row, latest_with_totals
+from blacksmith.common.storage.requests import Requests
 from blacksmith.common.storage.run_folder import RunFolder
 from blacksmith.common.words import last_line
 from blacksmith.sweeps.search.asha import Decision, Decisions, Rungs
-from blacksmith.sweeps.storage.search_folder import RunStatus
+from blacksmith.sweeps.storage.scores import Goal, RunStatus
 from blacksmith.sweeps.storage.sweep_folder import Entry
+from blacksmith.trainable.evaluation.results import read_results
 from blacksmith.trainable.run.assets import RunSpec
 
 MOST_DEATHS = 3  # of a run's workers in a row, with no epoch done between them
+_LOOK_SECONDS = 1  # between looks at what users have asked for
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class QueuedRun:
     entry: Entry
     spec: RunSpec
     rungs: Rungs | None = None  # where the run faces ASHA
-    needs_cascade: bool = False  # whether its search scores it by the cascade, once it has finished
+    goal: Goal | None = None  # of its search, which needs the run's figure once it has ended
 
     @property
     def id(self) -> str:
@@ -43,19 +47,20 @@ class SweepState:
         self.to_retry: deque[QueuedRun] = deque()  # whose workers died
         # Those that no run folder shows, such as of a score: the cause, by the name of the run.
         self.unrecorded_failures: dict[str, str] = {}
-        self._needing_cascade: set[str] = set()
+        self.requests = Requests(launch.store)
+        self._looked = time.monotonic()
+        self._loaded: dict[str, QueuedRun] = {}
         self._deaths: Counter[str] = Counter()
         self._decisions = Decisions(launch.store)
 
     def folder(self, run_id: str) -> RunFolder:
         return RunFolder.of_sweep(self.launch.store, run_id, self.launch)
 
-    def load_runs(self, runs: Iterable[QueuedRun]) -> None:
+    def load_runs(self, runs: Sequence[QueuedRun]) -> None:
         """Read and mend the folders of one cell's runs, and replay their rungs in time order."""
         rivals = []
         for run in runs:
-            if run.needs_cascade:
-                self._needing_cascade.add(run.id)
+            self._loaded[run.id] = run
             if run.id not in self.statuses:
                 record = self._load(run)
                 if run.rungs is not None:
@@ -72,6 +77,21 @@ class SweepState:
                 self._mark(run.id, "pruned")
             elif record.outcome == "pruned":
                 self._mark(run.id, "unfinished")
+        for run in runs:
+            self._heed_cancellation(run.id)
+
+    def look_at_requests(self, at_once: bool = False) -> None:
+        """Read what users have asked for. A run in training is ended by its own worker."""
+        if at_once or time.monotonic() - self._looked >= _LOOK_SECONDS:
+            self.requests = Requests(self.launch.store)
+            self._looked = time.monotonic()
+            for run_id in self.statuses.keys() - self.running.keys():
+                self._heed_cancellation(run_id)
+            self.to_retry = deque(run for run in self.to_retry if self.is_open(run.id))
+
+    @property
+    def is_paused(self) -> bool:
+        return self.requests.is_paused(self.launch.id)
 
     def is_open(self, run_id: str) -> bool:
         """Return whether the run has epochs left to train, or is still to be scored."""
@@ -103,14 +123,21 @@ class SweepState:
             self._decide(run, run.rungs.decisions[run_id])
         folder.mark("pruned" if failure is None else "failed", failure)
         record = folder.record()
-        self.statuses[run_id] = RunStatus.of(record)
-        if failure is not None and self._lacks_score(run_id):
-            # Its record stays finished, so the next launch only scores it again.
+        self._note_status(run, record)
+        if self._lacks_score(run_id):
+            # Its record stays final, so the next launch only scores it again.
             self.statuses[run_id] = self.statuses[run_id]._replace(outcome="failed")
-            self.unrecorded_failures[f"{run.entry.name} (its score)"] = last_line(failure)
+            if failure is not None:  # a test that failed is tried again in the testing stage
+                self.unrecorded_failures[f"{run.entry.name} (its score)"] = last_line(failure)
         if run.rungs is not None and record.is_final:
             self._decide(run, None)
             run.rungs.note_ending(run_id, record.outcome, run.spec.settings.on_collapse)
+        self.look_at_requests(at_once=True)  # before the launch can take itself to be done
+
+    def halt(self, run_id: str) -> None:
+        """Take in a run whose worker has stopped at a user's request. Its folder stays as it is."""
+        self._note_status(self.running.pop(run_id), self.folder(run_id).record())
+        self.look_at_requests(at_once=True)
 
     def lose_worker(self, run_id: str) -> None:
         """Queue the run again, or fail it if its workers keep dying in one epoch."""
@@ -147,9 +174,18 @@ class SweepState:
         return True
 
     def _lacks_score(self, run_id: str) -> bool:
-        status = self.statuses[run_id]
-        is_due = run_id in self._needing_cascade and status.outcome == "finished"
-        return is_due and status.cascade is None
+        run, status = self._loaded[run_id], self.statuses[run_id]
+        is_due = run.goal is not None and run.goal.is_due(status, run.entry.role == "confirm")
+        return is_due and status.outcome != "unfinished"
+
+    def _note_status(self, run: QueuedRun, record: Record) -> None:
+        is_tested = record.is_final and run.entry.role == "confirm"
+        results = read_results(self.folder(run.id), record)[0] if is_tested else []
+        self.statuses[run.id] = RunStatus.of(record, results)
+
+    def _heed_cancellation(self, run_id: str) -> None:
+        if self.requests.is_cancelled(run_id):
+            self.statuses[run_id] = self.statuses[run_id].cancelled()
 
     def _load(self, run: QueuedRun) -> Record:
         folder = self.folder(run.id)
@@ -163,7 +199,7 @@ class SweepState:
             record.outcome = "unfinished"
         if record.outcome == "failed":
             record.outcome = "unfinished"
-        self.statuses[run.id] = RunStatus.of(record)
+        self._note_status(run, record)
         if run.rungs is not None and (decision := self._decisions.of(run.id, run.rungs.rule)):
             run.rungs.decisions[run.id] = decision.stopped_after
         return record

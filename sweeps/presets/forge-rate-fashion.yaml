@@ -1,10 +1,9 @@
 # Tunes Blacksmith's forge rate, step and schedule on the problem of vit-collapse.
 extends: vit-collapse
 grid: null
-seeds: [200, 201]
+seeds: [200]
 search:
-  candidates: 20
-  first: [{}] # the paper's own values
+  budget: 50
   confirm_seeds: [0, 1, 2, 3, 4] # those of vit-collapse, so that the two tables can be compared
   space:
     method.forge_rate.schedule: [step, constant, linear]

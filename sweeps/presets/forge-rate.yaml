@@ -5,8 +5,7 @@ base:
   select: best
 grid: null
 search:
-  candidates: 40
-  first: [{}] # the paper's own values
+  budget: 60
   space:
     method.forge_rate.schedule: [step, constant, linear, cosine]
     method.forge_rate.start: {low: 0.2, high: 0.9}

@@ -1,20 +1,14 @@
 """The dimensions of a search space: lists of choices, and ranges of whole or real numbers."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, get_args
 
-from optuna.distributions import (
-    BaseDistribution,
-    CategoricalDistribution,
-    FloatDistribution,
-    IntDistribution,
-)
+import numpy as np
 from pydantic import BaseModel, model_validator
 
-from blacksmith.common.errors import InputError
+from blacksmith.common.errors import InputError, suggest
 from blacksmith.common.settings.blocks import (
     Block,
     Number,
@@ -23,11 +17,14 @@ from blacksmith.common.settings.blocks import (
     key_error,
     to_number,
 )
-from blacksmith.common.settings.merging import Layer, canonical_name, flattened
+from blacksmith.common.settings.merging import Layer, flattened
+from blacksmith.sweeps.search.lattice import Axis, is_same
 from blacksmith.sweeps.sweep_file.axes import is_group_of_dimensions
 
+_LEVELS = 20
+_MOST_STEPS = 10_000
 # Varying these would change the test, not the candidate.
-_FIXED = ("epsilon", "norm", "probe", "data", "seed")
+FIXED_KEYS = ("epsilon", "norm", "probe", "data", "seed")
 
 
 class Range(Block):
@@ -44,7 +41,33 @@ class Range(Block):
             raise key_error("high", f"must be above low, which is {self.low:g}")
         if self.log and (self.low <= 0 or self.step):
             raise key_error("log", "needs a low above 0, and no step")
+        if self.step and (self.high - self.low) / self.step > _MOST_STEPS:
+            raise key_error("step", f"gives more than the limit of {_MOST_STEPS:,} values")
         return self
+
+    def levels(self, is_whole: bool) -> list[Any]:
+        """Return the values at each `step`, or else about twenty round ones, with both ends.
+
+        Seed noise hides any finer difference, and round values can be printed as they are.
+        """
+        low, high = (
+            (math.ceil(self.low), math.floor(self.high)) if is_whole else (self.low, self.high)
+        )
+        if is_whole and (low > high or (self.step or 0) % 1):
+            return []
+        if self.step:
+            inner = np.arange(low, high + self.step / 1e6, self.step).tolist()
+        elif self.log:
+            digits = 2 + max(0, -math.floor(math.log10(self.high / self.low - 1)))
+            inner = [float(f"{x:.{digits}g}") for x in np.geomspace(low, high, _LEVELS + 1)]
+        else:
+            rough = (self.high - self.low) / _LEVELS
+            unit = 10.0 ** math.floor(math.log10(rough))
+            step = next(unit * size for size in (1, 2, 5, 10) if unit * size >= rough * 0.99)
+            inner = (step * np.arange(math.ceil(low / step), high / step)).tolist()
+        values = [*inner, *([] if self.step else [low, high])]
+        tidy = {round(x) if is_whole else float(f"{x:.12g}") for x in values}
+        return sorted(x for x in tidy if low - abs(low) / 1e9 <= x <= high + abs(high) / 1e9)
 
 
 @dataclass(frozen=True)
@@ -57,47 +80,35 @@ class Dimension:
     span: Range | None = None
     is_written_whole: bool = False  # whether no number of the span has a decimal point
 
-    def distribution(self, settings: BaseModel) -> BaseDistribution:
-        """Return Optuna's distribution. A range has the setting's type, or else the written one."""
-        if self.choices is not None:
-            return CategoricalDistribution([label_of(choice) for choice in self.choices])
-        span = self.span
-        assert span is not None
+    def axis(self, settings: BaseModel, own: Any) -> Axis:
+        """Return the values that may be drawn. A range adds the cell's `own`, if it holds it."""
+        if self.span is None:
+            choices = self.choices or []
+            try:
+                ordered = sorted(choices, key=to_number)
+            except ValueError:
+                return Axis(self.key, choices, decides=True)
+            return Axis(self.key, ordered, list(map(to_number, ordered)), decides=True)
         declared = _declared_types(settings, self.key)
-        takes_integers = self.is_written_whole
-        if int in declared or float in declared:
-            takes_integers = float not in declared
-        if not takes_integers:
-            return FloatDistribution(span.low, span.high, span.log, span.step)
-        low = math.ceil(span.low)
-        high = math.floor(span.high)
-        step = span.step or 1
-        if low > high or step % 1:
+        is_whole = float not in declared if {int, float} & set(declared) else self.is_written_whole
+        levels = self.span.levels(is_whole)
+        if not levels:
             raise InputError(f"{self.key} takes whole numbers, which this range does not give")
-        return IntDistribution(low, high, span.log, int(step))
+        if self.holds(own) and not self.span.step:
+            levels = sorted({*levels, own})
+        return Axis(self.key, levels, list(map(float, levels)), is_log=self.span.log)
 
-    def value_of(self, param: Any) -> Any:
-        if self.choices is None:
-            return param
-        return next(choice for choice in self.choices if label_of(choice) == param)
-
-    def param_of(self, value: Any) -> Any:
-        """Return what Optuna calls this value, or None where it is outside the dimension."""
-        if self.choices is not None:
-            return next((label_of(c) for c in self.choices if is_same(c, value)), None)
-        assert self.span is not None
-        try:
-            number = value if isinstance(value, int) else to_number(value)
-        except ValueError:
-            return None
-        return number if self.span.low <= number <= self.span.high else None
+    def holds(self, value: Any) -> bool:
+        if self.span is None:
+            return any(is_same(choice, value) for choice in self.choices or [])
+        return isinstance(value, int | float) and self.span.low <= value <= self.span.high
 
 
 def dimensions_of(space: Mapping[str, Any], prefix: str = "") -> Iterator[Dimension]:
     """Read a sweep file's `search.space`."""
     for name, given in space.items():
         key = f"{prefix}{name}"
-        if key.partition(".")[0] in _FIXED:
+        if key.partition(".")[0] in FIXED_KEYS:
             raise InputError(
                 f"search.space.{key}: a search may not vary this, since it would only choose the "
                 "easiest test. Put it in the grid"
@@ -108,19 +119,18 @@ def dimensions_of(space: Mapping[str, Any], prefix: str = "") -> Iterator[Dimens
             yield _dimension(key, given)
 
 
-def label_of(choice: Any) -> Any:
-    """Return a choice as a plain value, since Optuna stores no others."""
-    return json.dumps(choice) if isinstance(choice, Mapping | list | None) else choice
+def check_recipe(recipe: Mapping[str, Any], space: Mapping[str, Any], where: str) -> None:
+    """Refuse a key of a user's recipe that is no dimension, nor a part or a block of one."""
+    searched = [dimension.key for dimension in dimensions_of(space)]
+    for key in flattened(recipe):
+        if not is_searched(key, searched):
+            raise InputError(f"{where}: {key} is not in search.space. {suggest(key, searched)}")
 
 
-def is_same(first: Any, second: Any) -> bool:
-    """Return whether two spellings mean one value, as `8/255` and 0.0314 do."""
-    if isinstance(first, Mapping) != isinstance(second, Mapping):
-        first, second = (v.get("name") if isinstance(v, Mapping) else v for v in (first, second))
-    try:
-        return to_number(first) == to_number(second)
-    except ValueError:
-        return canonical_name(first) == canonical_name(second)
+def is_searched(key: str, searched: list[str]) -> bool:
+    """Return whether a setting is one of the dimensions, a part of one, or a block around one."""
+    is_kin = (f"{key}.".startswith(f"{own}.") or own.startswith(f"{key}.") for own in searched)
+    return any(is_kin)
 
 
 def _dimension(key: str, given: Any) -> Dimension:

@@ -3,22 +3,24 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from optuna.distributions import BaseDistribution, IntDistribution
+import numpy as np
 
 from blacksmith.common.errors import InputError
 from blacksmith.common.settings.identity import digest
-from blacksmith.common.settings.merging import Layer, flattened, nested
-from blacksmith.sweeps.search.dimensions import Dimension, dimensions_of, is_same, label_of
+from blacksmith.common.settings.merging import Layer, flattened, value_at
+from blacksmith.sweeps.search.dimensions import Dimension, check_recipe, dimensions_of
+from blacksmith.sweeps.search.lattice import Axis, Lattice, Place, is_same
 from blacksmith.sweeps.sweep_file.plan import Cell, Plan
+from blacksmith.trainable.run.assets import RunSpec
 from blacksmith.trainable.run.settings import RunSettings
 
 _MOST_CORNERS = 200
 _ABSENT = object()
 
-Picker = Callable[[Dimension, BaseDistribution, Any], Any]  # also given the cell's own value
+Picker = Callable[[Dimension, Axis], Any]  # chooses a dimension's value
 
 
 class Space:
@@ -28,24 +30,59 @@ class Space:
         assert plan.sweep.search is not None
         self._plan = plan
         self._cell = cell
-        self._written = plan.sweep.search.space
+        self._specs: dict[str, RunSpec] = {}  # by the digest of their values
         # Choices come first, since they decide which other settings exist.
         self.dimensions = sorted(
-            dimensions_of(self._written),
+            dimensions_of(plan.sweep.search.space),
             key=lambda d: (bool(d.when), d.choices is None, d.key.count(".")),
         )
 
-    def study_name(self) -> str:
-        """Name the folder of the cell's search. Another cell or space begins a new study."""
-        retyped = set()
-
-        def note_type(dimension: Dimension, among: BaseDistribution, own: Any) -> None:
-            if isinstance(among, IntDistribution) != _was_drawn_whole(dimension, own):
-                retyped.add(dimension.key)
-
-        for _ in self.corners(note_type):
+    @cached_property
+    def lattice(self) -> Lattice:
+        """The values that may be drawn, for each dimension that exists under some choices."""
+        axes: dict[str, Axis] = {}
+        for _ in self.corners(axes):
             pass
-        return digest([self._cell.spec.base_id, self._written, *sorted(retyped)])
+        conditions = {key for dimension in self.dimensions for key in dimension.when}
+        ordered = [axes[d.key] for d in self.dimensions if d.key in axes]
+        return Lattice(
+            [axis._replace(decides=axis.decides or axis.key in conditions) for axis in ordered],
+            lambda values: self.draw(lambda d, axis: values.get(d.key, axis.levels[0])).keys(),
+        )
+
+    def spec(self, values: Layer) -> RunSpec:
+        """Return a candidate's validated settings, at seed 0."""
+        if (key := digest(values)) not in self._specs:
+            self._specs[key] = self._plan.assets.identify(self.settings(values))
+        return self._specs[key]
+
+    def run_id(self, values: Layer, seed: int) -> str:
+        return self.spec(values).with_seed(seed).id
+
+    def place_of(self, values: Layer) -> Place:
+        settings = self.settings(values).model_dump(mode="json")
+        own = self._values_in(settings)
+        point = [axis.position_of(own.get(axis.key, "")) for axis in self.lattice.axes]
+        is_inside = self.values_of(settings, self.run_id(values, 0)) is not None
+        return Place(np.array(point, float), is_inside)
+
+    def values_of(self, settings: Layer, run_id: str) -> Layer | None:
+        """Return the values that give this run, or None if the space does not hold it."""
+        values = self._values_in(settings)
+        with suppress(InputError):
+            is_held = all(d.holds(values[d.key]) for d in self.dimensions if d.key in values)
+            if is_held and self.run_id(values, settings["seed"]) == run_id:
+                return values
+        return None
+
+    def _values_in(self, settings: Layer) -> Layer:
+        def pick(dimension: Dimension, axis: Axis) -> Any:
+            value = value_at(settings, dimension.key)
+            if dimension.span is not None:
+                return value
+            return next((level for level in axis.levels if _agrees(level, value)), None)
+
+        return self.draw(pick)
 
     def schedule_of(self, settings: RunSettings) -> Layer:
         """Return the schedule that rivals at a rung share, since early accuracy depends on it.
@@ -71,55 +108,41 @@ class Space:
             with suppress(InputError):
                 settings = self.settings(values)
             dumped = settings.model_dump(mode="json")
-            current = _at(dumped, dimension.key)
-            exists = current is not _ABSENT or dimension.key.startswith("model.args.")
-            applies = all(_is_among(_at(dumped, k), wanted) for k, wanted in dimension.when.items())
+            own = value_at(dumped, dimension.key, _ABSENT)
+            exists = own is not _ABSENT or dimension.key.startswith("model.args.")
+            applies = all(
+                _is_among(value_at(dumped, k), wanted) for k, wanted in dimension.when.items()
+            )
             if exists and applies:
-                param = pick(dimension, dimension.distribution(settings), current)
-                values[dimension.key] = dimension.value_of(param)
+                values[dimension.key] = pick(dimension, dimension.axis(settings, own))
         return values
 
-    def recipe(self, given: Mapping[str, Any]) -> Layer:
-        """Return a known recipe's values, by dimension."""
-        rest = nested(given)
-        values = {}
-        for dimension in sorted(self.dimensions, key=lambda d: -d.key.count(".")):
-            if (value := _pop(rest, dimension.key)) is not _ABSENT:
-                if dimension.param_of(value) is None:
-                    raise InputError(
-                        f"search.first: {dimension.key} = {value!r} is outside the space"
-                    )
-                values[dimension.key] = value
-        for key in flattened(rest):
-            raise InputError(f"search.first: {key} is not in search.space")
-        return values
+    def corners(self, axes: dict[str, Axis]) -> Iterator[Layer]:
+        """Yield every choice, with the ranges at either end. `axes` is filled meanwhile."""
 
-    def corners(self, watch: Picker | None = None) -> Iterator[Layer]:
-        """Yield every choice, with the ranges at either end. `watch` sees each dimension's draw."""
+        def pick(chosen: Layer, end: int, dimension: Dimension, axis: Axis) -> Any:
+            return chosen.get(dimension.key, axes.setdefault(dimension.key, axis).levels[end])
 
-        def pick(chosen: Layer, end: str, dimension: Dimension, among: Any, own: Any) -> Any:
-            if watch is not None:
-                watch(dimension, among, own)
-            return chosen[dimension.key] if dimension.key in chosen else getattr(among, end)
-
-        labels = {d.key: list(map(label_of, d.choices)) for d in self.dimensions if d.choices}
-        combined = itertools.islice(itertools.product(*labels.values()), _MOST_CORNERS)
-        picks = [dict(zip(labels, combination, strict=True)) for combination in combined]
+        choices = {d.key: d.choices for d in self.dimensions if d.choices}
+        combined = itertools.islice(itertools.product(*choices.values()), _MOST_CORNERS)
+        picks = [dict(zip(choices, combination, strict=True)) for combination in combined]
         if len(picks) == _MOST_CORNERS:
-            picks += [picks[0] | {key: label} for key in labels for label in labels[key]]
-        for chosen, end in itertools.product(picks, ("low", "high")):
+            picks += [picks[0] | {key: choice} for key in choices for choice in choices[key]]
+        for chosen, end in itertools.product(picks, (0, -1)):
             yield self.draw(partial(pick, chosen, end))
 
 
 def check_spaces(plan: Plan) -> list[RunSettings]:
-    """Refuse a value that is invalid wherever it is tried. Returns the valid settings tried."""
+    """Refuse a value that is invalid wherever it is tried, and return the valid settings tried."""
     assert plan.sweep.search is not None
     tried: list[RunSettings] = []
     drawn: set[str] = set()
     for cell in plan.cells:
         space = Space(plan, cell)
         for recipe in plan.sweep.search.first:
-            space.recipe(recipe)
+            check_recipe(recipe, plan.sweep.search.space, "search.first")
+            with suppress(InputError):  # it is then listed as an invalid candidate
+                tried.append(space.spec(flattened(recipe)).settings)
         try:
             tried += _valid_corners(plan, space, drawn)
         except InputError as error:
@@ -140,11 +163,11 @@ def _valid_corners(plan: Plan, space: Space, drawn: set[str]) -> list[RunSetting
     valid = []
     working: set[str] = set()
     errors: dict[str, InputError] = {}  # by a key and its value
-    for values in space.corners():
+    for values in space.corners({}):
         drawn.update(values)
         stated = [f"{key}={value}" for key, value in values.items()]
         try:
-            valid.append(plan.assets.identify(space.settings(values)).settings)
+            valid.append(space.spec(values).settings)
             working.update(stated)
         except InputError as error:
             errors = dict.fromkeys(stated, error) | errors
@@ -157,25 +180,12 @@ def _valid_corners(plan: Plan, space: Space, drawn: set[str]) -> list[RunSetting
     return valid
 
 
-def _was_drawn_whole(dimension: Dimension, own: Any) -> bool:
-    """Return whether release 0.1 drew whole numbers here. Its studies asked another question."""
-    span = dimension.span
-    if span is None:
-        return False
-    return type(own) is int or (own is _ABSENT and span.low % 1 == span.high % 1 == 0)
-
-
 def _is_among(value: Any, wanted: Any) -> bool:
     return any(is_same(value, one) for one in (wanted if isinstance(wanted, list) else [wanted]))
 
 
-def _at(settings: Any, key: str) -> Any:
-    for part in key.split("."):
-        settings = settings.get(part, _ABSENT) if isinstance(settings, Mapping) else _ABSENT
-    return settings
-
-
-def _pop(layer: Layer, key: str) -> Any:
-    parent, _, last = key.rpartition(".")
-    block = _at(layer, parent) if parent else layer
-    return block.pop(last, _ABSENT) if isinstance(block, dict) else _ABSENT
+def _agrees(choice: Any, value: Any) -> bool:
+    """Return whether a setting has this choice. A block is chosen by the keys that are written."""
+    if isinstance(choice, Mapping) and isinstance(value, Mapping):
+        return all(_agrees(part, value_at(value, key)) for key, part in flattened(choice).items())
+    return is_same(choice, value)

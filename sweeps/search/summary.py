@@ -1,80 +1,84 @@
-"""A search in words: its candidates, its winner, and what it saved."""
+"""Where a search stands, in words: its budget, its leader and its candidates."""
 
+import statistics
 from collections import Counter
-from collections.abc import Mapping, Sequence
 
-from blacksmith.sweeps.storage.search_folder import (
-    WINNER_FILE,
-    Candidate,
-    CandidateResult,
-    RunStatus,
-    pareto_set,
-)
-from blacksmith.sweeps.storage.sweep_folder import StoredCell, StoredRun, SweepFolder
-from blacksmith.sweeps.sweep_file.axes import value_text
+from blacksmith.common.words import counted
+from blacksmith.sweeps.console import duration
+from blacksmith.sweeps.storage.stored_search import StoredSearch
+from blacksmith.sweeps.sweep_file.schema import Objective
 
 
-def search_summary(folder: SweepFolder, runs: Sequence[StoredRun], in_full: bool = False) -> str:
-    """Describe each search. `in_full` lists every candidate, and not only the best."""
-    by_id = {run.entry.run_id: run for run in runs}
-    return "\n".join(_of_cell(folder, cell, by_id, in_full) for cell in folder.cells if cell.search)
-
-
-def _of_cell(
-    folder: SweepFolder, cell: StoredCell, runs: Mapping[str, StoredRun], in_full: bool
-) -> str:
-    search = folder.sweep.search
-    stored = folder.search_folder(cell)
-    assert search is not None
-    candidates = stored.candidates()
-    confirmation = stored.confirmation()
-    statuses = {run_id: RunStatus.of(run.record) for run_id, run in runs.items()}
-    results = {candidate.number: candidate.result(statuses) for candidate in candidates}
-    states = Counter(result.state for result in results.values())
+def search_summary(search: StoredSearch, in_full: bool = False) -> str:
+    """Describe a search. `in_full` lists every candidate, and not only the notable ones."""
+    states = Counter(result.state for result in search.results.values())
     counts = ", ".join(f"{count} {state}" for state, count in states.items())
-    lines = [
-        f"Search in {cell.name}: {len(candidates)} of {search.candidates} candidates. {counts}"
-    ]
-    lines += _cost(candidates, runs)
-    front = pareto_set(results, search.objectives) if len(search.objectives) > 1 else []
-    best = confirmation.winner if confirmation else None
-    for candidate in candidates:
-        marks = []
-        if candidate.number == best:
-            marks.append("winner")
-        if candidate.number in front:
-            marks.append("Pareto")
-        if marks or in_full or candidate.error:
-            lines.append(_line(candidate, results[candidate.number], marks, search.objectives))
-    if best is not None:
-        lines.append(f"  The winner as a sweep file: {stored.store}/{WINNER_FILE}")
-    elif confirmation:
-        lines.append("  No candidate finished every seed in health, so there is no winner.")
+    size = counted(len(search.candidates), "candidate")
+    lines = [f"Search in {search.cell.name}: {size} ({counts or 'none yet'}). {_spending(search)}"]
+    figures = {number: _figures(search, number) for number in search.candidates}
+    front = _pareto_set({n: figures[n] for n in search.ranking if len(figures[n]) > 1})
+    for number, candidate in search.candidates.items():
+        marks = {
+            "leader": search.ranking[:1] == [number],
+            "Pareto": number in front,
+            "cancelled": number in search.cancelled,
+        }
+        is_guess = candidate.is_given and bool(candidate.values)
+        if in_full or is_guess or candidate.error or any(marks.values()):
+            shown = [mark for mark, applies in marks.items() if applies]
+            lines.append(_line(search, number, shown, figures[number]))
     return "\n".join(lines) + "\n"
 
 
-def _cost(candidates: Sequence[Candidate], runs: Mapping[str, StoredRun]) -> list[str]:
-    planned: dict[str, int] = {}
-    for candidate in candidates:
-        begun = [runs[run_id] for run_id in candidate.runs.values() if run_id in runs]
-        begun = [run for run in begun if run.description]
-        if begun:
-            planned |= dict.fromkeys(candidate.runs.values(), begun[0].settings["epochs"])
-    spent = sum(len(runs[run_id].record.history) for run_id in planned if run_id in runs)
-    if not (in_full := sum(planned.values())):
-        return []
-    share = f"{spent / in_full:.0%}"
-    return [f"  Epochs spent: {spent}, against {in_full} for every candidate in full ({share})"]
+def _spending(search: StoredSearch) -> str:
+    standing, limit = search.standing, search.settings.limit
+    spent = counted(standing.runs_spent, "run")
+    if limit is None:
+        return f"It has asked for {spent}."
+    left = "" if standing.runs_left is None else f"{standing.runs_left:.0f} more"
+    if limit.unit == "runs":
+        return f"Budget: {limit}, of which {max(0, limit.amount - standing.runs_spent):.0f} left."
+    seconds = standing.clock_seconds if limit.unit == "hours" else standing.device_seconds
+    buys = f" What is left buys about {left}." if left else ""
+    return f"Budget: {limit}, of which {duration(seconds)} went on {spent}.{buys}"
+
+
+def _figures(search: StoredSearch, number: int) -> dict[Objective, float]:
+    """Return a candidate's mean for each objective. More is better, so a time is negative."""
+    candidate = search.candidates[number]
+    runs = [search.statuses[run] for run in candidate.runs.values() if run in search.statuses]
+    figures = {}
+    for objective in search.settings.objectives:
+        goal = search.goal._replace(objective=objective, score=candidate.score)
+        if scores := [score for run in runs if (score := goal.validated(run)) is not None]:
+            figures[objective] = statistics.fmean(scores)
+    return figures
+
+
+def _pareto_set(figures: dict[int, dict[Objective, float]]) -> list[int]:
+    """Return the candidates that no other beats on every objective at once."""
+
+    def beats(one: dict[Objective, float], other: dict[Objective, float]) -> bool:
+        return one != other and all(key in one and one[key] >= other[key] for key in other)
+
+    return [n for n, own in figures.items() if not any(beats(f, own) for f in figures.values())]
 
 
 def _line(
-    candidate: Candidate, result: CandidateResult, marks: list[str], objectives: Sequence[str]
+    search: StoredSearch, number: int, marks: list[str], figures: dict[Objective, float]
 ) -> str:
+    candidate, result = search.candidates[number], search.results[number]
     robust = "validation cascade" if candidate.score == "cascade" else "validation PGD"
-    words = {"robust": robust + " {:.2%}", "clean": "clean {:.2%}", "seconds": "{:.1f} s"}
-    scores = [words[name].format(result.scores[name]) for name in objectives if result.scores]
-    values = " ".join(f"{key}={value_text(key, value)}" for key, value in candidate.values.items())
-    if not result.has_learnt:
-        scores.append("does not beat the majority class")
-    line = f"  #{candidate.number} {', '.join(marks + scores) or result.state}: {values}"
+    words = {"robust": robust + " {:.1%}", "clean": "clean {:.1%}", "seconds": "{:.1f} s"}
+    parts = [*marks, *(words[name].format(abs(mean)) for name, mean in figures.items())]
+    if figures:
+        parts[-1] += f" on {counted(result.seeds, 'seed')}"
+    if result.unlearnt:
+        parts.append(f"{result.unlearnt} no better than the majority class")
+    if result.collapses:
+        parts.append(f"{result.collapses} collapsed")
+    elif result.state != "complete":
+        parts.append(result.state)
+    values = search.values_text(number) if candidate.values else "the defaults"
+    line = f"  #{number} {', '.join(dict.fromkeys(parts))}: {values}"
     return f"{line} (invalid: {candidate.error})" if candidate.error else line

@@ -11,14 +11,14 @@ from blacksmith.analysis.reading.loading import Results
 from blacksmith.common.columns import EPOCHS_FILE, RUNS_FILE, VALIDATED, Role
 from blacksmith.common.errors import StorageError
 from blacksmith.common.facts import Facts
-from blacksmith.common.settings.blocks import to_number
 from blacksmith.common.settings.merging import flattened
 from blacksmith.common.storage.copies import either_exists
 from blacksmith.common.storage.record import Record, Row
 from blacksmith.common.storage.run_folder import SETTINGS_FILE
 from blacksmith.common.storage.store import Store
 from blacksmith.common.words import last_line
-from blacksmith.sweeps.storage.search_folder import RunStatus
+from blacksmith.sweeps.storage.answers import advice_of
+from blacksmith.sweeps.storage.stored_search import StoredSearch, stored_searches
 from blacksmith.sweeps.storage.sweep_folder import StoredRun, SweepFolder
 from blacksmith.sweeps.sweep_file.stored_text import SWEEP_FILE
 from blacksmith.trainable.attacks.settings import Attack, column_names
@@ -36,7 +36,14 @@ _EPOCH_LEADING = (
     "train_loss",
     "train_seconds",
 )
-_WHOLE_NUMBERS = ("candidate", "collapse_epoch", "collapse_batch", "selected_epoch", "classes")
+_WHOLE_NUMBERS = (
+    "candidate",
+    "candidate_rank",
+    "collapse_epoch",
+    "collapse_batch",
+    "selected_epoch",
+    "classes",
+)
 
 
 def write_frames(frames: Results, store: Store) -> None:
@@ -63,6 +70,7 @@ def current_frames(location: str) -> Results | None:
 def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Results:
     """Return the tables of these runs, with the facts that a report must know of the sweep."""
     damage = folder.damage(runs)
+    searches = stored_searches(folder, runs)
     runs = [run for run in runs if run.description]
     table = _frame(run_rows(folder, runs), _LEADING)
     for column in _WHOLE_NUMBERS:
@@ -84,10 +92,9 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Results:
         axes=list(dict.fromkeys(axis for cell in folder.cells for axis in cell.labels)),
         roles=_roles(table, runs),
         notes=notes,
-        searched=list(_searched_columns(folder)),
+        searched=_searched_columns(searches),
         objectives=sweep.search.objectives if sweep.search else [],
-        seeds=len(sweep.seeds),
-        **_search_facts(folder),
+        searches=[advice_of(search, folder.store) for search in searches],
         sweep_file="" if any(run.record.elsewhere for run in runs) else folder.text(),
         environments=list(environments.values()),
     ).attach_to(table)
@@ -108,25 +115,24 @@ def run_rows(folder: SweepFolder, runs: Sequence[StoredRun]) -> list[Row]:
     rows = [run_row(run, columns) for run in runs]
     for run, row in zip(runs, rows, strict=True):
         if run.entry.role == "search":
-            row |= of_candidates[run.entry.cell.name, run.entry.candidate]
+            row |= of_candidates.get((run.entry.cell.name, run.entry.candidate), {})
     return rows
 
 
 def _candidate_columns(
-    folder: SweepFolder, runs: Iterable[StoredRun]
+    folder: SweepFolder, runs: Sequence[StoredRun]
 ) -> dict[tuple[str, int | None], Row]:
     """Return what each candidate adds to its runs' rows, by its cell's name and its number."""
-    statuses = {run.entry.run_id: RunStatus.of(run.record) for run in runs}
     columns: dict[tuple[str, int | None], Row] = {}
-    if search := folder.sweep.search:
-        for cell in folder.cells:
-            for candidate in folder.search_folder(cell).candidates():
-                result = candidate.result(statuses)
-                columns[cell.name, candidate.number] = {
-                    "candidate_state": result.state,
-                    "candidate_score": result.scores.get(search.objectives[0]),
-                    "candidate_scored_by": candidate.score,
-                }
+    for search in stored_searches(folder, runs):
+        ranks = {number: rank for rank, number in enumerate(search.ranking, 1)}
+        for number, result in search.results.items():
+            columns[search.cell.name, number] = {
+                "candidate_state": result.state,
+                "candidate_score": None if result.score is None else abs(result.score),
+                "candidate_scored_by": search.candidates[number].score,
+                "candidate_rank": ranks.get(number),
+            }
     return columns
 
 
@@ -199,30 +205,9 @@ def _column(key: str) -> str:
     return "dataset" if key in ("data", "data.name") else key.removesuffix(".name")
 
 
-def _search_facts(folder: SweepFolder) -> dict[str, Any]:
-    sweep = folder.sweep
-    if sweep.search is None:
-        return {}
-    space = flattened(sweep.search.space)
-    ranges = {}
-    for key in (key.removesuffix(".low") for key in space if key.endswith(".low")):
-        low, high = (to_number(space[f"{key}.{end}"]) for end in ("low", "high"))
-        ranges[_column(key)] = [low, high, bool(space.get(f"{key}.log"))]
-    return {
-        "folder": str(folder.store),
-        "confirm_seeds": sweep.confirm_seeds,
-        "score": sweep.search.score,
-        "ranges": ranges,
-    }
-
-
-def _searched_columns(folder: SweepFolder) -> Iterable[str]:
-    columns: list[str] = []
-    for cell in folder.cells:
-        if cell.search:
-            for candidate in folder.search_folder(cell).candidates():
-                columns += map(_column, flattened(candidate.values))
-    return dict.fromkeys(columns)
+def _searched_columns(searches: Iterable[StoredSearch]) -> list[str]:
+    candidates = (candidate for search in searches for candidate in search.candidates.values())
+    return list(dict.fromkeys(_column(key) for c in candidates for key in flattened(c.values)))
 
 
 def _record_columns(record: Record) -> Row:

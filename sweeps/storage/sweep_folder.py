@@ -1,6 +1,7 @@
 """A sweep's folder: what was asked for, and which stored runs belong to it now."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -16,15 +17,18 @@ from blacksmith.common.storage.copies import either_exists, read_either, write_t
 from blacksmith.common.storage.description import Description
 from blacksmith.common.storage.launch import last_heartbeat
 from blacksmith.common.storage.record import FORMAT, Record
+from blacksmith.common.storage.requests import Requests
 from blacksmith.common.storage.run_folder import SETTINGS_FILE, RunFolder, check_format
 from blacksmith.common.storage.store import Store
 from blacksmith.common.yaml_text import dump_yaml
-from blacksmith.sweeps.storage.search_folder import RunStatus, SearchFolder
+from blacksmith.sweeps.storage.scores import RunStatus
+from blacksmith.sweeps.storage.search_folder import SearchFolder, advised
 from blacksmith.sweeps.sweep_file.schema import Sweep
 from blacksmith.sweeps.sweep_file.stored_text import SWEEP_FILE, parse_stored, stored_text
 from blacksmith.trainable.evaluation.results import Result, read_results
 from blacksmith.trainable.user_code.bundle import CodeBundle, stored_bundle
 
+RUN_ID = re.compile(r"[0-9a-f]{16}")
 _READERS = 16  # threads; a bucket answers each request slowly, but many at once
 
 Role = Literal["grid", "search", "confirm"]
@@ -37,6 +41,7 @@ class StoredCell(BaseModel):
     labels: dict[str, str] = {}
     runs: str = ""  # a grid cell's run ids, in the order of the seeds, between spaces
     search: str | None = None  # a searched cell's folder under search/
+    base: str | None = None  # the id of that cell's own settings, by which its search is found
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class StoredRun:
     record: Record = field(default_factory=Record)
     results: list[Result] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)  # what is wrong with its files
+    is_cancelled: bool = False  # before it was final; its outcome is then `pruned`
 
     @classmethod
     def read(cls, entry: Entry, folder: RunFolder) -> "StoredRun":
@@ -87,6 +93,10 @@ class StoredRun:
     def settings(self) -> dict[str, Any]:
         assert self.description is not None
         return self.description.settings
+
+    @property
+    def status(self) -> RunStatus:
+        return RunStatus.of(self.record, self.results)._replace(is_cancelled=self.is_cancelled)
 
 
 class SweepFolder:
@@ -163,9 +173,13 @@ class SweepFolder:
     def run_folder(self, run_id: str) -> RunFolder:
         return RunFolder.of_sweep(self.store, run_id)
 
+    def run_ids(self) -> list[str]:
+        """Return the ids of all stored runs, also of those that the sweep no longer lists."""
+        return list(filter(RUN_ID.fullmatch, (self.store / "runs").names()))
+
     def search_folder(self, cell: StoredCell) -> SearchFolder:
-        assert cell.search is not None and self.sweep.search is not None  # noqa: PT018
-        return SearchFolder(self.store / "search" / cell.search, self.sweep.search.candidates)
+        assert cell.search is not None
+        return SearchFolder(self.store / "search" / cell.search)
 
     def entries(self) -> list[Entry]:
         """List each run once. A run that two candidates share is listed under the first."""
@@ -178,12 +192,20 @@ class SweepFolder:
     def runs(self) -> list[StoredRun]:
         """Read every run of the sweep. A damaged one says so, and does not spoil the others."""
 
+        requests = Requests(self.store)
+
         def read(entry: Entry) -> StoredRun:
-            return StoredRun.read(entry, self.run_folder(entry.run_id))
+            run = StoredRun.read(entry, self.run_folder(entry.run_id))
+            if run.record.is_final or not requests.is_cancelled(entry.run_id):
+                return run
+            stopped = run.record.model_copy(update={"outcome": "pruned", "error": None})
+            return replace(run, record=stopped, is_cancelled=True)
 
         with ThreadPoolExecutor(1 if self.store.is_local else _READERS) as pool:
             runs = list(pool.map(read, self.entries()))
-        return _with_lost_settings_filled(self._begun_or_due(runs))
+        # Release 0.2 listed every seed of a candidate, also those that it never began.
+        begun = [run for run in runs if run.description or run.entry.role != "search"]
+        return _with_lost_settings_filled(begun)
 
     def damage(self, runs: Iterable[StoredRun]) -> list[str]:
         """Return a sentence for each damaged file of the sweep, and for each damaged run."""
@@ -220,21 +242,6 @@ class SweepFolder:
             raise ValueError("its plan does not fit its seeds")
         return content
 
-    def _begun_or_due(self, runs: list[StoredRun]) -> list[StoredRun]:
-        """Keep a candidate's runs only once they have begun, or where its search needed them."""
-        statuses = {run.entry.run_id: RunStatus.of(run.record) for run in runs}
-        due = set()
-        for cell in self.cells:
-            if cell.search and (search := self.search_folder(cell)).confirmation():
-                for candidate in search.candidates():
-                    if candidate.result(statuses).state == "running":
-                        due.update(candidate.runs_due(statuses))
-        return [
-            run
-            for run in runs
-            if run.description or run.entry.role != "search" or run.entry.run_id in due
-        ]
-
     def entries_of(self, cell: StoredCell) -> Iterator[Entry]:
         """Yield a cell's runs. A searched cell's folder has them, even if the plan lacks it."""
         if cell.search is None:
@@ -242,11 +249,13 @@ class SweepFolder:
                 yield Entry(run_id, cell, seed)
             return
         search = self.search_folder(cell)
-        if confirmation := search.confirmation():
-            yield from (
-                Entry(run_id, cell, seed, "confirm", candidate, tuning)
-                for run_id, seed, candidate, tuning in confirmation.listed()
-            )
+        attempts = search.attempts()
+        for attempt in attempts:
+            for run_id, seed, number, tuning in attempt.listed():
+                if attempt is advised(attempts):
+                    yield Entry(run_id, cell, seed, "confirm", number, tuning)
+                else:  # it has only helped to choose, as any run of the search
+                    yield Entry(run_id, cell, seed, "search", number)
         for candidate in search.candidates():
             for seed, run_id in candidate.runs.items():
                 yield Entry(run_id, cell, seed, "search", candidate.number)

@@ -28,6 +28,7 @@ class Cell:
     varied: Layer  # what its axes set
     layer: Layer  # its settings, as the user wrote them
     spec: RunSpec  # at seed 0
+    guesses: list[Layer] = field(default_factory=list)  # for its search, from `warm_start`
 
 
 @dataclass

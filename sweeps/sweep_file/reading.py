@@ -73,7 +73,7 @@ def parse_overrides(overrides: Overrides) -> Layer:
         if not (equals and key):
             raise InputError(f"'{text}': expected KEY=VALUE")
         is_text = key in ("name", "experiment", "init", "base.init") or key.endswith(
-            ("data.path", "data.label", ".file")
+            ("data.path", ".warm_start", "data.label", ".file")
         )
         if key.startswith(("grid.", "search.")) and value.startswith("["):
             is_text = False
@@ -178,7 +178,10 @@ class _Draft:
         elif key == "evaluate":
             value = anchored(value, folder, key)
         elif isinstance(value, Mapping):
-            value = {**old, **{name: anchored(part, folder) for name, part in value.items()}}
+            value = {
+                **old,
+                **{name: _anchored_part(name, part, folder) for name, part in value.items()},
+            }
         self.content[key] = value
 
     def _take_stored_code(self, stored_paths: Mapping[str, str], folder: Path) -> None:
@@ -213,6 +216,10 @@ def _locate(name: str, folder: Path, readers: tuple[Path, ...]) -> Path:
         return file / SWEEP_FILE
     hint = "" if Path(name).suffix else suggest(name, presets())
     raise InputError(f"there is no sweep file or preset '{name}'. {hint}".strip())
+
+
+def _anchored_part(name: str, part: Any, folder: Path) -> Any:
+    return anchored(part, folder, "init" if name == "warm_start" else "")  # both name a folder
 
 
 def _anchored_grid(grid: Mapping[str, Any], folder: Path) -> Layer:

@@ -1,8 +1,9 @@
 """The keys of a sweep file. The settings of its runs are validated later, cell by cell."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     AfterValidator,
@@ -34,6 +35,13 @@ from blacksmith.trainable.user_code.bundle import CodeBundle
 
 MOST_RUNS = 20_000
 FRESH_SEEDS_FROM = 1000
+DEFAULT_RUNS = 60  # of a search that states neither a budget nor its candidates
+_FEWEST_RUNS = 4  # the defaults and one rival, and both again on a fresh seed
+_BUDGET = re.compile(
+    r"(?P<amount>\d+\.?\d*|\.\d+) ?(runs?|(?P<minutes>m|min|minutes?)|(?P<hours>h|hours?)"
+    r"|(?P<device>(device|gpu)[- ]?(h|hours?)))?",
+    re.IGNORECASE,
+)
 
 Objective = Literal["robust", "clean", "seconds"]
 Score = Literal["cascade", "pgd"]
@@ -41,6 +49,35 @@ Score = Literal["cascade", "pgd"]
 
 def _listed(given: Any) -> Any:
     return [given] if isinstance(given, str | Mapping) else given
+
+
+class Budget(NamedTuple):
+    """What a search may spend, confirmation included."""
+
+    amount: float
+    unit: Literal["runs", "hours", "device hours"]
+
+    def __str__(self) -> str:
+        return f"{self.amount:.4g} {self.unit}"
+
+    @classmethod
+    def of(cls, given: object) -> Self:
+        found = _BUDGET.fullmatch(str(given).strip())
+        if found is None or not (amount := float(found["amount"])):
+            raise ValueError("expected runs such as 60, or a time such as 2h or 40 device-hours")
+        if found["device"]:
+            return cls(amount, "device hours")
+        if found["hours"] or found["minutes"]:
+            return cls(amount if found["hours"] else amount / 60, "hours")
+        if amount % 1 or amount < _FEWEST_RUNS:
+            raise ValueError(f"expected {_FEWEST_RUNS} whole runs or more, or a time such as 2h")
+        return cls(amount, "runs")
+
+
+def _checked_budget(given: Any) -> Any:
+    if given is not None:
+        Budget.of(given)
+    return given
 
 
 def _distinct_seeds(given: Any) -> Any:
@@ -67,17 +104,26 @@ class Asha(Block):
 
 
 class Search(Block):
-    """The `search` block: what Optuna varies in each cell, and what it aims for."""
+    """The `search` block: what is varied in each cell, and what it aims for."""
 
-    candidates: Count = 20  # in each cell
+    budget: Annotated[int | str | None, BeforeValidator(_checked_budget)] = None  # by default 60
+    candidates: Count | None = None  # the most in each cell
     space: Annotated[dict[str, Any], Field(min_length=1)]
-    sampler: Literal["tpe", "random"] = "tpe"
+    sampler: Literal["model", "tpe", "random"] = "model"
     first: Annotated[list[dict[str, Any]], BeforeValidator(_listed)] = []  # noqa: RUF012
+    warm_start: str | None = None  # the folder of a search whose best candidates come first
     objectives: Annotated[list[Objective], BeforeValidator(_listed), Field(min_length=1)] = [  # noqa: RUF012
         "robust"
     ]
     score: Score = "cascade"  # the attack behind `robust`
     confirm_seeds: Seeds | None = None  # by default each of `seeds` plus 1000
+
+    @property
+    def limit(self) -> Budget | None:
+        """The budget, or None for a search that only counts its `candidates`."""
+        if self.budget is None and self.candidates:
+            return None
+        return Budget.of(self.budget or DEFAULT_RUNS)
 
 
 class Resources(Block):
@@ -150,12 +196,16 @@ class Sweep(Block):
 
     @property
     def tests(self) -> list[Any]:
-        """The entries of `evaluate`. A search is also confirmed by the cascade that scored it."""
-        needs_cascade = self.search is not None and self.search.score == "cascade"
-        listed = [attack.variant for attack in parse_attacks(self.evaluate)]
-        if needs_cascade and Attack(name="cascade") not in listed:
-            return [*self.evaluate, "cascade"]
-        return self.evaluate
+        """The entries of `evaluate`. A search is also confirmed by the attack that scored it."""
+        if self.search is None or _named(parse_attacks(self.evaluate), self.search.score):
+            return self.evaluate
+        return [*self.evaluate, "cascade" if self.search.score == "cascade" else "pgd10"]
+
+    @property
+    def deciding_test(self) -> Attack:
+        """The test by which a search's winner is confirmed."""
+        assert self.search is not None
+        return _named(self.attacks, self.search.score)[0].variant
 
     @property
     def attacks(self) -> list[Attack]:
@@ -165,7 +215,9 @@ class Sweep(Block):
     def most_runs_in_a_cell(self) -> int:
         if self.search is None:
             return len(self.seeds)
-        return self.search.candidates * len(self.seeds) + 2 * len(self.confirm_seeds)
+        if limit := self.search.limit:  # how many runs a time buys is known only as they train
+            return int(limit.amount) if limit.unit == "runs" else DEFAULT_RUNS
+        return (self.search.candidates or 0) * len(self.seeds) + 2 * len(self.confirm_seeds)
 
     @property
     def asha_settings(self) -> Asha | None:
@@ -180,3 +232,8 @@ class Sweep(Block):
             return []
         shift = FRESH_SEEDS_FROM * (1 + max(self.seeds) // FRESH_SEEDS_FROM)
         return self.search.confirm_seeds or [(seed + shift) % 2**32 for seed in self.seeds]
+
+
+def _named(attacks: list[Attack], score: Score) -> list[Attack]:
+    plain = [attack for attack in attacks if (attack.weights, attack.epsilon) == ("selected", None)]
+    return [a for a in plain if (a.is_pgd if score == "pgd" else a.name == "cascade")]

@@ -6,6 +6,7 @@ from typing import Any
 from blacksmith.analysis.choices import palette
 from blacksmith.common.catalogue import STRONGEST_FIRST
 from blacksmith.common.storage.record import Row
+from blacksmith.sweeps.storage.search_folder import advised
 from blacksmith.sweeps.storage.sweep_folder import Entry, SweepFolder
 from blacksmith.trainable.attacks.settings import Attack
 from blacksmith.trainable.evaluation.summary import is_test_accuracy
@@ -22,6 +23,7 @@ TAG_COLUMNS = (
 )
 _SUMMARY_COLUMNS = (
     "candidate_score",
+    "candidate_rank",
     "val_cascade",
     "collapse_epoch",
     "selected_epoch",
@@ -43,11 +45,11 @@ class Appearance:
 
     def __init__(self, folder: SweepFolder) -> None:
         self._numbers = {cell.name: number for number, cell in enumerate(folder.cells)}
-        self._candidates = folder.sweep.search.candidates if folder.sweep.search else 0
+        self._candidates = folder.sweep.most_runs_in_a_cell  # a cell has no more
         self._winners = {}
         for cell in folder.cells:
-            if cell.search and (confirmation := folder.search_folder(cell).confirmation()):
-                self._winners[cell.name] = confirmation.winner
+            if cell.search and (attempt := advised(folder.search_folder(cell).attempts())):
+                self._winners[cell.name] = attempt.winner
 
     def tags(self, entry: Entry, row: Row) -> dict[str, Any]:
         tags = {column: row.get(column) for column in TAG_COLUMNS} | entry.cell.labels

@@ -35,10 +35,11 @@ class ProgressCallback(LaunchCallback):
         if self._state.is_open(run_id):  # it will be tried again
             return
         status = self._state.statuses[run_id]
-        self._outcomes[status.outcome] += 1
+        outcome = "cancelled" if status.is_cancelled else status.outcome
+        self._outcomes[outcome] += 1
         name = self._state.started[run_id].name
-        line = f"{name}: {status.outcome} after {status.epochs_done} epochs"
-        if status.outcome != "failed":
+        line = f"{name}: {outcome} after {status.epochs_done} epochs"
+        if outcome not in ("failed", "cancelled"):
             line += f"; validation clean {status.clean:.1%}, PGD {status.pgd:.1%}"
             if status.short_cascade is not None:
                 line += f", short cascade {status.short_cascade:.1%}"

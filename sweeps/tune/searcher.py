@@ -1,4 +1,4 @@
-"""A sweep as a Ray Tune Searcher: a grid's runs, or a seed-aware Optuna search's."""
+"""A sweep as a Ray Tune Searcher: a grid's runs, or a search's."""
 
 import sys
 from pathlib import Path
@@ -19,10 +19,10 @@ from blacksmith.trainable.tune import AdversarialTrainable, SweepContext
 class SweepSearcher(Searcher):
     """Suggests the runs that an open sweep still needs, each as its whole settings.
 
-    In a search, Optuna draws a candidate, its seeds run as trials of their own, and the study is
-    told their mean. One collapsed seed decides the candidate. The winner is then run on fresh
-    seeds. A trial that any scheduler stops is stored as pruned, and one whose worker dies is
-    suggested again. Give the Tuner `searcher.trainable()` and `num_samples=-1`.
+    In a search, each seed of a candidate is a trial of its own, and so is each fresh seed of the
+    winner and the defaults. A trial that any scheduler stops is stored as pruned, and one whose
+    worker dies is suggested again.
+    Give the Tuner `searcher.trainable()` and `num_samples=-1`.
     """
 
     def __init__(self, sweep: OpenSweep) -> None:
@@ -94,11 +94,12 @@ class SweepSearcher(Searcher):
             run.spec.settings.model_dump(mode="json"),
             run.id,
             evaluate=self._sweep.plan.sweep.tests if is_tested else None,
-            score="cascade" if run.needs_cascade else "pgd",
+            score=run.goal.score if run.goal and run.goal.objective == "robust" else "pgd",
         )
 
     def _end(self, run_id: str, result: dict[str, Any], has_died: bool) -> None:
         state = self._sweep.state
+        self._sweep.queue.note_time(run_id, result)
         if has_died:
             state.lose_worker(run_id)
         elif ending := RunEnding.of(result):
@@ -107,6 +108,8 @@ class SweepSearcher(Searcher):
                     raise StorageFull(ending.error)
                 case Cause.STORAGE_LOST:
                     state.lose_storage(run_id, ending.error)
+                case Cause.ASKED:
+                    state.halt(run_id)
                 case _:
                     state.end(run_id, ending.error)
         elif not result:  # Tune has ended the experiment before the run began

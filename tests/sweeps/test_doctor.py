@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from blacksmith.sweeps.commands import estimate
+from blacksmith.sweeps.commands import dry_run
 from blacksmith.trainable.checkup.pace import Pace
 from tests.support import ROOT, command, free_port, sweep_file, tiny
 
@@ -77,8 +77,8 @@ def test_an_estimate_s_sums_are_those_worked_out_by_hand(tmp_path, monkeypatch):
         is_averaged=False,
         is_vit=False,
     )
-    monkeypatch.setattr(estimate, "measure_pace", lambda *_: pace)
-    monkeypatch.setattr(estimate, "memory_of", lambda _: 24 * 2**30)
+    monkeypatch.setattr(dry_run, "measure_pace", lambda *_: pace)
+    monkeypatch.setattr(dry_run, "memory_of", lambda _: 24 * 2**30)
     base = {"data": "cifar10", "model": "small_cnn", "method": "n_fgsm", "epsilon": "8/255"}
     attacks = ["pgd50", {"name": "autoattack", "images": 1000}]
     file = sweep_file(tmp_path, base=base | {"natural_epochs": 2}, seeds=[0, 1], evaluate=attacks)

@@ -51,7 +51,7 @@ def test_init_writes_a_valid_sweep_also_with_its_options_on_and_overwrites_nothi
         r"^( *)# (search:|  \w|    \w|resources:|epsilon:)", r"\1\2", file.read_text(), flags=re.M
     )
     file.write_text(text)
-    assert "6 cells × 20 candidates" in command("run", file, "--dry-run").out
+    assert "6 cells × 60 runs" in command("run", file, "--dry-run").out
     assert (command("init", file).code, file.read_text()) == (2, text)
 
 

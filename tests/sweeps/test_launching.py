@@ -1,5 +1,6 @@
 """Whole sweeps on one real Ray, with MLflow."""
 
+import html
 import re
 import shutil
 from pathlib import Path
@@ -202,11 +203,10 @@ def test_a_search_prunes_and_tests_only_its_confirmation(tmp_path):
     searching = result.runs["role"] == "search"
     assert {"pruned", "finished"} <= set(result.runs["outcome"][searching])
     assert (result.runs["pgd10"].isna() == searching).all()
-    assert "winner" in result.searches
     assert_mirrored(tmp_path, tmp_path)
-    won = re.search(r"Candidate #\d+ won, with .*", result.searches)[0]
+    won = result.searches[0].sentences[0]
     assert won in tracked(tmp_path, "sweep")[1].data.tags["mlflow.note.content"]
-    assert won in (tmp_path / "report.html").read_text().partition("<h2>Results")[0]
+    assert won in html.unescape((tmp_path / "report.html").read_text()).partition("<h2>Results")[0]
     assert "The λ schedules of the best" in (tmp_path / "report.html").read_text()
     scores = {c.data.metrics.get("candidate_score") for c in tracked(tmp_path, "sweep")[2]} - {None}
     assert scores == set(result.runs["candidate_score"].dropna())

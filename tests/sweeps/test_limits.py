@@ -69,9 +69,9 @@ def test_images_that_are_too_large(side, limit):
         (f"base.{'a.' * 1500}b=1", "limit of 50 parts"),
         (f"seeds=[{'9' * 5000}]", "limit of 100 digits"),
         (f"base.epochs=0x{'f' * 5000}", "limit of 100 digits"),
-        (f"search.confirm_seeds={list(range(100, 15_100))}", "limit of 20,000"),
+        ("search.budget=20001", "limit of 20,000"),
     ],
-    ids=["a long path", "a long seed", "a long hexadecimal number", "many fresh seeds"],
+    ids=["a long path", "a long seed", "a long hexadecimal number", "a large budget"],
 )
 def test_an_override_past_a_limit(override, limit):
     assert_refused(command("run", "forge-rate-demo", override, "--dry-run"), limit)

@@ -57,7 +57,7 @@ def test_an_override_changes_one_nested_axis(tmp_path, override, rate):
 )
 def test_an_override_changes_one_nested_dimension(tmp_path, override, keys):
     file = sweep_file(tmp_path, base=tiny(), search={"space": SPACE})
-    assert runs_of(file, override) == [f"fgsm_rs: a search over {keys}"]
+    assert runs_of(file, override)[0] == f"fgsm_rs: a search over {keys}"
 
 
 def test_an_override_reaches_into_a_named_variant():

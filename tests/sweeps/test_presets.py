@@ -27,7 +27,7 @@ def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
     if preset.startswith("baselines"):
         overrides["base.model"] = {"name": "small_cnn", "normalize": True}
     if preset.startswith("forge-rate"):
-        overrides |= {"search.candidates": 3, "search.confirm_seeds": [1]}
+        overrides |= {"search.budget": 4, "search.confirm_seeds": [1]}
     if preset == "blacksmith-vit-small":
         sizes = read_sweep(preset, ()).base["model"]["args"] | {"embed_dim": 16}
         weights = timm.create_model("vit_base_patch16_224", **sizes).state_dict()

@@ -44,18 +44,18 @@ def test_a_new_study_does_not_crown_the_masked_candidate(tmp_path, local_ray):
     assert runs["val_pgd"].idxmax() == MASKED
     assert runs.loc[MASKED, "val_cascade"] < runs.loc[MASKED, "val_pgd"] / 4
     assert runs["candidate_score"].equals(runs["val_cascade"])
-    assert f"#{HONEST} winner, validation cascade" in result.searches
+    assert f"#{HONEST} leader, validation cascade" in result.progress
     assert set(result.runs.query("role == 'confirm'")["method.hides"]) == {False}
 
 
 @pytest.mark.slow
 def test_a_stored_study_is_scored_by_the_cascade_without_training_again(by_pgd, tmp_path):
     stored, first = by_pgd
-    assert f"#{MASKED} winner, validation PGD" in first.searches
+    assert f"#{MASKED} leader, validation PGD" in first.progress
     out = shutil.copytree(stored, tmp_path / "out")
     weights = weights_by_id(out)
     rescored = search(out)
-    assert f"#{HONEST} winner, validation cascade" in rescored.searches
+    assert f"#{HONEST} leader, validation cascade" in rescored.progress
     assert weights_by_id(out).items() <= weights.items()
     assert searched(rescored)["train_seconds"].equals(searched(first)["train_seconds"])
 

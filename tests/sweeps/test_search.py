@@ -1,71 +1,22 @@
-"""The course of a search, with real training and Optuna, and a plain loop in Tune's place."""
+"""What a search trains, with real training."""
 
+import json
+import shutil
 import sqlite3
-from types import SimpleNamespace
 
 import optuna
 import pytest
 
 import blacksmith
-from blacksmith.common.storage.record import Cause, latest_with_totals
+from blacksmith.common.yaml_text import load_yaml
 from blacksmith.sweeps.search.asha import score_of
-from blacksmith.sweeps.storage.frames import frames_of
 from blacksmith.sweeps.storage.locking import sqlite_uri
-from blacksmith.sweeps.storage.search_folder import (
-    Candidate,
-    CandidateResult,
-    RunStatus,
-    pareto_set,
-    winner,
-)
 from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from blacksmith.sweeps.sweep_file.plan import make_plan
 from blacksmith.sweeps.sweep_file.reading import read_sweep
-from blacksmith.trainable.messages import RunEnding
-from blacksmith.trainable.run.run import Run
-from tests.support import command, tiny
+from tests.support import ROOT, command, tiny
 from tests.sweeps.helpers import faulty
-
-RATES = {"optimizer.lr": {"low": 1e-4, "high": 0.3, "log": True}}
-
-
-def drive(out, most_epochs=10**6, **keys):
-    """Returns the run and epoch of all that it trained."""
-    trained = []
-    if "search" in keys:
-        keys["search"] = {"score": "pgd"} | keys["search"]  # test_scores.py has the other
-    with blacksmith.open_sweep({"base": tiny(epochs=4), "seeds": [0, 1]} | keys, out=out) as sweep:
-        searcher, scheduler = blacksmith.SweepSearcher(sweep), blacksmith.AshaScheduler.of(sweep)
-        while (config := searcher.suggest("trial")) != searcher.FINISHED:
-            trial, run_id = SimpleNamespace(trial_id="trial", config=config), config["run_id"]
-            settings = sweep.state.running[run_id].spec.settings
-            run = Run(settings, sweep.state.folder(run_id), sweep.plan.assets)
-            while not run.record.is_final:
-                try:
-                    trained.append((run_id, run.advance()["epoch"]))
-                except ZeroDivisionError as error:
-                    result = RunEnding(Cause.ERROR, repr(error)).as_result()
-                    break
-                if len(trained) == most_epochs:
-                    return trained
-                result = latest_with_totals(run.record.history, settings.epochs)
-                if run.record.is_final or scheduler.on_trial_result(None, trial, result) == "STOP":
-                    break
-                searcher.on_trial_result("trial", result)
-            searcher.on_trial_complete("trial", result)
-    return trained
-
-
-def candidates(out):
-    folder = SweepFolder.at(out)
-    return folder.search_folder(folder.cells[0]).candidates()
-
-
-def states(out):
-    folder = SweepFolder.at(out)
-    statuses = {run.entry.run_id: RunStatus.of(run.record) for run in folder.runs()}
-    searches = map(folder.search_folder, folder.cells)
-    return [[one.result(statuses).state for one in search.candidates()] for search in searches]
+from tests.sweeps.searching import RATES, advice, candidates, drive, searches, states
 
 
 def study(out):
@@ -74,66 +25,109 @@ def study(out):
 
 
 @pytest.mark.slow
-def test_a_search_stopped_at_any_time_ends_as_an_unbroken_one(tmp_path):
-    keys = {"search": {"candidates": 12, "space": RATES}, "asha": {"quorum": 2}}
-    whole, pieces = drive(tmp_path / "whole", **keys), []
-    while piece := drive(tmp_path / "broken", most_epochs=7, **keys):
+def test_a_search_stopped_at_any_time_trains_nothing_twice_and_keeps_its_budget(tmp_path):
+    keys = {"search": {"budget": 16, "space": RATES}, "asha": {"quorum": 2}}
+    pieces = []
+    while piece := drive(tmp_path, most_epochs=7, **keys):
         pieces += piece
-    assert pieces == whole
-    assert candidates(tmp_path / "broken") == candidates(tmp_path / "whole")
-    assert len({c.values["optimizer.lr"] for c in candidates(tmp_path / "whole")}) == 12
-    (found,) = states(tmp_path / "broken")
-    assert set(found) == {"complete", "pruned"}
-    assert [trial.state.name.lower() for trial in study(tmp_path / "broken").trials] == found
+        assert advice(tmp_path).sentences[0].startswith(("Use", "Keep the", "Not settled"))
+    assert len(pieces) == len(set(pieces))
+    assert len({run_id for run_id, _ in pieces}) <= 16
+    assert searches(tmp_path)[0].standing.has_ended
+    assert [t.user_attrs["state"] for t in study(tmp_path).trials] == states(tmp_path)[0]
 
 
-def test_the_winner_and_the_default_are_confirmed_on_the_same_fresh_seeds(tmp_path):
-    keys = {
-        "base": tiny(epochs=4, optimizer={"lr": 1e-4}),
-        "search": {"candidates": 4, "space": RATES, "first": [{}]},
-    }
-    drive(tmp_path, **keys)
-    folder = SweepFolder.at(tmp_path)
-    runs = frames_of(folder, folder.runs()).runs
-    assert candidates(tmp_path)[0].values == {"optimizer.lr": 1e-4}
-    means = runs.query("candidate_state == 'complete'").groupby("candidate")["val_pgd"].mean()
-    assert study(tmp_path).best_value == pytest.approx(means.max())
-    confirming = runs.query("role == 'confirm'").groupby("tuning")
-    assert confirming["seed"].apply(list).to_dict() == {
-        "default": [1000, 1001],
-        "tuned": [1000, 1001],
-    }
-    tuned = confirming.get_group("tuned")
-    assert set(tuned["candidate"]) == {means.idxmax()}
+def test_the_advised_values_are_confirmed_on_fresh_seeds_and_written_as_a_sweep(tmp_path):
+    base = tiny(epochs=3, optimizer={"lr": 1e-4}, data={"train_size": 256})
+    search = {"budget": 4, "space": RATES, "first": [{"optimizer.lr": 0.1}]}
+    drive(tmp_path, base=base, search=search)
+    found = advice(tmp_path)
+    assert (found.verdict, found.values) == ("unsettled", {"optimizer.lr": 0.1})
+    assert found.sentences[0] == (
+        f"Not settled. Meanwhile, use optimizer.lr=0.1. To settle it, run: {found.command}"
+    )
+
+    budget = int(found.command.partition("search.budget=")[2].split()[0])
+    drive(tmp_path, base=base, search=search | {"budget": budget})
+    found = advice(tmp_path)
+    assert (found.verdict, found.sentences[0]) == ("use", "Use optimizer.lr=0.1.")
+    fresh = blacksmith.load(tmp_path).runs.query("role == 'confirm'").set_index(["tuning", "seed"])
+    gains = fresh.loc["tuned", "pgd10"] - fresh.loc["default", "pgd10"]
+    assert gains.index.tolist() == list(range(1000, 1000 + len(gains)))
+    assert found.gain == pytest.approx(100 * gains.mean())
+    assert 0 < found.interval[0] < found.gain
 
     (file,) = tmp_path.glob("search/*/winner.yaml")
     (cell,) = make_plan(read_sweep(file, ())).cells
-    assert cell.spec.with_seed(1000).id == tuned["run_id"].iloc[0]
-    assert f"#{means.idxmax()} winner" in command("status", tmp_path).out
-
-    earlier = candidates(tmp_path)
-    drive(tmp_path, **keys | {"search": keys["search"] | {"candidates": 5}})
-    assert candidates(tmp_path)[:4] == earlier
-    assert len(study(tmp_path).trials) == 5
+    assert cell.spec.with_seed(1000).id == fresh.loc[("tuned", 1000), "run_id"]
+    assert "#1 leader" in command("status", tmp_path).out
 
 
-def test_lost_and_crashed_seeds_reach_optuna_as_what_they_are(tmp_path):
-    base = faulty(tmp_path / "control", schedule="constant")
-    recipes = [{"optimizer.lr": 1e30}, {"optimizer.lr": 0.1}]
-    search = {"candidates": 2, "space": {"optimizer.lr": [1e30, 0.1]}, "first": recipes}
-    (tmp_path / "control/fault-1-1").write_text("raise")
+def test_a_crashed_run_is_tried_again_at_the_next_launch(tmp_path):
+    base = faulty(tmp_path / "control", schedule="constant", optimizer={"lr": 1e30})
+    search = {"candidates": 2, "space": {"optimizer.lr": [1e30, 0.1]}}
+    (tmp_path / "control/fault-0-1").write_text("raise")
     drive(tmp_path / "out", base=base, search=search)
-    diverged, crashed = study(tmp_path / "out").trials
-    assert (diverged.value, diverged.user_attrs["state"], crashed.state.name) == (
-        0,
-        "diverged",
-        "FAIL",
-    )
-    assert "no winner" in command("status", tmp_path / "out").out
+    assert states(tmp_path / "out") == [["diverged", "failed"]]
+    assert "No candidate has a run that ended in health" in command("status", tmp_path / "out").out
 
-    (tmp_path / "control/fault-1-1").unlink()
+    (tmp_path / "control/fault-0-1").unlink()
     drive(tmp_path / "out", base=base, search=search)
     assert states(tmp_path / "out") == [["diverged", "complete"]]
+
+
+def test_a_widened_range_and_a_grid_in_the_folder_lose_no_run(tmp_path):
+    base = tiny(epochs=1)
+    of_grid = drive(tmp_path, base=base, grid={"optimizer.lr": [0.02, 0.1, 0.25]})
+    narrow = {"budget": 4, "space": {"optimizer.lr": {"low": 0.01, "high": 0.2}}}
+    first = drive(tmp_path, base=base, search=narrow)
+    before = candidates(tmp_path)
+    assert sorted(c.values.get("optimizer.lr", 0.1) for c in before if c.adopted) == [0.02, 0.1]
+
+    wide = {"budget": 8, "space": {"optimizer.lr": {"low": 0.01, "high": 0.3}}}
+    later = drive(tmp_path, base=base, search=wide | {"first": [{"optimizer.lr": 0.123}]})
+    after = candidates(tmp_path)
+    assert [c.values for c in after[: len(before)]] == [c.values for c in before]
+    assert {0.25, 0.123} <= {c.values.get("optimizer.lr") for c in after if c.runs}
+    assert len(set(of_grid + first + later)) == len(of_grid + first + later) <= 3 + 8
+
+
+def test_a_plain_forge_rate_is_a_recipe_and_a_warm_start_lends_guesses_only(tmp_path):
+    base = tiny(epochs=1, model="small_vit", method="blacksmith")
+    space = {"method.forge_rate.start": {"low": 0.1, "high": 0.9}}
+    search = {"budget": 4, "space": space, "first": [{"method.forge_rate": 0.3}]}
+    drive(tmp_path / "cheap", base=base, search=search)
+    (cheap,) = searches(tmp_path / "cheap")
+    guess = cheap.runs[cheap.candidates[1].runs[0]].settings["method"]["forge_rate"]
+    assert (guess["schedule"], guess["start"]) == ("constant", 0.3)
+
+    warm = {"budget": 4, "space": RATES, "warm_start": str(tmp_path / "source")}
+    learning = tiny(epochs=2, data={"train_size": 512}, optimizer={"lr": 1e-4})
+    source = {"budget": 4, "space": RATES, "first": [{"optimizer.lr": 0.123}]}
+    drive(tmp_path / "source", base=learning, search=source)
+    trained = drive(tmp_path / "dear", base=tiny(epochs=1), search=warm)
+    taken = candidates(tmp_path / "dear")[1]
+    assert (taken.values, taken.adopted) == ({"optimizer.lr": 0.123}, [])
+    assert (taken.runs[0], 0) in trained
+
+
+def test_device_hours_end_a_search_and_more_let_it_go_on(tmp_path):
+    keys = {"base": tiny(epochs=1)}  # and `drive` charges a minute for each epoch
+    first = drive(tmp_path, **keys, search={"budget": "0.1 device-hours", "space": RATES})
+    assert 4 <= len(first) <= 6
+    later = drive(tmp_path, **keys, search={"budget": "0.2 device-hours", "space": RATES})
+    assert 6 < len(set(first + later)) == len(first + later) <= 12
+
+
+@pytest.mark.parametrize("budget", [0, 3, 7.5, "2 days", "-1h", True])
+def test_a_budget_that_buys_nothing_or_has_no_known_unit_is_refused(budget):
+    with pytest.raises(blacksmith.InputError, match=r"search\.budget"):
+        read_sweep("forge-rate-demo", {"search.budget": budget})
+
+
+def test_a_dry_run_says_what_the_budget_buys():
+    said = command("run", "forge-rate-demo", "search.budget=60", "--dry-run").out
+    assert "At least 30 runs go to candidates, and up to 15 pairs to fresh seeds" in said
 
 
 def test_conditional_and_integer_dimensions(tmp_path):
@@ -150,7 +144,7 @@ def test_conditional_and_integer_dimensions(tmp_path):
         seeds=[0],
         search={"candidates": 8, "space": space, "sampler": "random"},
     )
-    drawn = [candidate.values for candidate in candidates(tmp_path)]
+    drawn = [candidate.values for candidate in candidates(tmp_path)[1:]]
     assert len({(values["schedule"], values["method.project"]) for values in drawn}) > 2
     for values in drawn:
         assert ("schedule.warmup" in values) == (values["schedule"] == "cosine")
@@ -177,7 +171,7 @@ def test_conditional_and_integer_dimensions(tmp_path):
 def test_a_range_has_the_declared_type_or_else_the_written_one(tmp_path, base, key, span, kind):
     search = {"candidates": 3, "space": {key: {"low": span[0], "high": span[1]}}}
     drive(tmp_path, base=tiny(epochs=1, **base), seeds=[0], search=search)
-    drawn = [candidate.values[key] for candidate in candidates(tmp_path)]
+    drawn = [candidate.values[key] for candidate in candidates(tmp_path)[1:]]
     assert {type(value) for value in drawn} == {kind}
     assert len(set(drawn)) > 1
 
@@ -188,23 +182,8 @@ def test_an_invalid_draw_costs_one_candidate(tmp_path):
     search = {"candidates": 3, "first": recipes, "space": {key: {"low": 2, "high": 4}}}
     for _ in range(2):
         drive(tmp_path, base=tiny(model="small_vit", epochs=1), seeds=[0], search=search)
-        assert states(tmp_path) == [["complete", "failed", "complete"]]
-    assert "#1 failed: model.args.num_heads=3 (invalid: " in command("status", tmp_path).out
-
-
-def test_with_many_free_slots_tpe_still_waits_for_results(tmp_path):
-    search = {"candidates": 40, "space": RATES, "score": "pgd"}
-    waves = []
-    with blacksmith.open_sweep({"base": tiny(epochs=1), "search": search}, out=tmp_path) as sweep:
-        while len(waves) < 3:
-            waves.append([])
-            while run := sweep.queue.next_run():
-                sweep.state.start(run)
-                waves[-1].append(run)
-            for run in waves[-1]:
-                Run(run.spec.settings, sweep.state.folder(run.id), sweep.plan.assets).advance()
-                sweep.state.end(run.id)
-    assert list(map(len, waves)) == [10, 10, 20]
+        assert states(tmp_path) == [["complete", "complete", "failed", "complete"]]
+    assert "#2 failed: model.args.num_heads=3 (invalid: " in command("status", tmp_path).out
 
 
 def test_pruned_runs_are_judged_again_only_under_another_rule(tmp_path):
@@ -213,12 +192,10 @@ def test_pruned_runs_are_judged_again_only_under_another_rule(tmp_path):
     assert "pruned" in states(tmp_path)[0]
     assert drive(tmp_path, **keys, asha={"quorum": 1}) == []
     drive(tmp_path, **keys, asha={"quorum": 5})
-    assert states(tmp_path) == [["complete"] * 5]
+    assert set(states(tmp_path)[0]) == {"complete"}
 
 
-def test_a_constant_classifier_neither_wins_nor_sets_the_bar():
-    constant = CandidateResult("complete", {"robust": 0.9}, has_learnt=False)
-    assert winner({0: constant, 1: CandidateResult("complete", {"robust": 0.6})}, ["robust"]) == 1
+def test_a_constant_classifier_does_not_set_the_bar_at_a_rung():
     row = {"epoch": 0, "val_majority": 0.9, "probe_size": 150}
     constant_score = score_of(row | {"val_clean": 0.9, "val_pgd": 0.9}, "robust")
     assert constant_score < score_of(row | {"val_clean": 0.98, "val_pgd": 0}, "robust")
@@ -228,11 +205,6 @@ def test_each_cell_has_its_own_budget_and_rungs_with_several_objectives(tmp_path
     search = {"candidates": 2, "space": RATES, "objectives": ["robust", "clean", "seconds"]}
     drive(tmp_path, seeds=[0], grid={"epsilon": [0.01, 0.5]}, search=search, asha={"quorum": 2})
     assert states(tmp_path) == [["complete"] * 2] * 2
-    assert [direction.name for direction in study(tmp_path).directions] == [
-        "MAXIMIZE",
-        "MAXIMIZE",
-        "MINIMIZE",
-    ]
     assert "Pareto" in command("status", tmp_path).out
 
 
@@ -241,27 +213,6 @@ def test_a_pruned_run_goes_on_when_a_later_launch_needs_it_in_full(tmp_path):
     assert "pruned" in {run.record.outcome for run in SweepFolder.at(tmp_path).runs()}
     later = drive(tmp_path, seeds=list(range(5)))
     assert len(set(first + later)) == len(first + later) == 20
-
-
-@pytest.mark.parametrize("lost", ["collapsed", "diverged", "pruned", "failed"])
-def test_one_lost_seed_decides_a_candidate(lost):
-    statuses = {"a": RunStatus("finished", 9, 0.9), "b": RunStatus(lost, 3, 0.9)}
-    result = Candidate(number=0, values={}, runs={0: "a", 1: "b"}).result(statuses)
-    assert result == CandidateResult(lost, {})
-    assert winner({0: result, 1: CandidateResult("complete", {"robust": 0.01})}, ["robust"]) == 1
-
-
-def test_the_first_objective_picks_the_winner_from_the_pareto_set():
-    points = [(0.5, 9), (0.4, 2), (0.3, 3)]
-    results = {
-        n: CandidateResult("complete", {"robust": r, "seconds": s})
-        for n, (r, s) in enumerate(points)
-    }
-    assert pareto_set(results, ["robust", "seconds"]) == [0, 1]
-    assert (winner(results, ["robust", "seconds"]), winner(results, ["seconds", "robust"])) == (
-        0,
-        1,
-    )
 
 
 def test_a_search_needs_no_locks_in_its_folder_as_a_mock_mount_shows(tmp_path, monkeypatch):
@@ -280,3 +231,14 @@ def test_a_search_needs_no_locks_in_its_folder_as_a_mock_mount_shows(tmp_path, m
             sweep.queue.next_run()
     (study,) = optuna.get_all_study_summaries(f"sqlite:///{tmp_path}/optuna.db")
     assert study.n_trials == 1
+
+
+def test_a_stored_search_with_two_attempts_and_requests_keeps_its_answer(tmp_path):
+    """Never write this fixture again."""
+    folder = shutil.copytree(ROOT / "tests/stored/format-1-raced-search", tmp_path / "stored")
+    expected = json.loads((folder / "expected.json").read_text())
+    keys = load_yaml(SweepFolder.at(folder).text(), "the stored sweep")
+    assert drive(folder, **keys) == []
+    assert advice(folder).model_dump(include=set(expected)) == expected
+    assert "Another attempt, with #2" in str(advice(folder))
+    assert searches(folder)[0].cancelled == {2}

@@ -59,7 +59,6 @@ def cells(file, *overrides):
         (SEARCH % "optimizer.lr: {low: 0, high: 1}", "optimizer.lr = 0"),
         (SEARCH % "optimiser.lr: {low: 0.1, high: 1}", "Did you mean 'optimizer'?"),
         (SEARCH % "schedule: [cyclic, cosin]", "Did you mean 'cosine'?"),
-        (BASE + "search: {space: {epochs: [1, 2]}, first: [{epochs: 3}]}", "outside the space"),
         (BASE + "search: {space: {epochs: [1, 2]}, confirm_seeds: [0]}", "must be fresh"),
     ],
     ids=lambda value: value[-30:],

@@ -1,11 +1,35 @@
 """What a table of runs says about itself, beside its rows."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from blacksmith.common.columns import Role
+
+Verdict = Literal["use", "keep", "unsettled"]
+
+
+class Advice(BaseModel):
+    """The answer of one cell's search. Printing it gives its sentences."""
+
+    cell: str
+    verdict: Verdict
+    values: dict[str, Any]  # what to use, now or meanwhile. It is empty for the defaults
+    gain: float | None = None  # of the winner on the fresh seeds, in points or seconds
+    interval: tuple[float | None, float | None] = (None, None)  # each end has 95% confidence
+    command: str | None = None  # that settles it
+    sentences: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join([f"The answer in {self.cell}:", *(f"  {s}" for s in self.sentences)])
+
+
+class Searches(list[Advice]):
+    """The answers of a sweep's searches, one for each cell."""
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self))
 
 
 class Facts(BaseModel):
@@ -19,11 +43,7 @@ class Facts(BaseModel):
     notes: list[str] = []  # which every table of these runs repeats
     searched: list[str] = []  # the settings that a search varied
     objectives: list[str] = []
-    seeds: int | None = None  # how many each recipe is asked to have
-    folder: str | None = None  # this and the next three are known only of a single search
-    confirm_seeds: list[int] = []
-    score: str | None = None
-    ranges: dict[str, tuple[float, float, bool]] = {}  # low, high, and whether it is logarithmic
+    searches: list[Advice] = []
     sweep_file: str = ""  # the text of one that repeats the sweep
     sweep_files: list[str] = []  # those of several sweeps that were joined
     environments: list[dict[str, Any]] = []  # versions and hardware

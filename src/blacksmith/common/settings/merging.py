@@ -64,6 +64,16 @@ def flattened(layer: Mapping[str, Any], prefix: str = "") -> Layer:
     return flat
 
 
+def value_at(settings: Any, path: str, default: Any = None) -> Any:
+    """Return the value under a dotted path. A constant forge rate is given as its plain number."""
+    for key in path.split("."):
+        if not isinstance(settings, Mapping) or key not in settings:
+            return default
+        settings = settings[key]
+    is_rate = path == "method.forge_rate" and isinstance(settings, Mapping)
+    return settings["start"] if is_rate and settings.get("schedule") == "constant" else settings
+
+
 def _long_form(key: str, value: Any, parent: str, depth: int) -> Any:
     if isinstance(value, Mapping):
         return nested(value, key, depth + 1)

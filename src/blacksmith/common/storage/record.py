@@ -27,6 +27,7 @@ class Cause(StrEnum):
     SPOILT_GPU = "spoilt_gpu"  # by the run's own error, so that its process had to end
     STORAGE_LOST = "storage_lost"
     STORAGE_FULL = "storage_full"
+    ASKED = "asked"  # by `blacksmith pause` or `blacksmith cancel`
 
 
 def latest_with_totals(history: Sequence[Row], planned_epochs: int) -> Row:
