@@ -1,13 +1,17 @@
+from pathlib import Path
+
 import pytest
 import safetensors.torch
 import timm
 import torch
 from torch.nn import functional
 
+import blacksmith
 from blacksmith.common.errors import InputError
 from blacksmith.common.storage.record import DataShape
 from blacksmith.trainable.models import vit
 from blacksmith.trainable.models.building import build_network
+from blacksmith.trainable.models.pretrained import summed_kernel
 from blacksmith.trainable.models.settings import ModelSettings
 from blacksmith.trainable.run.assets import Assets
 from blacksmith.trainable.run.settings import parse_settings
@@ -95,6 +99,55 @@ def test_pretrained_weights_are_adapted_as_the_paper_does(tmp_path):
     )
     assert torch.equal(body.blocks[2].mlp.fc1.weight, published["blocks.2.mlp.fc1.weight"])
     assert body.head.out_features == 10
+
+
+def test_a_cut_vit_gives_timm_s_logits_at_that_depth_and_is_exported(tmp_path):
+    name, sizes = "vit_tiny_patch16_224", {"img_size": 32, "in_chans": 1, "num_classes": 10}
+    published = timm.create_model(name, **sizes, **NARROW).state_dict()
+    safetensors.torch.save_file(published, tmp_path / "vit.safetensors")
+    model = {"name": name, "pretrained": str(tmp_path / "vit.safetensors"), "normalize": False}
+    model["args"] = NARROW | {"depth": 2}
+    settings = tiny(model=model, method="blacksmith", epochs=1, data={"image_size": 32})
+    cut = Assets().initial_network(parse_settings(settings)).eval()
+    of_timm = timm.create_model(name, **sizes, **model["args"]).eval()
+    of_timm.load_state_dict(published, strict=False)
+    of_timm.head = cut.body.head
+    images = torch.rand(3, 1, 32, 32)
+    torch.testing.assert_close(cut(images), of_timm(images))
+
+    blacksmith.train(settings | {"evaluate": []}, out=tmp_path / "run")
+    blacksmith.export(tmp_path / "run", tmp_path / "exported")
+    trained = blacksmith.load_model(tmp_path / "run")
+    assert trained.depth == 2
+    exported = torch.jit.load(tmp_path / "exported/model.pt")
+    torch.testing.assert_close(exported(images), trained(images))
+
+
+@pytest.mark.parametrize("side", [3, 7, 8, 14, 32])
+def test_a_patch_of_any_size_is_seen_as_the_published_kernel_sees_it_resized(side):
+    kernel, patch = torch.randn(5, 3, 16, 16), torch.rand(1, 3, side, side)
+    fine = patch.repeat_interleave(16, 2).repeat_interleave(16, 3)
+    expected = functional.conv2d(functional.avg_pool2d(fine, side), kernel)
+    seen = functional.conv2d(patch, summed_kernel(kernel, side))
+    torch.testing.assert_close(seen, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_without_a_network_the_message_names_the_file_and_its_place(tmp_path, monkeypatch):
+    monkeypatch.setenv("BLACKSMITH_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    name = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+    model = {"name": name, "pretrained": True, "patch_size": 4, "args": {"depth": 1}}
+    settings = parse_settings(tiny(model=model))
+    with pytest.raises(InputError, match=f"timm/{name}/resolve/main/model.safetensors") as refusal:
+        Assets().fetch(settings)
+
+    place = Path(str(refusal.value).rpartition("save it as ")[2])
+    place.parent.mkdir()
+    published = timm.create_model(name).state_dict()
+    safetensors.torch.save_file(published, place)
+    body = Assets().initial_network(settings).body
+    assert torch.equal(body.blocks[0].mlp.fc1.weight, published["blocks.0.mlp.fc1.weight"])
 
 
 def test_a_weights_file_runs_no_code(tmp_path):

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from blacksmith.common.errors import InputError
 from blacksmith.common.settings.identity import names_a_repository
+from blacksmith.common.storage.store import cache_folder
 from blacksmith.common.words import first_line
 from blacksmith.trainable.models.checkpoints import State, read_checkpoint, weights_of
 from blacksmith.trainable.models.settings import ModelSettings
@@ -31,14 +32,30 @@ _OF_THE_HEAD = re.compile(r"(head|head_dist|pre_logits)\..*")  # a fresh head re
 
 def fetch_weights(settings: ModelSettings, body: nn.Module) -> State:
     """Return the weights for `body` as they were published, under timm's names."""
-    import timm
-
     if settings.pretrained is True:
-        with _loading(settings.name):
-            return timm.create_model(settings.name, pretrained=True).state_dict()
+        return _published_by_timm(settings.name)
     checkpoint = checkpoint_of(settings)
     needed = _body_tensors(body) or body.state_dict()  # a model may be only a head
     return weights_of(checkpoint, list(needed), settings.checkpoint_key)
+
+
+def _published_by_timm(name: str) -> State:
+    """Download timm's weights, unless the user has put their file into the cache by hand."""
+    import timm
+
+    by_hand = cache_folder() / "models" / f"{name}.safetensors"
+    overlay = {"file": str(by_hand)} if by_hand.is_file() else None
+    try:
+        model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
+    except Exception as error:  # the hub, safetensors and torch each raise their own kinds
+        message = f"model.pretrained: cannot load weights for {name}: {first_line(error)}"
+        if published := getattr(timm.models.get_pretrained_cfg(name), "hf_hub_id", None):
+            message += (
+                f"\nWithout a network, fetch https://huggingface.co/{published}/resolve/main/"
+                f"model.safetensors elsewhere, and save it as {by_hand}"
+            )
+        raise InputError(message) from None
+    return model.state_dict()
 
 
 def checkpoint_of(settings: ModelSettings) -> State:
@@ -76,6 +93,13 @@ def weights_file(settings: ModelSettings) -> Path:
             f"model.pretrained: there is no file {name}, and the Hugging Face hub does not give a "
             f"model.safetensors for that name: {cause}"
         ) from None
+
+
+def first_blocks(published: State, settings: ModelSettings) -> State:
+    """Leave out the blocks of a ViT that lie past a stated `model.args.depth`."""
+    depth = settings.args.get("depth", math.inf)
+    numbers = {key: re.match(r"blocks\.(\d+)\.", key) for key in published}
+    return {key: published[key] for key, n in numbers.items() if not n or int(n[1]) < depth}
 
 
 def adapted(published: State, body: nn.Module) -> State:
@@ -140,8 +164,12 @@ def _left_over(key: str) -> InputError:
 
 def summed_kernel(kernel: Tensor, side: int) -> Tensor:
     """Sum each tile: the result sees a small image as the original sees it enlarged."""
-    tile = kernel.shape[-1] // side
-    return functional.avg_pool2d(kernel, tile, divisor_override=1)
+    old = kernel.shape[-1]
+    if old % side == 0:
+        return functional.avg_pool2d(kernel, old // side, divisor_override=1)
+    # The share of each old pixel that lies in each tile, on a grid that is fine enough for both.
+    shares = torch.eye(side).repeat_interleave(old, 0).view(old, side, side).mean(1)
+    return shares.T @ kernel @ shares
 
 
 def resized_positions(positions: Tensor, prefix: int, count: int) -> Tensor:
@@ -179,7 +207,7 @@ def _fitted(key: str, value: Tensor, shape: torch.Size, body: nn.Module) -> Tens
                 return resize_rel_pos_bias_table(value, attention.window_size, shape)
     if value.ndim == 4 and value.shape[1] == 3 and shape[1] == 1:
         value = adapt_input_conv(1, value)
-    if key == "patch_embed.proj.weight" and value.ndim == 4 and value.shape[-1] % shape[-1] == 0:
+    if key == "patch_embed.proj.weight" and value.ndim == 4:
         value = summed_kernel(value, shape[-1])
     return value
 

@@ -35,7 +35,12 @@ from blacksmith.trainable.models.normalization import (
     published_normalization,
     statistics_of_weights,
 )
-from blacksmith.trainable.models.pretrained import adapted, fetch_weights, weights_file
+from blacksmith.trainable.models.pretrained import (
+    adapted,
+    fetch_weights,
+    first_blocks,
+    weights_file,
+)
 from blacksmith.trainable.models.settings import ModelSettings, Normalization
 from blacksmith.trainable.run.majority import is_imbalanced
 from blacksmith.trainable.run.overlap import check_unseen
@@ -219,7 +224,7 @@ class Assets:
         if settings.init:
             self._parent(settings.init).give_to(network, settings.model, source.shape)
         elif settings.model.pretrained:
-            state = adapted(self._published(settings.model, network.body), network.body)
+            state = self._adapted(settings.model, network.body)
             network.body.load_state_dict(state, strict=False)
         return network
 
@@ -277,10 +282,13 @@ class Assets:
         if settings.init:
             self._parent(settings.init).give_to(network, model, shape)
         elif isinstance(model.pretrained, str):
-            adapted(self._published(model, network.body), network.body)
+            self._adapted(model, network.body)
         if needs_rehearsal:
             rehearse(settings, network, shape)
         self._checked.add(key)
+
+    def _adapted(self, model: ModelSettings, body: nn.Module) -> State:
+        return adapted(first_blocks(self._published(model, body), model), body)
 
     def _published(self, model: ModelSettings, body: nn.Module) -> State:
         key = _weights_key(model)

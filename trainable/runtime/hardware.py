@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, Self, TypeVar
@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 import psutil
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from blacksmith.common.errors import InputError
 from blacksmith.trainable.runtime.gpu import available_gpu, working_gpu
@@ -41,14 +42,22 @@ class Hardware:
             precision = "bf16" if has_bf16(chosen) else "fp32"
         return cls(chosen, precision)
 
-    def autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(
-            self.device.type,
-            self._half_type,
-            enabled=self.precision != "fp32",
-            # A copy cast without gradients must not serve a later pass that needs them.
-            cache_enabled=torch.is_grad_enabled(),
-        )
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        is_half = self.precision != "fp32"
+        # On a CPU, the backward pass of fused attention in 16 bits takes up to 3 times as long.
+        is_plain = is_half and self.device.type == "cpu"
+        with (
+            sdpa_kernel(SDPBackend.MATH) if is_plain else nullcontext(),
+            torch.autocast(
+                self.device.type,
+                self._half_type,
+                enabled=is_half,
+                # A copy cast without gradients must not serve a later pass that needs them.
+                cache_enabled=torch.is_grad_enabled(),
+            ),
+        ):
+            yield
 
     def weights_cast_once(self) -> AbstractContextManager[Any]:
         """Keep autocast's 16-bit copies of the weights for the whole block."""
