@@ -45,6 +45,10 @@ class RunFlags:
         return (self.fact("outcome") == "collapsed") | self.fact("collapse_epoch").notna()
 
     @cached_property
+    def was_never_robust(self) -> pd.Series:
+        return self.fact("outcome") == "never_robust"
+
+    @cached_property
     def records_collapses(self) -> pd.Series:
         """Whether each run's source would say if it had collapsed."""
         has_outcome = self.fact("outcome").notna() & ~self.fact("outcome_is_state").isin([True])
@@ -82,7 +86,8 @@ class RunFlags:
         policy = self.fact("on_collapse")
         was_stopped = (done < planned) | (policy == "rescue") | (done.isna() & (policy == "stop"))
         was_stopped |= self.fact("collapse_batch").notna() & (policy == "stop")
-        return (outcome == "diverged") | ((outcome == "collapsed") & was_stopped)
+        is_lost = outcome.isin(["collapsed", "never_robust"])
+        return (outcome == "diverged") | (is_lost & was_stopped)
 
     @property
     def was_rescued(self) -> pd.Series:

@@ -90,6 +90,33 @@ def paired_sample(first: ArrayLike, second: ArrayLike, images: float = np.nan) -
     )
 
 
+def slope_within(
+    x: ArrayLike, percent: ArrayLike, lines: ArrayLike, images: float, confidence: float
+) -> tuple[float, float]:
+    """Return the slope that some lines of runs share, each at its own height, and its margin.
+
+    Runs vary more where some collapse, so each residual gives its own variance (HC3, after
+    MacKinnon and White, 1985).
+    """
+    x, percent = np.asarray(x, float), np.asarray(percent, float)
+    _, line, sizes = np.unique(np.asarray(lines), return_inverse=True, return_counts=True)
+    across, up = (part - (np.bincount(line, part) / sizes)[line] for part in (x, percent))
+    freedom = len(x) - len(sizes) - 1
+    if freedom < 1 or across @ across < _ROUNDING:
+        return np.nan, np.nan
+    weights = across / (across @ across)
+    slope = weights @ up
+    leverage = 1 / sizes[line] + weights * across
+    errors = (up - slope * across) / np.maximum(1 - leverage, 1e-9)
+    of_seeds = _quantile(np.array(freedom), confidence) * np.linalg.norm(weights * errors)
+    # The runs at one value of the axis are taken to err on the same test images.
+    of_values = np.bincount(np.unique(x, return_inverse=True)[1], weights)
+    of_images = (1 - _IMAGE_CORRELATION) * image_variance(percent.mean(), images)
+    return float(slope), float(
+        _with_images(of_seeds, of_images * (of_values @ of_values), confidence)
+    )
+
+
 def chance_interval(events: int, runs: int, confidence: float) -> tuple[float, float]:
     """Return Clopper and Pearson's exact interval, which is one-sided at 0 and at all runs."""
     tail = (1 - confidence) / (2 if 0 < events < runs else 1)

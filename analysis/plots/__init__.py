@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from matplotlib import rc_context
 
 from blacksmith.analysis.compare.metrics import Summary
-from blacksmith.analysis.plots import comparisons, curves, forge_rates, paper, radii, searches
+from blacksmith.analysis.plots import comparisons, curves, forge_rates, maps, paper, radii, searches
 from blacksmith.analysis.plots.canvas import STYLE, Plot
 
 _MAKERS = (
+    maps.two_axis_maps,
     paper.overlaid_curves,
     curves.probe_curves,
     curves.alignment_curves,

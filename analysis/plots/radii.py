@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from blacksmith.analysis.choices.palette import BLUE
+from blacksmith.analysis.compare.axes import largest_safe_epsilons
 from blacksmith.analysis.compare.metrics import Summary
 from blacksmith.analysis.compare.statistics import deviation
 from blacksmith.analysis.plots import canvas
@@ -44,25 +45,9 @@ def attack_radius_curve(summary: Summary) -> Iterator[canvas.Plot]:
 def largest_safe_epsilon(summary: Summary) -> Iterator[canvas.Plot]:
     """Draw, for each recipe, the largest ε up to which none of its runs was lost."""
     groups = _by_radius(summary)
-    outcome = summary.fact("outcome")
-    if groups is None or not summary.flags.records_collapses.any():
+    if groups is None or (largest := largest_safe_epsilons(summary)) is None:
         return
-    # A run that never was robust has nothing to lose, so no collapse does not make it safe.
-    method = summary.fact("method.name").astype("str").fillna(summary.fact("method").astype("str"))
-    is_natural = (method.str.lower() == "natural") | summary.fact("aims_for_robustness").isin(
-        [False]
-    )
-    is_lost = (
-        summary.flags.has_collapsed
-        | (outcome == "diverged")
-        | is_natural
-        | summary.flags.is_at_majority
-    )
-    is_lost |= summary.flags.was_rescued
-    is_safe = (summary.count(is_lost) == 0) & (summary.count(outcome == "finished") > 0)
-    ordered = groups.assign(safe=is_safe).sort_values("epsilon")
-    safe = ordered["epsilon"].where(ordered.groupby("name")["safe"].cummin())
-    largest = safe.groupby(ordered["name"], sort=False).max().fillna(0).head(canvas.MOST_PANELS)
+    largest = largest.head(canvas.MOST_PANELS)
     figure, axes = canvas.single(height=1.0 + 0.3 * len(largest))
     bars = axes.barh(range(len(largest)), largest, color=BLUE, height=0.6)
     axes.bar_label(bars, [label("epsilon", r) if r else "none" for r in largest], padding=3)
@@ -72,8 +57,8 @@ def largest_safe_epsilon(summary: Summary) -> Iterator[canvas.Plot]:
     axes.set(xlabel="largest safe ε", xlim=(0, 1.12 * max(ticks)))
     axes.invert_yaxis()
     caption = (
-        "The largest ε tried up to which every seed learnt, and none collapsed, diverged or needed "
-        "a rescue. Natural training has none."
+        "The largest ε tried up to which every seed became robust, and none collapsed, diverged "
+        "or needed a rescue. Natural training has none."
     )
     yield canvas.Plot(
         "largest-epsilon", caption + canvas.cut_note(groups["name"].nunique()), figure

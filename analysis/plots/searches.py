@@ -20,6 +20,7 @@ _STATES: dict[str, dict[str, Any]] = {
     "complete": {"marker": "o", "color": BLUE},
     "pruned": {"marker": "v", "color": GREY, "mfc": "white"},
     "collapsed": {"marker": "x", "color": VERMILION},
+    "never_robust": {"marker": "1", "color": VERMILION},
     "diverged": {"marker": "+", "color": "black"},
 }
 _RING: dict[str, Any] = {"marker": "o", "ms": 13, "mfc": "none", "color": "black", "ls": ""}

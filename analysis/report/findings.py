@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from blacksmith.analysis.compare.axes import largest_safe_epsilons, trends
 from blacksmith.analysis.compare.metrics import Summary
 from blacksmith.analysis.compare.ranking import (
     collapse_chance,
@@ -12,6 +13,7 @@ from blacksmith.analysis.compare.ranking import (
     ranked_means,
     rival_sets,
 )
+from blacksmith.analysis.reading.columns import label
 from blacksmith.common.words import first_few
 
 _CONFIDENCE = 0.95
@@ -22,7 +24,28 @@ def findings(summary: Summary) -> list[str]:
     """Return the sentences with which the report opens."""
     if len(summary) and summary.facts.searches and summary.fact("tuning").notna().all():
         return list(_flags(summary))  # the searches' answers have their gains and their collapses
-    return [*_contests(summary), *_collapses(summary), *_flags(summary)] if len(summary) else []
+    parts = (_trends, _safe_radii, _contests, _collapses, _flags) if len(summary) else ()
+    return [sentence for part in parts for sentence in part(summary)]
+
+
+def _trends(summary: Summary) -> Iterator[str]:
+    for trend in trends(summary, _CONFIDENCE):
+        name = summary.naming.title(trend.key)
+        ends = " to ".join(label(trend.key, float(end)) for end in (trend.low, trend.high))
+        verdict = f"No trend over {name} exceeds seed noise"
+        if abs(trend.change) > trend.margin:
+            verdict = f"Robustness {'rises' if trend.change > 0 else 'falls'} with {name}"
+        yield (
+            f"{verdict}{f' on {trend.where}' if trend.where else ''}. From {ends}, a line through "
+            f"{trend.runs} runs changes by {trend.change:+.2f} points (95% interval from "
+            f"{trend.change - trend.margin:+.2f} to {trend.change + trend.margin:+.2f})."
+        )
+
+
+def _safe_radii(summary: Summary) -> Iterator[str]:
+    if (largest := largest_safe_epsilons(summary)) is not None:
+        radii = (f"{label('epsilon', r) if r else 'none'} for {n}" for n, r in largest.items())
+        yield f"The largest ε tried up to which no run was lost is {first_few(radii)}."
 
 
 def _contests(summary: Summary) -> Iterator[str]:
@@ -122,6 +145,7 @@ def _flags(summary: Summary) -> Iterator[str]:
     signs = summary.flags.masking
     flagged = {
         "Rescued from a collapse": summary.flags.was_rescued,
+        "Never became robust": summary.flags.was_never_robust,
         "Diverged": outcome == "diverged",
         "Failed, and not counted": outcome == "failed",
         "Pruned or unfinished, and not counted": outcome.isin(["pruned", "unfinished"]),

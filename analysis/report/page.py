@@ -54,7 +54,7 @@ def compute_spent(runs: pd.DataFrame) -> dict[str, str]:
         left = (runs["epochs"] - runs["epochs_done"]).clip(lower=0)
         seconds = left * runs["train_seconds"] / runs["epochs_done"]
         for name, outcomes in (
-            ("stopping lost runs", ["collapsed", "diverged"]),
+            ("stopping lost runs", ["collapsed", "never_robust", "diverged"]),
             ("ASHA", ["pruned"]),
         ):
             if not (stopped := runs["outcome"].isin(outcomes)).any():

@@ -16,6 +16,8 @@ from blacksmith.common.words import counted, first_few
 
 MARKS = {
     "S": "stopped at a collapse; they count at their selected weights, but not in the time",
+    "N": "that never became robust, which is no collapse; they count. A ramp such as "
+    "`epsilon_ramp: 0.4` with `on_collapse: continue`, or a smaller ε, helps training to start",
     "D": "that diverged; they count at their last finite weights, but not in the time",
     "R": "rescued from a collapse",
     "P": "pruned; they do not count",
@@ -40,6 +42,7 @@ def marks_of(summary: Summary) -> list[str]:
     outcome = summary.fact("outcome")
     masks = {
         "S": summary.flags.is_cut_short & (outcome == "collapsed"),
+        "N": summary.flags.was_never_robust,
         "D": outcome == "diverged",
         "R": summary.flags.was_rescued,
         "P": outcome == "pruned",

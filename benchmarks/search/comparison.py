@@ -43,6 +43,7 @@ def _column(name: str, repeats: range, runs: int) -> dict[str, str]:
         **rivals,
         "ours": whole,
         f"ours, {_MANY_SLOTS} slots": ours(runs, _MANY_SLOTS),
+        "ours, a quarter more runs": ours(runs + runs // 4),
         "ours, half the runs": half,
     }
     lead = 100 * (whole - max(rivals.values(), key=np.mean))

@@ -99,7 +99,7 @@ def _state(run: StoredRun) -> str:
     record = run.record
     if record.elsewhere:
         return f"trained elsewhere, and copied from {record.elsewhere.origin}"
-    words = [f"{_outcome(run):10}"]
+    words = [f"{_outcome(run):12}"]
     if run.description and not run.description.is_from_elsewhere:
         words.append(f"{len(record.history):3}/{run.settings['epochs']} epochs")
     if record.history:

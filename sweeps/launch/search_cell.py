@@ -22,7 +22,13 @@ from blacksmith.sweeps.search.earlier_results import runs_within
 from blacksmith.sweeps.search.space import Space
 from blacksmith.sweeps.search.study import STUDY_FILE, as_database, trial_at
 from blacksmith.sweeps.storage.locking import local_home
-from blacksmith.sweeps.storage.search_folder import WINNER_FILE, Candidate, Standing, advised_winner
+from blacksmith.sweeps.storage.search_folder import (
+    WINNER_FILE,
+    Candidate,
+    Standing,
+    advised,
+    advised_winner,
+)
 from blacksmith.sweeps.storage.sweep_folder import Entry, StoredCell, SweepFolder
 from blacksmith.sweeps.sweep_file.plan import Cell, Plan
 
@@ -268,7 +274,9 @@ class SearchCell:
         for block in ("method", "model"):
             if bundle := self._plan.assets.code.bundles.get(base.get(block, {}).get("file")):
                 base = merge(base, {f"{block}.file": f"../../{bundle.stored_path}"})
-        own = {"name": f"{sweep.name}-winner", "base": base, "seeds": sweep.confirm_seeds}
+        attempt = advised(self._course.attempts)
+        seeds = list(attempt.default if attempt else []) or sweep.confirm_seeds
+        own = {"name": f"{sweep.name}-winner", "base": base, "seeds": seeds}
         kept = sweep.model_dump(mode="json", include={"evaluate", "resources"}, exclude_none=True)
         return dump_yaml(own | kept)
 

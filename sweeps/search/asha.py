@@ -82,7 +82,8 @@ class Rungs:
 
     def note_ending(self, run: Hashable, outcome: str, on_collapse: str) -> None:
         """Take a lost run out of the rungs, since the fault that ended it may have scored well."""
-        if outcome == "diverged" or (outcome == "collapsed" and on_collapse == "stop"):
+        is_stopped = outcome in ("collapsed", "never_robust") and on_collapse == "stop"
+        if outcome == "diverged" or is_stopped:
             self.forget(run)
 
     def forget(self, run: Hashable) -> None:

@@ -172,7 +172,7 @@ class Course:
             return True
         if under_way:
             return False
-        self._begin_attempt(next(iter(race.ranking), None))
+        self._begin_attempt(next(iter(race.ranking), last.winner if last else None))
         return True
 
     def _stays(self, last: Attempt, runs_left: float) -> bool:

@@ -160,7 +160,11 @@ def _collapses(search: StoredSearch, attempt: Attempt | None) -> str:
         parts.append(f"{share(attempt.default.values())} fresh runs of the defaults")
     found = f"Collapses: {', '.join([*parts, f'{share(ended)} runs in all'])}."
     others = sum(run.is_lost and not run.has_collapsed for run in ended.values())
-    return f"{found} {counted(others, 'other run')} diverged or never learnt." if others else found
+    return (
+        f"{found} {counted(others, 'other run')} diverged or never became robust."
+        if others
+        else found
+    )
 
 
 def _other_attempts(search: StoredSearch, shown: Attempt | None) -> Iterator[str]:

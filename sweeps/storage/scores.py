@@ -54,9 +54,9 @@ class RunStatus(NamedTuple):
 
     @property
     def is_lost(self) -> bool:
-        """Whether the run collapsed, diverged, or ended without having learnt."""
+        """Whether the run collapsed, diverged, or ended without having learnt or been robust."""
         has_not_learnt = self.outcome == "finished" and not self.has_learnt
-        return self.has_collapsed or self.outcome == "diverged" or has_not_learnt
+        return self.has_collapsed or self.outcome in ("diverged", "never_robust") or has_not_learnt
 
 
 Statuses = Mapping[str, RunStatus]  # by the run's id

@@ -12,6 +12,7 @@ from blacksmith.analysis.compare.sequential import Judgement, judge, risk_of
 from blacksmith.common.errors import Damaged
 from blacksmith.common.facts import Verdict
 from blacksmith.common.storage import copies
+from blacksmith.common.storage.record import FINAL_OUTCOMES
 from blacksmith.common.storage.store import Store
 from blacksmith.sweeps.storage.scores import Goal, RunStatus, Statuses
 from blacksmith.sweeps.sweep_file.schema import Score
@@ -22,7 +23,9 @@ _STANDING_FILE = "standing.json"
 _CANDIDATE_FILE = re.compile(r"candidate-(\d+)\.json")
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
-State = Literal["running", "complete", "pruned", "collapsed", "diverged", "failed", "cancelled"]
+State = Literal[
+    "running", "complete", "pruned", "collapsed", "never_robust", "diverged", "failed", "cancelled"
+]
 
 
 class CandidateResult(NamedTuple):
@@ -57,7 +60,7 @@ class Candidate(BaseModel):
             state = "complete" if "complete" in states else states[0]
         collapses = sum(run.has_collapsed for run in ended)
         score = statistics.fmean(scores) if scores else None
-        unlearnt = sum(run.outcome == "finished" and not run.has_learnt for run in ended)
+        unlearnt = sum(run.outcome in FINAL_OUTCOMES and not run.has_learnt for run in ended)
         return CandidateResult(state, score, len(ended), collapses, unlearnt)
 
 

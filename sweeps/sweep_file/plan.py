@@ -18,6 +18,8 @@ from blacksmith.trainable.run.assets import Assets, RunSpec
 from blacksmith.trainable.run.settings import RunSettings
 from blacksmith.trainable.user_code.bundle import CodeBundle
 
+Choices = tuple[Choice, ...]  # one for each of a cell's axes
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -64,7 +66,7 @@ def make_plan(sweep: Sweep) -> Plan:
         {choice.axis for cell in cells for choice in cell if choice.label is not None}, sweep
     )
     by_id: dict[str, Cell] = {}
-    for choices in cells:
+    for choices in _without_foreign_axes(plan, cells):
         cell = _cell(plan, choices)
         if (twin := by_id.setdefault(cell.spec.id, cell)) is not cell:
             plan.warnings.append(
@@ -78,6 +80,34 @@ def make_plan(sweep: Sweep) -> Plan:
     return plan
 
 
+def _without_foreign_axes(plan: Plan, cells: list[Choices]) -> list[Choices]:
+    """Leave an axis such as `method.forge_rate` out for the methods that lack it, if any has it."""
+    lacking = [_lacked_axes(plan, choices) for choices in cells]
+    taken = {
+        choice.axis
+        for choices, lacked in zip(cells, lacking, strict=True)
+        for choice in choices
+        if choice.axis not in lacked
+    }
+    kept = [
+        tuple(choice for choice in choices if choice.axis not in lacked & taken)
+        for choices, lacked in zip(cells, lacking, strict=True)
+    ]
+    return list({repr(choices): choices for choices in kept}.values())
+
+
+def _lacked_axes(plan: Plan, choices: Choices) -> set[str]:
+    axes = {c.axis for c in choices if c.axis.startswith("method.") and c.axis != "method.name"}
+    if not axes:
+        return set()
+    try:
+        others = joined(*(choice.layer for choice in choices if choice.axis not in axes))
+        method = plan.assets.parse(plan.layer_with(plan.sweep.base, others)).method
+    except InputError:  # `_cell` says why
+        return set()
+    return {axis for axis in axes if axis.split(".")[1] not in type(method).model_fields}
+
+
 def _use_stored_code(plan: Plan) -> None:
     for path, copy in plan.sweep.provenance.code.items():
         plan.assets.code.bundles[path] = copy
@@ -89,7 +119,7 @@ def _use_stored_code(plan: Plan) -> None:
                 )
 
 
-def _cell(plan: Plan, choices: tuple[Choice, ...]) -> Cell:
+def _cell(plan: Plan, choices: Choices) -> Cell:
     words = [_word(choice) for choice in choices]
     try:
         varied = joined(*(choice.layer for choice in choices))
@@ -111,7 +141,7 @@ def _word(choice: Choice) -> str:
     return text if is_name else f"{choice.axis.removeprefix('method.')}={text}"
 
 
-def _name(settings: RunSettings, choices: tuple[Choice, ...], words: list[str]) -> str:
+def _name(settings: RunSettings, choices: Choices, words: list[str]) -> str:
     says_method = any("method.name" in flattened(merge(choice.layer)) for choice in choices)
     return " ".join(words if says_method else [settings.method.name, *words])
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from blacksmith.common.storage.record import Record, Row, Weights
 from blacksmith.trainable.collapse.detector import (
+    ABOVE_CHANCE,
     Accuracies,
     accuracies_of,
     is_clearly_above,
@@ -21,6 +22,14 @@ _MANY_UNBROKEN = 30  # images; an attack breaks some of so many, unless the answ
 def weights_have_learnt(record: Record, weights: Weights) -> bool:
     """Return whether these weights of the run beat the majority class on its validation images."""
     return _has_learnt(record, weights.val_clean, weights.val_pgd)
+
+
+def was_robust(record: Record) -> bool:
+    """Return whether any of the run's epochs had robustness to lose."""
+    assert record.shape is not None
+    learnt = (row for row in record.history if has_learnt(row["val_clean"], row))
+    figures = (row.get("val_short_cascade", row["val_pgd"]) for row in learnt)
+    return max(figures, default=0) >= 1 / record.shape.classes + ABOVE_CHANCE
 
 
 def is_judged_by_pgd(record: Record) -> bool:

@@ -29,9 +29,12 @@ from blacksmith.trainable.models.saved import load_network, packed
 from blacksmith.trainable.run import selection
 from blacksmith.trainable.run.assets import Assets
 from blacksmith.trainable.run.natural_start import give_natural_start
+from blacksmith.trainable.run.review import was_robust
 from blacksmith.trainable.run.settings import RunSettings
 from blacksmith.trainable.run.trainer import Trainer
 from blacksmith.trainable.runtime.hardware import Hardware
+
+_FEWEST_TO_TELL = 100  # images; a smaller probe cannot tell chance from twice as much
 
 
 class Run:
@@ -222,7 +225,9 @@ class Run:
                 del self._trainer  # so that two never share the device
                 self._trainer = self._trainer_at(record.resume)
                 return
-            record.collapse_epoch = len(record.history) - 1
+            # A run may begin with masked gradients, and still become robust if it goes on.
+            if settings.on_collapse != "continue" or was_robust(record):
+                record.collapse_epoch = len(record.history) - 1
         selection.keep_if_best(record, self._trusts_pgd)
         if settings.on_collapse == "rescue":
             rescue.keep_rollback_point(record)
@@ -230,9 +235,17 @@ class Run:
         collapsed = record.collapse_epoch is not None
         is_stopped = collapsed and settings.on_collapse != "continue"
         if is_stopped or schedule_epoch + 1 >= settings.epochs:
-            record.outcome = "collapsed" if collapsed else "finished"
+            self._name_outcome(record)
             if not self._trusts_pgd:
                 selection.confirm(record, partial(self._under_cascade, record))
+
+    def _name_outcome(self, record: Record) -> None:
+        is_flagged = record.collapse_epoch is not None
+        record.outcome = "collapsed" if is_flagged else "finished"
+        can_tell = is_flagged or self._probe.size >= _FEWEST_TO_TELL
+        if record.adversarial and can_tell and not was_robust(record):
+            record.outcome = "never_robust"
+            record.collapse_epoch = None
 
     def _under_cascade(self, record: Record, weights: Weights) -> float:
         """Attack weights with the whole cascade, unless the record has that figure already."""

@@ -10,10 +10,12 @@ from blacksmith.common.errors import InputError, suggest
 
 FORMAT = 1
 
-Outcome = Literal["finished", "collapsed", "diverged", "pruned", "failed", "unfinished"]
+Outcome = Literal[
+    "finished", "collapsed", "never_robust", "diverged", "pruned", "failed", "unfinished"
+]
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 # A run with one of these outcomes is never trained again, and counts in a table.
-FINAL_OUTCOMES = ("finished", "collapsed", "diverged")
+FINAL_OUTCOMES = ("finished", "collapsed", "never_robust", "diverged")
 
 Row = dict[str, Any]
 WeightsChoice = Literal["selected", "best", "last"]
