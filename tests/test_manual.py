@@ -62,10 +62,12 @@ def clone(tmp_path_factory):
 def test_the_readme_installs_the_package_and_its_table_compiles(clone):
     printed = (clone / "printed.txt").read_text()
     assert list(clone.glob(".venv/lib/*/site-packages/blacksmith/sweeps/template.yaml"))
-    assert printed.count("quickstart (digits, ε = 0.2)") == 2  # `make demo` finds it done
+    assert (
+        printed.count("quickstart (digits, small_cnn, ε = 0.18)") == 2
+    )  # `make demo` finds it done
     assert re.search(r"\d+ passed", printed)
     table = (clone / "table.tex").read_text()
-    assert all(name in table for name in ("Small ViT", "Blacksmith &", "FGSM &", "PGD-2 &"))
+    assert all(name in table for name in ("Small CNN", "FGSM &", "PGD-2 &", "PGD-10 &"))
     assert "Overfull" not in compile_latex(clone, table)
     assert (clone / "curves.pdf").read_bytes().startswith(b"%PDF")
 

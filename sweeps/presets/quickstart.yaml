@@ -1,13 +1,15 @@
-# Two minutes on digits: Blacksmith trains a ViT, and the probe stops a collapsing FGSM run.
+# Two minutes on digits: three methods train the same CNN, and the probe stops collapsing FGSM runs.
 base:
   data: digits
-  epsilon: 0.2
+  model: small_cnn
+  epsilon: 0.18
   epochs: 15
   batch_size: 64
-  precision: fp32 # networks this small are slower in bf16
+  optimizer: {lr: 0.2}
+  precision: fp32 # a network this small is slower in bf16
 grid:
   recipe:
-    Blacksmith: {model: small_vit, method: blacksmith}
-    FGSM: {model: small_cnn, method: fgsm_at, optimizer: {lr: 0.2}}
-    PGD-2: {model: small_cnn, method: pgd2, optimizer: {lr: 0.2}}
+    FGSM: {method: fgsm_at}
+    PGD-2: {method: pgd2}
+    PGD-10: {method: pgd_at}
 seeds: [0, 1]

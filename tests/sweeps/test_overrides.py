@@ -63,7 +63,7 @@ def test_an_override_changes_one_nested_dimension(tmp_path, override, keys):
 def test_an_override_reaches_into_a_named_variant():
     whole, edited = runs_of("quickstart"), runs_of("quickstart", "grid.recipe.FGSM.epochs=3")
     assert [old == new for old, new in zip(whole, edited, strict=True)].count(False) == 2
-    assert runs_of("quickstart", "grid.recipe.FGSM=null") == whole[:2] + whole[4:]
+    assert runs_of("quickstart", "grid.recipe.FGSM=null") == whole[2:]
 
 
 def test_removing_a_misspelt_axis_is_refused(tmp_path):

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import blacksmith
 from blacksmith.sweeps.sweep_file.plan import make_plan
 from blacksmith.sweeps.sweep_file.reading import presets, read_sweep
 from blacksmith.trainable.methods.registry import METHODS, is_built_in
@@ -197,3 +198,14 @@ def test_reading_commands_import_neither_torch_nor_ray(tmp_path):
         "print({'torch', 'ray', 'mlflow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "set()\n"
+
+
+def test_an_axis_of_one_method_leaves_the_others_as_controls():
+    small = ["base.data=digits", "base.model=small_vit", "grid.epsilon=[0.1]"]
+    assert list(cells("forge-rate-map", *small, "grid.method.forge_rate=[0,step]")) == [
+        "epsilon=0.1 blacksmith forge_rate=0",
+        "epsilon=0.1 blacksmith forge_rate=step",
+        "epsilon=0.1 pgd2",
+    ]
+    with pytest.raises(blacksmith.InputError, match="no such setting of pgd2"):
+        cells("forge-rate-map", *small, "grid.method=[pgd2]")

@@ -1,7 +1,7 @@
 """What a stored record says about its run's weights, whichever release wrote it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from blacksmith.common.storage.record import Record, Row, Weights
 from blacksmith.trainable.collapse.detector import (
@@ -24,11 +24,11 @@ def weights_have_learnt(record: Record, weights: Weights) -> bool:
     return _has_learnt(record, weights.val_clean, weights.val_pgd)
 
 
-def was_robust(record: Record) -> bool:
-    """Return whether any of the run's epochs had robustness to lose."""
+def was_robust(record: Record, attack: Literal["pgd", "short_cascade"]) -> bool:
+    """Return whether any of the run's epochs had robustness to lose, under that attack."""
     assert record.shape is not None
     learnt = (row for row in record.history if has_learnt(row["val_clean"], row))
-    figures = (row.get("val_short_cascade", row["val_pgd"]) for row in learnt)
+    figures = (row.get(f"val_{attack}", row["val_pgd"]) for row in learnt)
     return max(figures, default=0) >= 1 / record.shape.classes + ABOVE_CHANCE
 
 

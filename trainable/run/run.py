@@ -226,7 +226,7 @@ class Run:
                 self._trainer = self._trainer_at(record.resume)
                 return
             # A run may begin with masked gradients, and still become robust if it goes on.
-            if settings.on_collapse != "continue" or was_robust(record):
+            if settings.on_collapse != "continue" or was_robust(record, "pgd"):
                 record.collapse_epoch = len(record.history) - 1
         selection.keep_if_best(record, self._trusts_pgd)
         if settings.on_collapse == "rescue":
@@ -240,11 +240,13 @@ class Run:
                 selection.confirm(record, partial(self._under_cascade, record))
 
     def _name_outcome(self, record: Record) -> None:
-        is_flagged = record.collapse_epoch is not None
-        record.outcome = "collapsed" if is_flagged else "finished"
-        can_tell = is_flagged or self._probe.size >= _FEWEST_TO_TELL
-        if record.adversarial and can_tell and not was_robust(record):
-            record.outcome = "never_robust"
+        if record.collapse_epoch is not None:  # by its definition, a collapse is a loss under PGD
+            record.outcome = "collapsed" if was_robust(record, "pgd") else "never_robust"
+        elif record.adversarial and self._probe.size >= _FEWEST_TO_TELL:
+            record.outcome = "finished" if was_robust(record, "short_cascade") else "never_robust"
+        else:
+            record.outcome = "finished"
+        if record.outcome == "never_robust":
             record.collapse_epoch = None
 
     def _under_cascade(self, record: Record, weights: Weights) -> float:
