@@ -33,7 +33,8 @@ def two_axis_maps(summary: Summary) -> Iterator[canvas.Plot]:
     starts = range(0, len(names), _MOST_COLUMNS)
     caption = (
         f"Above, the mean accuracy under {metric}. Below, the runs that collapsed. Brackets give "
-        "each cell's own 95% interval in percent. N counts the runs that never became robust."
+        "each cell's own 95% interval in percent. N counts the runs that never became robust, "
+        "and the shade is of both kinds of loss."
     )
     if len(starts) > _MOST_MAPS:
         caption += f" The first {_MOST_MAPS * _MOST_COLUMNS} of {len(names)} recipes are shown."
@@ -54,7 +55,7 @@ def _cells(summary: Summary, key: str, metric: str) -> pd.DataFrame:
             "column": summary.names(without=[key]),
             "accuracy": sample.mean,
             "accuracy_text": list(map(_accuracy_text, sample.mean, margins)),
-            "share": 100 * collapses / np.where(known, known, np.nan),
+            "share": 100 * (collapses + never) / np.where(known, known, np.nan),
             "share_text": list(map(_share_text, collapses, known, never)),
         }
     )
@@ -81,7 +82,10 @@ def _map(cells: pd.DataFrame, key: str, metric: str, safe: pd.Series | None) -> 
     cells = cells.assign(x=cells["column"].map(columns.index), y=cells["row"].map(rows.index))
     _paint(above, cells, "accuracy", "Blues", max(1.0, cells["accuracy"].max()))
     _paint(below, cells, "share", "Oranges", 100)
-    for axes, title in ((above, f"{metric} accuracy (%)"), (below, "collapses")):
+    for axes, title in (
+        (above, f"{metric} accuracy (%)"),
+        (below, "collapses, and runs that never became robust (N)"),
+    ):
         axes.set_yticks(range(len(rows)), [label(key, float(row)) for row in rows])
         axes.set(title=title, ylabel="ε" if key == "epsilon" else key.removeprefix("method."))
     names = [canvas.wrapped(name, 16) for name in columns]

@@ -1,4 +1,4 @@
-# Four methods on a small ViT that loses robustness under FGSM. See docs/forge-rate.md.
+# Four methods on a small ViT that loses robustness under FGSM.
 base:
   data: {name: fashion-mnist, train_size: 10240, val_size: 512, test_size: 500}
   model:

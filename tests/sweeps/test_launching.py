@@ -191,7 +191,9 @@ def test_a_search_prunes_and_tests_only_its_confirmation(tmp_path):
         "optimizer.lr": {"low": 1e-5, "high": 0.3, "log": True},
         "method.forge_rate.start": {"low": 0, "high": 1},
     }
-    base = tiny(epochs=4, model="small_vit", method="blacksmith")
+    # With these changes some candidates learn, so that the search has a ranking to draw.
+    changes = {"epsilon": 0.02, "data": {"train_size": 256}, "batch_size": 16}
+    base = tiny(epochs=4, model="small_vit", method="blacksmith", **changes)
     result = blacksmith.run(
         {
             "base": base,

@@ -19,14 +19,19 @@ SHRUNK = {
 }
 
 
-@pytest.mark.parametrize(
-    "preset", [name for name in presets() if not name.endswith(("demo", "start"))]
-)
+# The demos run elsewhere. The last three are twins of other presets, once their data is shrunk.
+LEFT_OUT = ("demo", "start", "cifar100", "tiny-imagenet", "map-cifar10")
+
+
+@pytest.mark.parametrize("preset", [name for name in presets() if not name.endswith(LEFT_OUT)])
 def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
     overrides = SHRUNK | {"base.model": "small_cnn" if preset.startswith("fastat") else "small_vit"}
     if preset.startswith("baselines"):
         overrides["base.model"] = {"name": "small_cnn", "normalize": True}
-    if preset.startswith("forge-rate"):
+    whole = read_sweep(preset, ())
+    if "epsilon" in (whole.grid or {}):
+        overrides["grid.epsilon"] = whole.grid["epsilon"][:1]
+    if whole.search:
         overrides |= {"search.budget": 4, "search.confirm_seeds": [1]}
     if preset == "blacksmith-vit-small":
         sizes = read_sweep(preset, ()).base["model"]["args"] | {"embed_dim": 16}

@@ -55,7 +55,7 @@ def test_a_real_slide_is_confirmed_against_the_best_weights(tmp_path, partial_fa
 def test_a_suspicion_alone_stops_no_run(tmp_path, partial_falls_only, monkeypatch):
     monkeypatch.setattr(Probe, "under_cascade", lambda *_: 0.3)
     record = finish(open_run(tmp_path, COLLAPSING | {"confirm_after_collapse": False}))
-    assert record.outcome == "finished"
+    assert len(record.history) == COLLAPSING["epochs"]
     # Which epochs are suspected depends on the rounding, and so on torch and its threads.
     seen = accuracies_of(record.history)
     size = record.history[0]["probe_size"]

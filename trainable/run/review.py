@@ -28,7 +28,8 @@ def was_robust(record: Record, attack: Literal["pgd", "short_cascade"]) -> bool:
     """Return whether any of the run's epochs had robustness to lose, under that attack."""
     assert record.shape is not None
     learnt = (row for row in record.history if has_learnt(row["val_clean"], row))
-    figures = (row.get(f"val_{attack}", row["val_pgd"]) for row in learnt)
+    key = f"val_{attack}"  # release 0.2 had no short cascade
+    figures = (row[key if key in row else "val_pgd"] for row in learnt)
     return max(figures, default=0) >= 1 / record.shape.classes + ABOVE_CHANCE
 
 
