@@ -1,5 +1,7 @@
 """The `blacksmith` command. Each command imports what it needs, so that --help is quick."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -48,6 +50,7 @@ app.add_typer(inspect, name="inspect")
 
 def main() -> None:
     """Run the command, and turn expected errors into one message and an exit code."""
+    atexit.register(gc.freeze)  # or Python takes seconds to collect torch's objects as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold ± and ε, whatever the locale
     try:

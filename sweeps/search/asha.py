@@ -82,8 +82,7 @@ class Rungs:
 
     def note_ending(self, run: Hashable, outcome: str, on_collapse: str) -> None:
         """Take a lost run out of the rungs, since the fault that ended it may have scored well."""
-        is_stopped = outcome in ("collapsed", "never_robust") and on_collapse == "stop"
-        if outcome == "diverged" or is_stopped:
+        if outcome == "diverged" or (outcome == "collapsed" and on_collapse == "stop"):
             self.forget(run)
 
     def forget(self, run: Hashable) -> None:

@@ -203,9 +203,7 @@ class SweepFolder:
 
         with ThreadPoolExecutor(1 if self.store.is_local else _READERS) as pool:
             runs = list(pool.map(read, self.entries()))
-        # Release 0.2 listed every seed of a candidate, also those that it never began.
-        begun = [run for run in runs if run.description or run.entry.role != "search"]
-        return _with_lost_settings_filled(begun)
+        return _with_lost_settings_filled(list(_begun_or_due(runs)))
 
     def damage(self, runs: Iterable[StoredRun]) -> list[str]:
         """Return a sentence for each damaged file of the sweep, and for each damaged run."""
@@ -285,6 +283,17 @@ class SingleRun(SweepFolder):
 def _sweep_in(content: Mapping[str, Any]) -> Sweep:
     keys = {key: value for key, value in content.items() if key in Sweep.model_fields}
     return Sweep.model_validate(keys)
+
+
+def _begun_or_due(runs: list[StoredRun]) -> Iterator[StoredRun]:
+    """Leave out the seeds that release 0.2 listed for a candidate, but had no cause to begin."""
+    held_up = set()
+    for run in runs:
+        candidate = (run.entry.cell.name, run.entry.candidate)
+        if run.description or run.entry.role != "search" or candidate not in held_up:
+            yield run
+        if run.entry.role == "search" and run.record.outcome != "finished":
+            held_up.add(candidate)
 
 
 def _with_lost_settings_filled(runs: list[StoredRun]) -> list[StoredRun]:

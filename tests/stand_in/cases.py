@@ -133,7 +133,7 @@ def test_loss_scaling_does_not_wait(tmp_path, waits_in_steps, method):
 
 
 def test_a_rescue(tmp_path, monkeypatch):
-    monkeypatch.setattr(Run, "_has_collapsed", lambda _, record, __: len(record.history) == 2)
+    monkeypatch.setattr(Run, "_has_collapsed", lambda _, record: len(record.history) == 2)
     record = assert_resumes_as_the_cpu_trains(tmp_path, tiny(**SMALL | {"on_collapse": "rescue"}))
     assert (len(record.rescues), record.history[-1]["rescuing"]) == (1, True)
 

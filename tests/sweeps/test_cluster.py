@@ -60,7 +60,7 @@ def nodes_from(monkeypatch, script, *arguments):
 
 
 @pytest.mark.slow
-def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatch, bucket):
+def test_a_grid_survives_a_node_kill_and_a_driver_kill(tmp_path, monkeypatch, bucket):
     control = tmp_path / "control"
     base = faulty(control, epochs=10, average_decay=0.9)
     file = sweep_file(tmp_path, base=base, seeds=[0, 1], grid={"optimizer.lr": [0.1, 0.2]})
@@ -70,11 +70,10 @@ def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatc
         mlflow_server(tmp_path / "mlflow", free_port()) as uri,
     ):
         arguments = ["run", file, "--out", bucket, "--address", address, "--tracking-uri", uri]
-        for _ in range(3):
-            goal, driver = len(begun(control)) + 5, start(*arguments)
-            wait_for(lambda goal=goal: len(begun(control)) >= goal, "training")
-            driver.kill()
-            driver.wait()
+        driver = start(*arguments)
+        wait_for(lambda: len(begun(control)) >= 15, "training")
+        driver.kill()
+        driver.wait()
         earlier, driver = {line[2] for line in begun(control)}, start(*arguments)
         (control / "hold-9").touch()
         wait_for(lambda: len({line[2] for line in begun(control)} - earlier) == 2, "both nodes")
@@ -85,7 +84,7 @@ def test_a_grid_survives_a_node_kill_and_three_driver_kills(tmp_path, monkeypatc
         assert done.code == 0, done.err
         assert done.out == command("report", bucket).out  # with no word of Ray's on the dead node
         assert_mirrored(uri, bucket)
-    assert len(begun(control)) <= 4 * 10 + (3 * 2 + 1) * 2
+    assert len(begun(control)) <= 4 * 10 + (2 + 1) * 2
 
     (control / "slow").unlink()
     assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0

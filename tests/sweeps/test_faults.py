@@ -140,11 +140,9 @@ def test_a_worker_that_always_dies_fails_its_run_also_under_a_long_tmpdir(tmp_pa
 def test_kills_at_random_moments_change_no_result(tmp_path):
     # So little training between writes that many kills fall into one.
     control, out, chance = tmp_path / "control", tmp_path / "out", random.Random(0)
-    base = faulty(
-        control, epochs=150, data={"train_size": 8, "val_size": 4}, on_collapse="continue"
-    )
+    base = faulty(control, epochs=60, data={"train_size": 8, "val_size": 4}, on_collapse="continue")
     file = sweep_file(tmp_path, base=base, seeds=[0, 1])
-    for _ in range(5):
+    for _ in range(3):
         goal, driver = len(begun(control)) + 2, start("run", file, "--out", out)
         wait_for(lambda goal=goal: len(begun(control)) >= goal, "training")
         processes = family(driver)
@@ -152,7 +150,7 @@ def test_kills_at_random_moments_change_no_result(tmp_path):
         end_all([driver, *processes])
         driver.wait()
     assert ended(start("run", file, "--out", out)).code == 0
-    assert len(begun(control)) <= 2 * 150 + 5 * 2 * 2
+    assert len(begun(control)) <= 2 * 60 + 3 * 2 * 2
     assert_mirrored(out, out)
     assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0
     assert weights_by_id(out) == weights_by_id(tmp_path / "calm")

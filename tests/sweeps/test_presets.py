@@ -33,6 +33,7 @@ def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
         overrides["grid.epsilon"] = whole.grid["epsilon"][:1]
     if whole.search:
         overrides |= {"search.budget": 4, "search.confirm_seeds": [1]}
+        overrides["evaluate"] = whole.evaluate[:1]  # the grid that it extends runs the others
     if preset == "blacksmith-vit-small":
         sizes = read_sweep(preset, ()).base["model"]["args"] | {"embed_dim": 16}
         weights = timm.create_model("vit_base_patch16_224", **sizes).state_dict()
@@ -41,7 +42,7 @@ def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
     result = blacksmith.run(preset, overrides, out=tmp_path / "out")
     assert not result.failures
     tabled = result.runs[result.runs["role"] != "search"]
-    attacks = [attack.name for attack in read_sweep(preset, ()).attacks]
+    attacks = [attack.name for attack in whole.attacks[: 1 if whole.search else None]]
     assert len(tabled)
     assert tabled[attacks].notna().all(axis=None)
 

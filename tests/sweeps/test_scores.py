@@ -7,8 +7,10 @@ import pytest
 
 import blacksmith
 from blacksmith.common.errors import InputError
+from blacksmith.common.storage.record import Cause
 from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from blacksmith.sweeps.sweep_file.reading import read_sweep
+from blacksmith.trainable.messages import RunEnding
 from tests.support import tiny
 from tests.sweeps.helpers import weights_by_id
 
@@ -64,13 +66,14 @@ def test_a_stored_study_is_scored_by_the_cascade_without_training_again(by_pgd, 
 def test_a_score_that_fails_costs_its_candidate_and_is_tried_at_the_next_launch(by_pgd, tmp_path):
     out = shutil.copytree(by_pgd[0], tmp_path / "out")
     sweep = {"name": "scores", "base": BASE, "search": SEARCH | {"score": "cascade"}}
+    ending = RunEnding(Cause.ERROR, "Traceback\nOutOfMemoryError")
     for _ in range(2):
         with blacksmith.open_sweep(sweep, out=out) as opened:
             searcher = blacksmith.SweepSearcher(opened)
             scored = []
             while (config := searcher.suggest("trial")) != searcher.FINISHED:
                 scored.append(config["score"])
-                searcher.on_trial_complete("trial", {"error": "Traceback\nOutOfMemoryError"})
+                searcher.on_trial_complete("trial", ending.as_result())
             assert scored == ["cascade"] * 4  # two candidates, and a fresh pair
             assert set(opened.state.unrecorded_failures.values()) == {"OutOfMemoryError"}
     assert {run.record.outcome for run in SweepFolder.at(out).runs()} == {"finished"}
