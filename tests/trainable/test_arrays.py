@@ -1,6 +1,7 @@
 """Data that comes as arrays: .npz files, MNIST, Fashion-MNIST and SVHN."""
 
 import gzip
+import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from blacksmith.common.errors import InputError
 from blacksmith.trainable.data.loading import load_source
 from blacksmith.trainable.data.mnist import INSTALLED_FASHION
 from blacksmith.trainable.run.settings import parse_settings
-from tests.support import TINY
+from tests.support import TINY, free_port
 
 IMAGES = np.random.RandomState(0).randint(0, 256, (130, 8, 8, 3), dtype=np.uint8)
 LABELS = np.arange(130) % 10
@@ -125,3 +126,20 @@ def test_an_installed_fashion_mnist_needs_no_download():
     source = load("fashion-mnist")
     assert np.bincount(source.train.labels).tolist() == [6000] * 10
     assert (source.content, source.mean, source.std) == (None, (0.286,), (0.353,))
+
+
+@pytest.mark.skipif(not INSTALLED_FASHION.is_dir(), reason="dataset-fashion-mnist is not installed")
+def test_without_a_network_it_says_which_files_to_fetch_and_where_to(tmp_path, monkeypatch):
+    silent = f"http://127.0.0.1:{free_port()}/"
+    monkeypatch.setattr("torchvision.datasets.FashionMNIST.mirrors", [silent])
+    # Debian compresses the files anew, so they lack the checksums of the published ones.
+    resources = [(file.name, None) for file in INSTALLED_FASHION.iterdir()]
+    monkeypatch.setattr("torchvision.datasets.FashionMNIST.resources", resources)
+    monkeypatch.setattr("blacksmith.trainable.data.mnist.INSTALLED_FASHION", tmp_path / "none")
+    monkeypatch.setenv("BLACKSMITH_CACHE", str(tmp_path))
+    with pytest.raises(InputError, match="refused") as refusal:
+        load("fashion-mnist")
+    addresses, _, folder = str(refusal.value).partition("or fetch ")[2].partition(" into ")
+    for address in addresses.split(", "):
+        shutil.copy(INSTALLED_FASHION / address.removeprefix(silent), folder)
+    assert len(load("fashion-mnist").train.labels) == 60_000

@@ -200,6 +200,6 @@ def test_a_stalled_download_fails_and_frees_the_cache(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"http://127.0.0.1:{silent.getsockname()[1]}"
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with pytest.raises(InputError, match="timed out"), published.downloading("stalled"):
+        with pytest.raises(InputError, match="timed out"), published.downloading("stalled", []):
             direct.open(address)
     assert socket.getdefaulttimeout() is None

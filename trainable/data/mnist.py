@@ -58,9 +58,11 @@ def _installed_or_downloaded(name: str) -> Path:
     if name == "fashion-mnist" and INSTALLED_FASHION.is_dir():
         return INSTALLED_FASHION
     kind = _torchvision_class(name)
-    with downloading(name) as root:
+    addresses = [kind.mirrors[0] + file for file, _ in kind.resources]
+    folder = f"{kind.__name__}/raw"
+    with downloading(name, addresses, folder) as root:
         kind(root, download=True)
-    return root / kind.__name__ / "raw"
+    return root / folder
 
 
 def _read(path: Path, torchvision_name: str, class_names: list[str]) -> Found:

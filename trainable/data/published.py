@@ -52,7 +52,7 @@ class Cifar(DataSettings):
 
         kind = datasets.CIFAR10 if self.name == "cifar10" else datasets.CIFAR100
         if not self.path:
-            with downloading(self.name) as root:
+            with downloading(self.name, [kind.url]) as root:
                 kind(root, download=True)
         else:
             path = existing(self.path)
@@ -74,8 +74,11 @@ class Cifar(DataSettings):
 
 
 @contextmanager
-def downloading(name: str) -> Iterator[Path]:
-    """Hold the cache folder against other processes, and explain a download that fails."""
+def downloading(name: str, addresses: list[str], folder: str = "") -> Iterator[Path]:
+    """Hold the cache against other processes, and explain a download that fails.
+
+    The block saves the files at `addresses` in that `folder` of the cache.
+    """
     root = cache_folder() / "data"
     root.mkdir(parents=True, exist_ok=True)
     earlier_timeout = socket.getdefaulttimeout()
@@ -85,7 +88,8 @@ def downloading(name: str) -> Iterator[Path]:
             yield root
     except (OSError, RuntimeError) as error:
         raise InputError(
-            f"data: cannot download {name} into {root}: {error}. Set data.path to a copy of it"
+            f"data: cannot download {name}: {str(error).strip()}. "
+            f"Set data.path to a copy of it, or fetch {', '.join(addresses)} into {root / folder}"
         ) from None
     finally:
         socket.setdefaulttimeout(earlier_timeout)

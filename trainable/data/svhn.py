@@ -28,7 +28,7 @@ class Svhn(DataSettings):
         if self.path:
             path = existing(self.path)
         else:
-            with downloading("svhn") as root:
+            with downloading("svhn", [address for address, _, _ in files], "svhn") as root:
                 path = root / "svhn"
                 for address, name, checksum in files:
                     download_url(address, path, name, checksum)

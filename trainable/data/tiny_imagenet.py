@@ -54,7 +54,7 @@ def _test_files(folder: Path) -> ByClass:
 def _downloaded() -> Path:
     from torchvision.datasets.utils import download_and_extract_archive
 
-    with downloading("tiny-imagenet") as cache:
+    with downloading("tiny-imagenet", [URL]) as cache:
         if not (cache / _FOLDER).is_dir():
             partial = cache / f"{_FOLDER}.partial"  # so that a broken extraction is never read
             download_and_extract_archive(URL, cache, partial, md5=MD5, remove_finished=True)
