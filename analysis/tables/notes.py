@@ -16,8 +16,9 @@ from blacksmith.common.words import counted, first_few
 
 MARKS = {
     "S": "stopped at a collapse; they count at their selected weights, but not in the time",
-    "N": "that never became robust, which is no collapse; they count. A ramp such as "
-    "`epsilon_ramp: 0.4` with `on_collapse: continue`, or a smaller ε, helps training to start",
+    "N": "that never became robust, which is no collapse; they count. Training starts more "
+    "often with a second attack step, a smaller ε, or `epsilon_ramp: 0.4` with "
+    "`on_collapse: continue`",
     "D": "that diverged; they count at their last finite weights, but not in the time",
     "R": "rescued from a collapse",
     "P": "pruned; they do not count",

@@ -9,6 +9,7 @@ from tests.support import finish, open_run, tiny
 
 # Clean, FGSM, PGD and short cascade accuracy.
 GAP, MASKED, ROBUST = (0.8, 0.6, 0.02, 0.01), (0.8, 0.6, 0.3, 0.05), (0.8, 0.6, 0.5, 0.45)
+LUCKY = (0.8, 0.6, 0.15, 0.1)  # above the floor under PGD, but within the noise of 128 images
 
 
 @pytest.mark.parametrize(
@@ -17,6 +18,8 @@ GAP, MASKED, ROBUST = (0.8, 0.6, 0.02, 0.01), (0.8, 0.6, 0.3, 0.05), (0.8, 0.6, 
         ([GAP, GAP, GAP], "continue", "never_robust", None, 3),
         ([GAP, ROBUST, ROBUST], "stop", "never_robust", None, 1),
         ([MASKED, MASKED, MASKED], "stop", "never_robust", None, 3),
+        ([GAP, LUCKY, GAP], "continue", "never_robust", None, 3),
+        ([GAP, MASKED, GAP], "continue", "collapsed", 2, 3),
         ([GAP, ROBUST, ROBUST], "continue", "finished", None, 3),
         ([GAP, ROBUST, GAP], "continue", "collapsed", 2, 3),
     ],

@@ -95,7 +95,7 @@ def test_a_rescue_gives_up_after_its_tries(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "blacksmith.trainable.run.run.has_collapsed", lambda history, *_: len(history) == 2
     )
-    monkeypatch.setattr("blacksmith.trainable.run.run.was_robust", lambda *_: True)
+    monkeypatch.setattr("blacksmith.trainable.run.run.could_collapse", lambda *_: True)
     method = {"name": "blacksmith", "forge_rate": 0.2}
     settings = tiny(model="small_vit", method=method, on_collapse="rescue", rescue={"tries": 2})
     record = finish(open_run(tmp_path, settings))

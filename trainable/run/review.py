@@ -1,7 +1,7 @@
 """What a stored record says about its run's weights, whichever release wrote it."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from blacksmith.common.storage.record import Record, Row, Weights
 from blacksmith.trainable.collapse.detector import (
@@ -24,13 +24,22 @@ def weights_have_learnt(record: Record, weights: Weights) -> bool:
     return _has_learnt(record, weights.val_clean, weights.val_pgd)
 
 
-def was_robust(record: Record, attack: Literal["pgd", "short_cascade"]) -> bool:
-    """Return whether any of the run's epochs had robustness to lose, under that attack."""
+def was_robust(record: Record) -> bool:
+    """Return whether any of the run's epochs was above the floor under the short cascade."""
     assert record.shape is not None
-    learnt = (row for row in record.history if has_learnt(row["val_clean"], row))
-    key = f"val_{attack}"  # release 0.2 had no short cascade
-    figures = (row[key if key in row else "val_pgd"] for row in learnt)
+    # Release 0.2 had no short cascade.
+    figures = (row.get("val_short_cascade", row["val_pgd"]) for row in _learnt_epochs(record))
     return max(figures, default=0) >= 1 / record.shape.classes + ABOVE_CHANCE
+
+
+def could_collapse(record: Record) -> bool:
+    """Return whether the run had robustness to lose. By a collapse's definition, PGD's counts."""
+    assert record.shape is not None
+    chance = 1 / record.shape.classes
+    return was_robust(record) or any(
+        is_clearly_above(row["val_pgd"], chance, row["probe_size"])
+        for row in _learnt_epochs(record)
+    )
 
 
 def is_judged_by_pgd(record: Record) -> bool:
@@ -86,6 +95,10 @@ def has_unchecked_fall(record: Record) -> bool:
 def latest_probe(record: Record) -> Row | None:
     """Return the row of the last epoch that was probed. A diverged epoch is not."""
     return next((row for row in reversed(record.history) if "val_pgd" in row), None)
+
+
+def _learnt_epochs(record: Record) -> list[Row]:
+    return [row for row in record.history if has_learnt(row["val_clean"], row)]
 
 
 def _shows_missed_fall(record: Record) -> bool:

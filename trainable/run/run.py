@@ -29,7 +29,7 @@ from blacksmith.trainable.models.saved import load_network, packed
 from blacksmith.trainable.run import selection
 from blacksmith.trainable.run.assets import Assets
 from blacksmith.trainable.run.natural_start import give_natural_start
-from blacksmith.trainable.run.review import was_robust
+from blacksmith.trainable.run.review import could_collapse, was_robust
 from blacksmith.trainable.run.settings import RunSettings
 from blacksmith.trainable.run.trainer import Trainer
 from blacksmith.trainable.runtime.hardware import Hardware
@@ -226,7 +226,7 @@ class Run:
                 self._trainer = self._trainer_at(record.resume)
                 return
             # A run may begin with masked gradients, and still become robust if it goes on.
-            if settings.on_collapse != "continue" or was_robust(record, "pgd"):
+            if settings.on_collapse != "continue" or could_collapse(record):
                 record.collapse_epoch = len(record.history) - 1
         selection.keep_if_best(record, self._trusts_pgd)
         if settings.on_collapse == "rescue":
@@ -240,10 +240,10 @@ class Run:
                 selection.confirm(record, partial(self._under_cascade, record))
 
     def _name_outcome(self, record: Record) -> None:
-        if record.collapse_epoch is not None:  # by its definition, a collapse is a loss under PGD
-            record.outcome = "collapsed" if was_robust(record, "pgd") else "never_robust"
+        if record.collapse_epoch is not None:
+            record.outcome = "collapsed" if could_collapse(record) else "never_robust"
         elif record.adversarial and self._probe.size >= _FEWEST_TO_TELL:
-            record.outcome = "finished" if was_robust(record, "short_cascade") else "never_robust"
+            record.outcome = "finished" if was_robust(record) else "never_robust"
         else:
             record.outcome = "finished"
         if record.outcome == "never_robust":
