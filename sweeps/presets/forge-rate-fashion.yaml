@@ -3,7 +3,8 @@ extends: forge-rate-map
 grid: null
 seeds: [200]
 search:
-  budget: 60
+  budget: 40
+  confirm_seeds: [3] # and the next numbers. The map has 0 to 2, and it chose this ε
   space:
     method.forge_rate.schedule: [step, constant, linear]
     method.forge_rate.start: {low: 0.1, high: 0.95}
