@@ -7,8 +7,7 @@ import pandas as pd
 import blacksmith
 
 SETTINGS = ["method", "forge_rate", "guard", "epsilon", "seed"]
-RESULTS = ["outcome", "clean", "clean_images", "cascade", "cascade_images"]
-COSTS = ["train_passes", "train_seconds"]
+RESULTS = ["outcome", "clean", "clean_images", "cascade", "cascade_images", "train_passes"]
 
 
 def main(folders: list[str]) -> None:
@@ -16,7 +15,7 @@ def main(folders: list[str]) -> None:
     schedule = runs["method.forge_rate.schedule"]
     constant = runs["method.forge_rate.start"].map("{:g}".format)
     runs["forge_rate"] = schedule.mask(schedule == "constant", constant)
-    rows = runs.sort_values(SETTINGS)[SETTINGS + RESULTS + COSTS]
+    rows = runs.sort_values(SETTINGS)[SETTINGS + RESULTS]
     rows.round(3).to_csv(sys.stdout, index=False)
 
 

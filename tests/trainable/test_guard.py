@@ -1,4 +1,4 @@
-"""The guard and `forge_rate: auto`: the rule on bare numbers, and in real runs."""
+"""The guard: its rule on bare numbers, and in real runs."""
 
 import json
 import re
@@ -17,7 +17,9 @@ from blacksmith.trainable.run.settings import parse_settings
 from tests.support import COLLAPSING, command, finish, last_weights, open_run, tiny
 
 ASSETS = Assets()
-AUTO = {"model": "small_vit", "method": {"name": "blacksmith", "forge_rate": "auto"}}
+FORGING = {"model": "small_vit", "method": {"name": "blacksmith", "forge_rate": 0}, "guard": True}
+# So small a ViT stays aligned, and the guard would never act.
+UNREACHABLE_AIM = ("blacksmith.trainable.collapse.guard.EARLY_AIM", 2.0)
 
 
 def shares_for(alignments, progress, bounds=(0.0, 0.95)):
@@ -76,9 +78,11 @@ def test_a_guard_that_never_acts_leaves_the_run_as_it_was(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"guard": True}, {"guard": True, "method": "liet"}, AUTO], ids=str
+    "changes", [{"guard": True}, {"guard": True, "method": "liet"}, FORGING], ids=str
 )
-def test_resuming_after_every_epoch_gives_the_same_bits(tmp_path, changes):
+def test_resuming_after_every_epoch_gives_the_same_bits(tmp_path, monkeypatch, changes):
+    if changes is FORGING:
+        monkeypatch.setattr(*UNREACHABLE_AIM)
     settings = tiny(epsilon=0.4, epochs=4, batch_size=8, on_collapse="continue", **changes)
     straight = finish(open_run(tmp_path / "straight", settings, ASSETS))
     while not (run := open_run(tmp_path / "resumed", settings, ASSETS)).record.is_final:
@@ -101,8 +105,9 @@ def test_the_method_s_own_stronger_step_is_taken(tmp_path, monkeypatch):
     assert 0 not in taken
 
 
-def test_an_automatic_forge_rate_is_the_share_that_was_forged(tmp_path):
-    record = finish(open_run(tmp_path, tiny(batch_size=8, **AUTO), ASSETS))
+def test_a_guarded_forge_rate_is_the_share_that_was_forged(tmp_path, monkeypatch):
+    monkeypatch.setattr(*UNREACHABLE_AIM)
+    record = finish(open_run(tmp_path, tiny(batch_size=8, **FORGING), ASSETS))
     for row in record.history:
         assert row["forge_rate"] == row["guard_share"] < 1
         assert row["forward_passes"] == pytest.approx(12 * (2 + 0.5 * row["forge_rate"]))

@@ -13,8 +13,7 @@ from blacksmith.trainable.training.optimizers import ParameterGroup
 from blacksmith.trainable.training.schedules import Schedule
 
 # Forging does not update the upper half, so the guard must leave it batches to learn from.
-_AUTO_FORGE_RATES = (0.2, 0.8)
-_GUARDED_SHARES = (0.0, 0.5)  # under a schedule of λ: at least half of its Hammering stays
+_GUARDED_SHARES = (0.0, 0.5)
 
 
 @register_method("blacksmith")
@@ -43,8 +42,6 @@ class Blacksmith(SingleStep):
 
     @property
     def guard_shares(self) -> tuple[float, float] | None:
-        if self.settings.forge_rate.schedule == "auto":
-            return _AUTO_FORGE_RATES
         return _GUARDED_SHARES if self.engine.settings.guard else None
 
     def setup(self) -> None:
@@ -70,8 +67,6 @@ class Blacksmith(SingleStep):
     def stronger_step(self, batch: Batch) -> None:
         if batch.number == 0:
             self.forge_rate = (1 + self.forge_rate) / 2  # half as much Hammering
-            if self.settings.forge_rate.schedule == "auto":
-                self.forge_rate = max(_AUTO_FORGE_RATES)
         self.step(batch)
 
     def guarded_step(self, batch: Batch) -> None:

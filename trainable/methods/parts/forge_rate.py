@@ -14,14 +14,13 @@ _UNUSED_KEYS = {
     "constant": ("end", "at"),
     "linear": ("at",),
     "cosine": ("at",),
-    "auto": ("start", "end", "at"),
 }
 
 
 class ForgeRate(Block):
     """Keys that the schedule does not read are dropped, so that a grid can vary it alone."""
 
-    schedule: Literal["constant", "step", "linear", "cosine", "auto"] = "step"
+    schedule: Literal["constant", "step", "linear", "cosine"] = "step"
     start: Share = 0.66
     end: Share = 0.33
     at: Share = 0.5  # the share of the epochs after which a step falls
@@ -37,8 +36,6 @@ class ForgeRate(Block):
                 return self.start + (self.end - self.start) * progress
             case "cosine":
                 return cosine_between(self.start, self.end, progress)
-            case "auto":
-                return 0.0  # the guard chooses the batches that are forged
 
     @model_validator(mode="before")
     @classmethod
