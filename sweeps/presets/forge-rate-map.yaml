@@ -1,4 +1,4 @@
-# Two hours on Fashion-MNIST: ε against the forge rate on a pretrained ViT. See docs/forge-rate.md.
+# Over an hour on Fashion-MNIST: ε against the forge rate on a pretrained ViT. See docs/forge-rate.md.
 base:
   data: {name: fashion-mnist, train_size: 3200, val_size: 128, test_size: 1000}
   model:

@@ -6,6 +6,9 @@ base:
 grid: null
 search:
   budget: 60
+  first: # the winner of forge-rate-fashion
+    - method.forge_rate: {schedule: linear, start: 0.66, end: 0.35}
+      method.step_ratio: 1.1
   space:
     method.forge_rate.schedule: [step, constant, linear, cosine]
     method.forge_rate.start: {low: 0.2, high: 0.9}

@@ -27,8 +27,8 @@ def weights_have_learnt(record: Record, weights: Weights) -> bool:
 def was_robust(record: Record) -> bool:
     """Return whether any of the run's epochs was above the floor under the short cascade."""
     assert record.shape is not None
-    # Release 0.2 had no short cascade.
-    figures = (row.get("val_short_cascade", row["val_pgd"]) for row in _learnt_epochs(record))
+    key = "val_short_cascade"  # which release 0.2 did not have
+    figures = (row[key if key in row else "val_pgd"] for row in _learnt_epochs(record))
     return max(figures, default=0) >= 1 / record.shape.classes + ABOVE_CHANCE
 
 
