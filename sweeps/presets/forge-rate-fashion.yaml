@@ -4,7 +4,7 @@ grid: null
 seeds: [200]
 search:
   budget: 40
-  confirm_seeds: [3] # and the next numbers. The map has 0 to 2, and it chose this ε
+  confirm_seeds: [3] # and the next numbers. The map has used 0 to 2
   space:
     method.forge_rate.schedule: [step, constant, linear]
     method.forge_rate.start: {low: 0.1, high: 0.95}
