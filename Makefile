@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow test-hub test-install check bench reference
+.PHONY: setup demo test test-slow test-hub test-install check bench gpu gpu-wheels reference
 
 # The only step of `make demo` and `make test` that needs a network.
 setup: .venv/installed
@@ -42,3 +42,13 @@ check: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# For a borrowed machine, so it needs no `make setup`. See docs/gpus.md.
+gpu:
+	.ci/gpu $(PYTHON) $(or $(OUT),results/gpu)
+
+# What `make gpu` needs beside torch and timm, for a machine without a network. ARGS go to pip.
+PACKAGES ?= $(shell grep -v '^\#' .ci/gpu-packages.txt)
+gpu-wheels:
+	$(PYTHON) -m pip download --quiet --dest .wheels $(ARGS) $(filter-out pyautoattack%,$(PACKAGES))
+	$(PYTHON) -m pip download --quiet --dest .wheels $(ARGS) --no-deps pyautoattack==0.2.0

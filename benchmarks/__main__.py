@@ -1,25 +1,29 @@
 """python -m benchmarks [--tiny] [--rounds N] [NAME...]"""
 
 import argparse
+from pkgutil import resolve_name
 
-from benchmarks import attacks, cascade, l2, platform_cost, search, training
 from benchmarks.timing import Scale
 from blacksmith.trainable.runtime.hardware import Hardware
 
-# Only `sweep` starts Ray and MLflow.
+# Each is imported when it is run, so that it needs only its own packages. `sweep` starts Ray.
 BENCHMARKS = {
-    "vit": training.vit,
-    "resnet": training.resnet,
-    "alignment": training.alignment,
-    "compile": training.compiled,
-    "pgd50": attacks.pgd50,
-    "cascade": cascade.cascade,
-    "l2": l2.l2,
-    "probe": attacks.probe,
-    "sweep": platform_cost.sweep,
-    "search": search.scores,
-    "verdicts": search.verdict_shares,
-    "help": platform_cost.help_text,
+    "vit": "training:vit",
+    "resnet": "training:resnet",
+    "default-resnet": "defaults:resnet",
+    "default-vit": "defaults:vit",
+    "default-cascade": "defaults:cascade",
+    "host-calls": "host_calls:host_calls",
+    "alignment": "training:alignment",
+    "compile": "training:compiled",
+    "pgd50": "attacks:pgd50",
+    "cascade": "cascade:cascade",
+    "l2": "l2:l2",
+    "probe": "attacks:probe",
+    "sweep": "platform_cost:sweep",
+    "search": "search:scores",
+    "verdicts": "search:verdict_shares",
+    "help": "platform_cost:help_text",
 }
 
 if __name__ == "__main__":
@@ -35,4 +39,4 @@ if __name__ == "__main__":
     print(", ".join(f"{key} {value}" for key, value in scale.hardware.describe().items()))
     print(f"precision: auto is {scale.hardware.precision} here. Rounds: {scale.rounds}.")
     for name in given.names or BENCHMARKS:
-        BENCHMARKS[name](scale)
+        resolve_name(f"benchmarks.{BENCHMARKS[name]}")(scale)

@@ -10,7 +10,6 @@ from unittest import mock
 
 import numpy as np
 import torch
-import torchattacks
 from torch import Tensor
 
 from benchmarks.apart import Apart, Work
@@ -52,7 +51,7 @@ def _settings(scale: Scale, **changes: Any) -> RunSettings:
 
 
 @cache
-def _trained(scale: Scale) -> tuple[Network, Labelled]:
+def briefly_trained(scale: Scale) -> tuple[Network, Labelled]:
     """The network, and images that it has not seen."""
     if scale.data:
         source = load_source(Parquet(name="parquet", path=scale.data, image_size=32))
@@ -73,9 +72,9 @@ def _trained(scale: Scale) -> tuple[Network, Labelled]:
     return network.eval(), images.take(slice(-4 if scale.tiny else -512, None))
 
 
-def _radius_leaving(robust: float, steps: int, scale: Scale) -> float:
+def radius_leaving(robust: float, steps: int, scale: Scale) -> float:
     """The ε at which that share of the images withstands PGD."""
-    network, unseen = _trained(scale)
+    network, unseen = briefly_trained(scale)
     low, high = (0.0, 0.05) if scale.data else (0.05, 0.3)
     for _ in range(1 if scale.tiny else 6):
         radius = (low + high) / 2
@@ -89,8 +88,8 @@ def _radius_leaving(robust: float, steps: int, scale: Scale) -> float:
 
 
 def pgd50(scale: Scale) -> None:
-    (network, unseen), device = _trained(scale), scale.hardware.device
-    epsilon, unseen = _radius_leaving(0.25, 50, scale), unseen.take(slice(256))
+    (network, unseen), device = briefly_trained(scale), scale.hardware.device
+    epsilon, unseen = radius_leaving(0.25, 50, scale), unseen.take(slice(256))
     x, y = to_pixels(on_device(unseen.images, device)), on_device(unseen.labels, device)
     with torch.no_grad():
         clean = (network(x).argmax(1) == y).float().mean()
@@ -120,6 +119,8 @@ def pgd50(scale: Scale) -> None:
 
 def _attack_of(contender: str, network: Network, x: Tensor, y: Tensor, epsilon: float) -> Work:
     """Gives the robust accuracy. `contender` is "torchattacks" or one of our precisions."""
+    import torchattacks  # which the other benchmarks do without
+
     device = Hardware.pick().device
     plain = copy.deepcopy(network).to(memory_format=torch.contiguous_format)
 
@@ -143,7 +144,7 @@ def _attack_of(contender: str, network: Network, x: Tensor, y: Tensor, epsilon: 
 def probe(scale: Scale) -> None:
     print(f"The probe of {PROBE_IMAGES} images and the checkpoint, over FGSM on {EPOCH_IMAGES}")
     for robust in (0.25, 0.5):
-        epsilon = _radius_leaving(robust, 10, scale)
+        epsilon = radius_leaving(robust, 10, scale)
         for precision in scale.precisions:
             _probe_cost(epsilon, Hardware(scale.hardware.device, precision), scale)
     _gamma_cost(scale)
@@ -151,7 +152,7 @@ def probe(scale: Scale) -> None:
 
 def _probe_cost(epsilon: float, hardware: Hardware, scale: Scale) -> None:
     """Both are timed on fewer images, and scaled up."""
-    network, unseen = _trained(scale)
+    network, unseen = briefly_trained(scale)
     settings = _settings(scale, method="fgsm_at", epsilon=epsilon)
     batches = TrainingBatches(unseen, settings.batch_size, True, 0, hardware.device)
     trainer = Trainer(settings, copy.deepcopy(network), batches, 10, hardware)
@@ -190,7 +191,7 @@ def _gamma_cost(scale: Scale) -> None:
     model = {"name": "vit_tiny_patch16_224", "patch_size": 4, "args": sizes}
     settings, unseen = (
         _settings(scale, model=model, method="fgsm_at"),
-        _trained(scale)[1].take(slice(128)),
+        briefly_trained(scale)[1].take(slice(128)),
     )
     network = build_network(
         settings.model,

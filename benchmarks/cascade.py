@@ -132,7 +132,7 @@ def _attack(
     network: nn.Module, images: Tensor, labels: Tensor, epsilon: float, attacks: list[str]
 ) -> Attacked:
     """The last attack's result. Its cost includes the clean test and the checks of the model."""
-    batches = []
+    batches = []  # Counting in Python keeps a GPU's passes eager. `default-cascade` times graphs.
 
     def count(_: nn.Module, __: Any, logits: Tensor) -> None:
         size = len(logits)

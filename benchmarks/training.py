@@ -32,41 +32,32 @@ OURS = {"fp32": "fp32", "bf16": "auto (bf16)"}
 class EveryOtherBatch(Randomness):
     """Forges exactly half of the batches, which is the paper's mean rate."""
 
-    def start_epoch(self, epoch: int) -> None:
-        super().start_epoch(epoch)
-        self._coins = itertools.cycle([0.0, 1.0])
-
-    def coin(self) -> float:
-        return next(self._coins)
+    def _coin_at(self, place: int) -> float:
+        return float(place % 2)
 
 
-def settings_of(model: str, method: str, scale: Scale) -> RunSettings:
+def settings_of(model: str, method: str, scale: Scale, **changes: Any) -> RunSettings:
+    """`model` is "resnet", "vit_base", or "vit" for the ViT that suits the device."""
     block: dict[str, Any] = {"name": "resnet18_cifar", "args": {"width": 8} if scale.tiny else {}}
-    if model == "vit":
-        size = "base" if scale.on_gpu else "small"
+    is_vit = model != "resnet"
+    if is_vit:
+        size = "base" if scale.on_gpu or model == "vit_base" else "small"
         args = {"depth": 2, "embed_dim": 24} if scale.tiny else {}
         block = {"name": f"vit_{size}_patch16_224", "patch_size": 4, "args": args}
     # ViT-S at the papers' batch of 128 would take a CPU minutes a round.
-    batch = 4 if scale.tiny else 32 if model == "vit" and not scale.on_gpu else 128
-    return parse_settings(
-        {
-            "data": "cifar10",
-            "model": block,
-            "method": method,
-            "epsilon": "8/255",
-            "batch_size": batch,
-        }
-        | {
-            "grad_clip": 1.0 if model == "vit" else None,
-            "schedule": "constant",
-            "optimizer": {"lr": 1e-3},
-        }
-    )
+    batch = 4 if scale.tiny else 32 if is_vit and not scale.on_gpu else 128
+    recipe = {"data": "cifar10", "model": block, "method": method, "epsilon": "8/255"}
+    recipe |= {"batch_size": batch, "grad_clip": 1.0 if is_vit else None}
+    return parse_settings(recipe | {"schedule": "constant", "optimizer": {"lr": 1e-3}} | changes)
 
 
-def images_for(settings: RunSettings, scale: Scale) -> Labelled:
-    batches = 40 if scale.on_gpu and not scale.tiny else 2 if settings.model.patch_size else 3
-    count, draws = batches * settings.batch_size, np.random.RandomState(0)
+def images_for(settings: RunSettings, scale: Scale, batches: int | None = None) -> Labelled:
+    is_vit = bool(settings.model.patch_size)
+    if batches is None and scale.on_gpu and not scale.tiny:
+        # Each epoch captures its graphs anew, so a round is an epoch of CIFAR-10, or a quarter.
+        batches = 96 if is_vit else 383
+    count = (batches or (2 if is_vit else 3)) * settings.batch_size
+    draws = np.random.RandomState(0)
     return Labelled(
         draws.randint(0, 256, (count, 32, 32, 3), np.uint8), draws.randint(0, 10, count)
     )
@@ -75,7 +66,7 @@ def images_for(settings: RunSettings, scale: Scale) -> Labelled:
 def epoch_of(model: str, method: str, contender: str, scale: Scale, compile: bool = False) -> Work:
     """`contender` is "baseline" or one of our precisions."""
     if contender != "baseline":
-        return partial(trainer_of(model, method, contender, scale, compile).train_epoch, 0)
+        return partial(trainer_of(model, method, contender, scale, compile=compile).train_epoch, 0)
     settings = settings_of(model, method, scale)
     network, split = build_network(settings.model, SHAPE), images_for(settings, scale)
     loop = PlainLoop(network.body, split, settings, Hardware.pick().device)
@@ -83,13 +74,18 @@ def epoch_of(model: str, method: str, contender: str, scale: Scale, compile: boo
 
 
 def trainer_of(
-    model: str, method: str, precision: str, scale: Scale, compile: bool = False
+    model: str,
+    method: str,
+    precision: str,
+    scale: Scale,
+    batches: int | None = None,
+    **changes: Any,
 ) -> Trainer:
-    settings = settings_of(model, method, scale).model_copy(update={"compile": compile})
-    network, split = build_network(settings.model, SHAPE), images_for(settings, scale)
+    settings = settings_of(model, method, scale, **changes)
+    network, split = build_network(settings.model, SHAPE), images_for(settings, scale, batches)
     hardware = Hardware.pick(precision)
-    batches = TrainingBatches(split, settings.batch_size, True, 0, hardware.device)
-    return Trainer(settings, network, batches, 10, hardware, EveryOtherBatch(0, hardware.device))
+    data = TrainingBatches(split, settings.batch_size, True, 0, hardware.device)
+    return Trainer(settings, network, data, 10, hardware, EveryOtherBatch(0, hardware.device))
 
 
 def vit(scale: Scale) -> None:
@@ -128,7 +124,7 @@ def _epoch(trainer: Trainer, records_alignment: bool) -> None:
 
 
 def compiled(scale: Scale) -> None:
-    print("compile: true, against our eager passes")
+    print("compile: true, against our passes without it")
     for model, method in (("resnet", "n_fgsm"), ("vit", "blacksmith"))[: 1 if scale.tiny else 2]:
         prepare = partial(epoch_of, model, method, scale.precisions[-1], scale)
         epochs = {"eager": prepare(), "compiled": prepare(compile=True)}

@@ -67,6 +67,22 @@ def one_thread():
 
 
 @pytest.fixture
+def graph_device(monkeypatch):
+    """A device that has graphs: the GPU if there is one, and else the CPU with a stand-in."""
+    import torch
+
+    from blacksmith.trainable.runtime.graphs import EAGER_SWITCH, GRAPHS
+    from tests.stand_in.graphs import RecordedGraphs
+
+    monkeypatch.delenv(EAGER_SWITCH, raising=False)
+    if torch.cuda.is_available():
+        monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+        return "cuda"
+    monkeypatch.setitem(GRAPHS, "cpu", RecordedGraphs)
+    return "cpu"
+
+
+@pytest.fixture
 def bucket(tmp_path):
     """A new folder's URI on a real S3 server, with credentials in it."""
     if "BLACKSMITH_TEST_S3" not in os.environ:

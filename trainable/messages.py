@@ -19,6 +19,7 @@ class RunOrder(NamedTuple):
     evaluate: Any = None  # the attacks to test it with at its end; None for no test
     score: str = "pgd"  # with "cascade", a finished run is scored on its validation images
     stop_epochs: list[int] | None = None  # the counts after which it may be stopped; None for all
+    eager_because: str | None = None  # why it may not use graphs, after a try that went wrong
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:

@@ -27,7 +27,8 @@ from blacksmith.trainable.evaluation.stored_data import count_test_images
 from blacksmith.trainable.messages import RunEnding, RunOrder
 from blacksmith.trainable.run.assets import Assets
 from blacksmith.trainable.run.run import Run
-from blacksmith.trainable.runtime.gpu import available_gpu, fault_of, hide_gpus
+from blacksmith.trainable.runtime.gpu import has_spoilt_gpu, hide_gpus
+from blacksmith.trainable.runtime.graphs import eager_because
 from blacksmith.trainable.runtime.watchdog import ended_if_stalled
 
 # Tune's schedulers need their metric in every result, also where nothing could be probed.
@@ -70,7 +71,10 @@ class AdversarialTrainable(tune.Trainable):
         if self._sweep is None:
             return self._train_epoch()
         note_stall = partial(self._folder.mark, "failed", cause=Cause.STALLED)
-        with ended_if_stalled(self._sweep.stall_minutes, note_stall):
+        with (
+            ended_if_stalled(self._sweep.stall_minutes, note_stall),
+            eager_because(self._order.eager_because),
+        ):
             try:
                 requests = Requests(self._sweep.launch.store)
                 if requests.is_paused(self._sweep.launch.id) or requests.is_cancelled(self._run_id):
@@ -84,7 +88,7 @@ class AdversarialTrainable(tune.Trainable):
                 return self._ending(Cause.STORAGE_LOST, str(error))
             except Exception:  # a user's method may raise anything
                 ending = self._ending(Cause.ERROR, traceback.format_exc())
-                if self._has_spoilt_gpu():
+                if has_spoilt_gpu():
                     text = f"{ending['error'].rstrip()} {_SPOILT}"
                     self._folder.mark("failed", text, Cause.SPOILT_GPU)
                     raise  # so that Tune gives this process no other run
@@ -139,10 +143,6 @@ class AdversarialTrainable(tune.Trainable):
             return asked
         return "gpu" if self._gpu_share else "cpu"
 
-    def _has_spoilt_gpu(self) -> bool:
-        gpu = available_gpu()
-        return gpu is not None and fault_of(gpu) is not None
-
     def _may_be_stopped_after_next_epoch(self, record: Record) -> bool:
         # The driver marks a stopped run in its folder, so the epoch must be there by then.
         counts = {len(record.history) + 1, next_schedule_epoch(record) + 1}
@@ -154,11 +154,11 @@ class AdversarialTrainable(tune.Trainable):
         is_first = self._run is None
         if self._run is None:
             self._run = self._open_run()
-            if self._run.warnings:
-                result["warning"] = "; ".join(self._run.warnings)
         if not self._run.record.is_final:
             may_be_stopped = self._may_be_stopped_after_next_epoch(self._run.record)
             self._run.advance(wait=is_first or may_be_stopped)
+        if warnings := self._run.take_warnings():
+            result["warning"] = "; ".join(warnings)
         record = self._run.record
         settings = self._run.settings
         result |= latest_with_totals(record.history, settings.epochs)
@@ -194,7 +194,7 @@ class AdversarialTrainable(tune.Trainable):
         try:
             return self._measure(slow_too=False)
         except Exception:
-            if self._has_spoilt_gpu():
+            if has_spoilt_gpu():
                 raise
             return {}
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from blacksmith.common.errors import InputError, StorageError
 from blacksmith.common.settings.merging import merge
+from blacksmith.common.storage.record import Cause
 from blacksmith.common.storage.run_folder import RunFolder
 from blacksmith.common.storage.store import Store
 from blacksmith.common.words import redacted
@@ -23,6 +24,8 @@ from blacksmith.trainable.methods.registry import method_class
 from blacksmith.trainable.run.assets import Assets, RunSpec
 from blacksmith.trainable.run.earlier import review
 from blacksmith.trainable.run.run import Run
+from blacksmith.trainable.runtime.gpu import has_spoilt_gpu
+from blacksmith.trainable.runtime.graphs import SPOILT_BEFORE, eager_because
 from blacksmith.trainable.runtime.hardware import Hardware
 from blacksmith.trainable.user_code.fingerprint import state_changes_ignored
 
@@ -55,14 +58,9 @@ def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "au
         assets.code.store_in(store)
         for warning in folder.mend():
             console.warn(warning)
-        try:
-            with state_changes_ignored(method_class(spec.settings.method)):
-                _train(Run(spec.settings, folder, assets, device), spec, console)
-        except (InputError, StorageError):
-            raise
-        except Exception:  # a user's method may raise anything
-            folder.mark("failed", redacted(traceback.format_exc()))
-        evaluate_here(SingleRun(store).runs(), attacks, assets, launch, console, device)
+        with eager_because(SPOILT_BEFORE if folder.record().cause == Cause.SPOILT_GPU else None):
+            _train_or_fail(spec, folder, assets, device, console)
+            evaluate_here(SingleRun(store).runs(), attacks, assets, launch, console, device)
         return write_results(SingleRun(store), other_failures={})
 
 
@@ -82,12 +80,32 @@ def _keep_earlier_run(store: Store, spec: RunSpec, assets: Assets) -> None:
     assets.kept_ids.add(spec.base_id)
 
 
+def _train_or_fail(
+    spec: RunSpec, folder: RunFolder, assets: Assets, device: str, console: Console
+) -> None:
+    try:
+        with state_changes_ignored(method_class(spec.settings.method)):
+            _train(Run(spec.settings, folder, assets, device), spec, console)
+    except (InputError, StorageError):
+        raise
+    except Exception:  # a user's method may raise anything
+        is_spoilt = device != "cpu" and has_spoilt_gpu()
+        folder.mark(
+            "failed", redacted(traceback.format_exc()), Cause.SPOILT_GPU if is_spoilt else None
+        )
+        if is_spoilt:
+            console.warn(
+                "this process can no longer use the GPU. In a new one, the run goes on from its "
+                "last epoch, without CUDA graphs"
+            )
+
+
 def _train(run: Run, spec: RunSpec, console: Console) -> None:
-    for warning in run.warnings:
-        console.warn(warning)
     try:
         while not run.record.is_final:
             row = run.advance(wait=False)
+            for warning in run.take_warnings():
+                console.warn(warning)
             console.say(f"epoch {row['epoch'] + 1}/{spec.settings.epochs}: {probe_text(row)}")
     finally:
         run.wait_for_commit()

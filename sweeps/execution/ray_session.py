@@ -18,6 +18,7 @@ from blacksmith.common.errors import InputError
 from blacksmith.common.storage.store import METADATA_SWITCH
 from blacksmith.common.words import first_line, redacted
 from blacksmith.sweeps.interrupts import handlers_kept
+from blacksmith.trainable.runtime.graphs import EAGER_SWITCH
 from blacksmith.trainable.runtime.hardware import usable_cpus
 
 _QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
@@ -124,8 +125,9 @@ def _runtime_env() -> dict[str, Any]:
     """Ship this package to the workers, unless a submitted job ships modules."""
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
     ours: dict[str, Any] = {"py_modules": [str(Path(__file__).parents[2])]}
-    if METADATA_SWITCH in os.environ:
-        ours["env_vars"] = {METADATA_SWITCH: os.environ[METADATA_SWITCH]}
+    switches = [name for name in (METADATA_SWITCH, EAGER_SWITCH) if name in os.environ]
+    if switches:
+        ours["env_vars"] = {name: os.environ[name] for name in switches}
     # Ray refuses a field that both the job and its driver set.
     return {key: value for key, value in ours.items() if key not in (job.get("runtime_env") or {})}
 

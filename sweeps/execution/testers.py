@@ -86,7 +86,8 @@ class TesterPool:
             ray.kill(worker.actor)  # so that the autoscaler can let its node go
         else:
             minutes = self._allocation.stall_minutes
-            call = worker.actor.measure_or_exit.remote(job.folder, job.chunk, minutes)
+            is_first_try = not self._tries[job]
+            call = worker.actor.measure_or_exit.remote(job.folder, job.chunk, minutes, is_first_try)
             self._workers[call] = worker
         if ended is not None:
             yield ended, None
@@ -115,7 +116,9 @@ class TesterPool:
         if lost_storage:
             self._launch.check_writable()
         self._tries[job] += 1
-        if (has_died or lost_storage) and self._tries[job] < _MOST_TRIES:
+        had_graphs = self._allocation.gpu and self._tries[job] == 1  # later tries have none
+        may_pass = has_died or lost_storage or (had_graphs and not isinstance(cause, InputError))
+        if may_pass and self._tries[job] < _MOST_TRIES:
             self._queue(job)
             return
         yield job, cause

@@ -16,6 +16,7 @@ from blacksmith.sweeps.storage.scores import Goal, RunStatus
 from blacksmith.sweeps.storage.sweep_folder import Entry
 from blacksmith.trainable.evaluation.results import read_results
 from blacksmith.trainable.run.assets import RunSpec
+from blacksmith.trainable.runtime.graphs import SPOILT_BEFORE
 
 MOST_DEATHS = 3  # of a run's workers in a row, with no epoch done between them
 _LOOK_SECONDS = 1  # between looks at what users have asked for
@@ -45,6 +46,7 @@ class SweepState:
         self.running: dict[str, QueuedRun] = {}
         self.started: dict[str, Entry] = {}  # in this launch, whether they have ended or not
         self.to_retry: deque[QueuedRun] = deque()  # whose workers died
+        self.eager_because: dict[str, str] = {}  # for the runs that are tried again without graphs
         # Those that no run folder shows, such as of a score: the cause, by the name of the run.
         self.unrecorded_failures: dict[str, str] = {}
         self.requests = Requests(launch.store)
@@ -143,8 +145,8 @@ class SweepState:
         """Queue the run again, or fail it if its workers keep dying in one epoch."""
         record = self.folder(run_id).record()
         stall = record.error if record.cause == Cause.STALLED else None
-        if record.cause == Cause.SPOILT_GPU:  # the run's own fault, as any exception is
-            self.end(run_id, record.error)
+        if record.cause == Cause.SPOILT_GPU:
+            self._lose_gpu(run_id, record.error)
         elif not self._queue_again(run_id, stall):
             summary = f"Its worker died {MOST_DEATHS} times in one epoch, perhaps out of memory."
             self.end(run_id, stall or summary)
@@ -163,10 +165,20 @@ class SweepState:
             self.statuses[run_id] = self.statuses[run_id]._replace(outcome="failed")
             self.unrecorded_failures[name] = cause
 
+    def _lose_gpu(self, run_id: str, error: str | None) -> None:
+        if run_id in self.eager_because:  # then it is the run's own fault, as any exception is
+            self.end(run_id, error)
+            return
+        self.eager_because[run_id] = SPOILT_BEFORE
+        self.folder(run_id).mark("unfinished")
+        self.to_retry.append(self.running.pop(run_id))
+
     def _queue_again(self, run_id: str, cause: str | None) -> bool:
         self._deaths[run_id] += 1
         if self._deaths[run_id] >= MOST_DEATHS:
             return False
+        if self._deaths[run_id] == MOST_DEATHS - 1:  # a graph may be what kills them
+            self.eager_because.setdefault(run_id, "its earlier workers died")
         run = self.running.pop(run_id)
         self.to_retry.append(run)
         if cause:

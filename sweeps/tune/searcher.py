@@ -95,6 +95,7 @@ class SweepSearcher(Searcher):
             run.id,
             evaluate=self._sweep.plan.sweep.tests if is_tested else None,
             score=run.goal.score if run.goal and run.goal.objective == "robust" else "pgd",
+            eager_because=self._sweep.state.eager_because.get(run.id),
         )
 
     def _end(self, run_id: str, result: dict[str, Any], has_died: bool) -> None:

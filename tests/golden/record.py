@@ -37,8 +37,7 @@ class InDoubles(TrainingBatches):
     """In fp64 no sign of a gradient depends on the machine, so the losses agree to many digits."""
 
     def of_epoch(self, epoch):
-        for batch in super().of_epoch(epoch):
-            yield replace(batch, images=batch.images.double())
+        return [replace(batch, images=batch.images.double()) for batch in super().of_epoch(epoch)]
 
 
 class DrawsInDoubles(Randomness):

@@ -60,11 +60,11 @@ def waits_in_steps(monkeypatch):
     """For each batch on the stand-in, the host's waits in making it and in training on it."""
     steps, train_on, marks = [], Trainer._train_on, {}
 
-    def counted(trainer, batch, rescuing):
-        begun = marks.get(id(trainer)) if batch.number else len(stand_in.WAITS)
-        train_on(trainer, batch, rescuing)
+    def counted(trainer, batches, number, *arguments):
+        begun = marks.get(id(trainer)) if number else len(stand_in.WAITS)
+        train_on(trainer, batches, number, *arguments)
         marks[id(trainer)] = len(stand_in.WAITS)
-        if batch.images.device.type == DEVICE.type and (batch.epoch or batch.number):
+        if trainer.engine.hardware.device.type == DEVICE.type and trainer.engine.clock.step:
             steps.append(stand_in.WAITS[begun:])
 
     monkeypatch.setattr(Trainer, "_train_on", counted)
@@ -141,7 +141,7 @@ def test_a_rescue(tmp_path, monkeypatch):
 def test_data_that_is_too_large_streams_from_the_host(tmp_path, monkeypatch, waits_in_steps):
     monkeypatch.setattr("blacksmith.trainable.data.batches.memory_of", lambda _: 1000)
     settings = tiny(**SMALL) | {"data.augment": True}
-    assert open_run(tmp_path / "new", settings, ASSETS, "gpu")._batches._images.is_cpu
+    assert open_run(tmp_path / "new", settings, ASSETS, "gpu")._batches.images.is_cpu
     assert_resumes_as_the_cpu_trains(tmp_path, settings)
     assert waits_in_steps == [[]] * 5
 

@@ -12,6 +12,7 @@ import torch
 from blacksmith import register_method
 from blacksmith.common.errors import StorageError
 from blacksmith.trainable.methods.fgsm import RsFgsm
+from blacksmith.trainable.runtime.graphs import why_switched_off
 
 
 def fail_next_write():
@@ -21,6 +22,13 @@ def fail_next_write():
 
     patch = mock.patch("blacksmith.common.storage.store.Store.write", fail)
     patch.start()
+
+
+def spoil_the_gpu():
+    torch.is_spoilt = True
+    found = {"available_gpu": lambda: "a GPU", "fault_of": lambda _: "an earlier fault"}
+    mock.patch.multiple("blacksmith.trainable.runtime.gpu", **found).start()
+    raise RuntimeError("CUDA error: device-side assert triggered")
 
 
 @register_method("faulty")
@@ -52,10 +60,11 @@ class Faulty(RsFgsm):
             case "fill the disk":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
             case "spoil the GPU":
-                torch.is_spoilt = True
-                found = {"available_gpu": lambda: "a GPU", "fault_of": lambda _: "an earlier fault"}
-                mock.patch.multiple("blacksmith.trainable.tune", **found).start()
-                raise RuntimeError("CUDA error: device-side assert triggered")
+                spoil_the_gpu()
+            case "spoil the GPU in a capture" if not why_switched_off():
+                spoil_the_gpu()
+            case "die in a capture" if not why_switched_off():
+                os.kill(os.getpid(), signal.SIGKILL)
             case "lose the storage once":
                 fault.unlink()
                 fail_next_write()

@@ -1,5 +1,6 @@
 """Drivers in processes of their own, which are killed, interrupted and cut off from MLflow."""
 
+import json
 import os
 import random
 import signal
@@ -154,3 +155,23 @@ def test_kills_at_random_moments_change_no_result(tmp_path):
     assert_mirrored(out, out)
     assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0
     assert weights_by_id(out) == weights_by_id(tmp_path / "calm")
+
+
+def test_a_capture_that_spoils_or_kills_its_process_costs_no_run(tmp_path):
+    control, out = tmp_path / "control", tmp_path / "out"
+    file = sweep_file(tmp_path, base=faulty(control), seeds=[0, 1])
+    for seed, fault in enumerate(["spoil the GPU in a capture", "die in a capture"]):
+        (control / f"fault-{seed}-1").write_text(fault)
+    assert command("run", file, "--out", out).code == 0
+    runs = blacksmith.load(out).runs
+    assert runs["outcome"].tolist() == ["finished", "finished"]
+    assert runs["epochs_done"].tolist() == [3, 3]
+
+
+def test_a_single_run_goes_on_without_graphs_after_its_process_was_spoilt(tmp_path):
+    control = tmp_path / "control"
+    settings = [f"{key}={json.dumps(value)}" for key, value in faulty(control).items()]
+    (control / "fault-0-1").write_text("spoil the GPU in a capture")
+    arguments = ["train", *settings, "evaluate=[]", "--out", tmp_path / "out"]
+    assert "goes on from its last epoch" in ended(start(*arguments)).err
+    assert command(*arguments).code == 0

@@ -22,7 +22,7 @@ def trainer_of(folder, **changes):
 
 def expected_of_fgsm(trainer):
     """By plain autograd, on the first batch."""
-    batch = next(trainer._batches.of_epoch(0))
+    batch = trainer._batches.of_epoch(0)[0]
 
     def gradient_at(images):
         images = images.detach().requires_grad_()

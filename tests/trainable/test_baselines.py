@@ -31,7 +31,7 @@ class Mine(Method):
 
 def method_and_batch(folder, **changes):
     trainer = open_run(folder, tiny(**changes), ASSETS)._trainer
-    return trainer.method, next(trainer._batches.of_epoch(0))
+    return trainer.method, trainer._batches.of_epoch(0)[0]
 
 
 def on_meta(name, **settings):

@@ -78,7 +78,7 @@ def test_a_file_that_was_saved_on_a_cpu_is_attacked_on_the_gpu(tmp_path, kind):
     ("method", "model"),
     [("fgsm_rs", "small_cnn"), ("grad_align", "small_cnn"), ("blacksmith", "small_vit")],
 )
-def test_cuda_graphs_change_only_the_rounding(tmp_path, method, model):
+def test_compiling_changes_only_the_rounding(tmp_path, method, model):
     moves = []
     for compile in (False, True):
         optimizer = {"name": "sgd", "lr": 0.02}

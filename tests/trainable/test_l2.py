@@ -117,7 +117,7 @@ def test_a_method_trains_inside_the_ball_or_is_refused_by_name(tmp_path, name):
             parse_settings(settings)
         return
     trainer = open_run(tmp_path, settings)._trainer
-    batch, seen = next(trainer._batches.of_epoch(0)), []
+    batch, seen = trainer._batches.of_epoch(0)[0], []
     trainer.network.register_forward_pre_hook(lambda _, given: seen.append(given[0].detach()))
     trainer.method.start_epoch(0)
     trainer.method.step(batch)

@@ -33,7 +33,7 @@ def trainer_of(folder, **changes):
 
 
 def first_batch(trainer):
-    return next(trainer._batches.of_epoch(0))
+    return trainer._batches.of_epoch(0)[0]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -22,6 +22,7 @@ from tests.trainable.traces import (
     RecordedBatches,
     RecordedDraws,
     TraceNetwork,
+    after_each_step,
     assert_matches,
     under,
 )
@@ -67,8 +68,7 @@ def test_blacksmith_traces(shared, name):
         assert_matches(vit.state_dict(), under(f"step{step:02d}/", trace), f"step {step}")
         checked.append(step)
 
-    batches.after_each = compare
-    trainer = Trainer(settings, network, batches, 10, EXACT, draws)
+    trainer = after_each_step(Trainer(settings, network, batches, 10, EXACT, draws), compare)
     for epoch in range(4):
         trainer.train_epoch(epoch)
     assert len(checked) == 12
@@ -169,11 +169,11 @@ def _replay(trace, steps, batches, fresh, restoring, with_alignment=False):
             assert reading == pytest.approx(float(trace["alignment"][step]), abs=1e-9)
         checked.append(step)
 
-    trainer, batches.after_each = fresh(), compare
+    trainer = after_each_step(fresh(), compare)
     for epoch in range(steps[-1]["epoch"] + 1):
         if restoring and epoch:
             saved = {part: _through_a_file(tensors) for part, tensors in trainer.state().items()}
-            trainer = fresh()
+            trainer = after_each_step(fresh(), compare)
             trainer.restore(saved)
         trainer.train_epoch(epoch)
     assert len(checked) == len(steps)

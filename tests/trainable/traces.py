@@ -14,16 +14,25 @@ EXACT = Hardware(CPU, "fp32")
 class RecordedBatches:
     def __init__(self, batches, samples):
         self.batches, self.samples, self.image_shape = batches, samples, (3, 8, 8)
-        self.padding, self.after_each = 0, None
+        self.padding = 0
 
     def __len__(self):
         return sum(batch.epoch == 0 for batch in self.batches)
 
     def of_epoch(self, epoch):
-        for step, batch in enumerate(self.batches):
-            if batch.epoch == epoch:
-                yield batch
-                self.after_each(step)
+        return [batch for batch in self.batches if batch.epoch == epoch]
+
+
+def after_each_step(trainer, check):
+    """Have the trainer call `check` with the number of each step that it has taken."""
+    train_on = trainer._train_on
+
+    def checked(*arguments):
+        train_on(*arguments)
+        check(trainer.engine.clock.step)
+
+    trainer._train_on = checked
+    return trainer
 
 
 class RecordedDraws:

@@ -1,8 +1,8 @@
 """The model under attack, and the one judge of whether an attack has succeeded."""
 
 import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -13,9 +13,11 @@ from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
 from blacksmith.common.errors import InputError
-from blacksmith.trainable.attacks.pass_sizes import PassSizes
+from blacksmith.trainable.attacks.pass_sizes import Pass, PassSizes
+from blacksmith.trainable.attacks.replayed_passes import ReplayedPasses
 from blacksmith.trainable.models.network import weights_frozen
 from blacksmith.trainable.runtime.exact import exact_fp32
+from blacksmith.trainable.runtime.graphs import graphs_for
 from blacksmith.trainable.runtime.hardware import Hardware
 from blacksmith.trainable.runtime.heap import freed_memory_kept
 from blacksmith.trainable.runtime.watchdog import note_progress
@@ -88,26 +90,25 @@ class AttackedModel:
         self.hardware = hardware
         self.passes = 0  # an image's forward pass counts as one, and so does its backward pass
         self.sizes = PassSizes(hardware.device)
+        self.replays: ReplayedPasses | None = None
         self._searched = model if stand_in is None else stand_in
 
     def in_fp32(self) -> "AttackedModel":
         """Return the same model, for a search that has no rounding of its own."""
         exact = AttackedModel(self.model, replace(self.hardware, precision="fp32"))
-        exact.sizes = self.sizes
+        exact.sizes, exact.replays = self.sizes, self.replays
         return exact
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
-        note_progress()
         self.passes += len(images)
-        return self.sizes.run(lambda piece: (self.model(piece),), images)[0]
+        return self._run("judged", lambda piece: (self.model(piece),), images)[0]
 
     @torch.no_grad()
     def searched_logits(self, points: Tensor) -> Tensor:
         """Return the logits as a search sees them. Only `still_correct` may judge by these."""
-        note_progress()
         self.passes += len(points)
-        return self.sizes.run(lambda piece: (self._searched_pass(piece),), points)[0]
+        return self._run("searched", lambda piece: (self._searched_pass(piece),), points)[0]
 
     def classifies(self, images: Tensor, labels: Tensor) -> Tensor:
         if not len(images):
@@ -134,12 +135,19 @@ class AttackedModel:
         self, points: Tensor, labels: Tensor, objective: Objective = summed_cross_entropy
     ) -> tuple[Tensor, Tensor]:
         """Return the logits at `points`, and the objective's gradient there."""
-        note_progress()
         self.passes += 2 * len(points)
-        logits, gradient = self.sizes.run(partial(self._gradient_pass, objective), points, labels)
+        compute = partial(self._gradient_pass, objective)
+        logits, gradient = self._run(objective, compute, points, labels)
         if self.hardware.precision == "fp16" and not gradient.isfinite().all():  # it overflowed
             return self.in_fp32().logits_and_gradient(points, labels, objective)
         return logits, gradient.nan_to_num_(nan=0.0)
+
+    def _run(self, purpose: Hashable, compute: Pass, *rows: Tensor) -> tuple[Tensor, ...]:
+        note_progress()
+        if self.replays is not None:
+            kind = purpose, self.hardware.precision, self._searched
+            compute = partial(self.replays.run, kind, compute)
+        return self.sizes.run(compute, *rows)
 
     def _searched_pass(self, points: Tensor) -> Tensor:
         with self.hardware.autocast():
@@ -177,7 +185,14 @@ def under_attack(model: nn.Module, hardware: Hardware) -> Iterator[AttackedModel
     modes = {module: module.training for module in model.modules()}
     try:
         with weights_frozen(model.eval()), exact_fp32(), freed_memory_kept(hardware.device):
-            yield AttackedModel(model, hardware, with_norms_folded(model))
+            folded = with_norms_folded(model)
+            attacked = AttackedModel(model, hardware, folded)
+            if (graphs := graphs_for(hardware.device)) is None:
+                yield attacked
+                return
+            attacked.replays = ReplayedPasses(graphs, [model, folded])
+            with graphs.in_use(), closing(attacked.replays):
+                yield attacked
     finally:
         for module, mode in modes.items():
             module.training = mode

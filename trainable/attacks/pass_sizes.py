@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from blacksmith.trainable.runtime.gpu import free_cached_memory, is_out_of_memory
+from blacksmith.trainable.runtime.graphs import GRAPHS
 
-# Of the largest pass. cuDNN plans each new size anew, so a GPU's passes are filled up to these.
+# Of the largest pass. Each size needs a graph and cuDNN's plans, so a GPU's are filled to these.
 _SHARES = (1 / 8, 1 / 4, 1 / 2, 3 / 4, 1)
 
 Pass = Callable[..., tuple[Tensor, ...]]  # its arguments and its results have a row for each image
@@ -23,7 +24,7 @@ class PassSizes:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._fills_up = device.type != "cpu"
+        self._fills_up = device.type != "cpu" or device.type in GRAPHS
         self._largest = 0
         self.limit: int | None = None  # images, once memory has run out
 

@@ -1,10 +1,9 @@
 """Times a few steps and attack passes of a run, on made-up images."""
 
-import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,7 +14,7 @@ from blacksmith.common.storage.record import DataShape
 from blacksmith.trainable.attacks.attacked_model import under_attack
 from blacksmith.trainable.attacks.pgd import PgdSteps, pgd
 from blacksmith.trainable.attacks.target import Target
-from blacksmith.trainable.data.batches import Batch, TrainingBatches, batch_count, fits_on
+from blacksmith.trainable.data.batches import Epoch, TrainingBatches, batch_count, fits_on
 from blacksmith.trainable.data.source import Labelled
 from blacksmith.trainable.models.building import build_network
 from blacksmith.trainable.run.natural_start import natural_settings
@@ -74,8 +73,10 @@ class MadeUpBatches:
     def __len__(self) -> int:
         return self._batch_count
 
-    def of_epoch(self, epoch: int) -> Iterator[Batch]:
-        return itertools.islice(self._batches.of_epoch(epoch), self.count)
+    def of_epoch(self, epoch: int) -> Epoch:
+        batches = self._batches.of_epoch(epoch)
+        batches.count = min(self.count, len(batches))
+        return batches
 
 
 def measure_pace(settings: RunSettings, shape: DataShape, samples: int, hardware: Hardware) -> Pace:
@@ -138,7 +139,7 @@ def training_seconds(trainer: Trainer, batches: MadeUpBatches) -> float:
 
 
 def _pass_seconds(trainer: Trainer, batches: MadeUpBatches, hardware: Hardware) -> float:
-    batch = next(batches.of_epoch(0))
+    batch = batches.of_epoch(0)[0]
     # As many as an attack takes at once.
     images = batch.images.repeat(2, 1, 1, 1)
     labels = batch.labels.repeat(2)

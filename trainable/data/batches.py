@@ -1,11 +1,11 @@
 """Images held as bytes, on the training device where they fit, and augmented a batch at a time."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from blacksmith.trainable.data.source import Labelled
 from blacksmith.trainable.runtime.gpu import memory_of
+from blacksmith.trainable.runtime.host_numbers import HostNumber
 from blacksmith.trainable.runtime.randomness import CPU, generator
 
 _MOST_OF_MEMORY = 0.1  # of a GPU's. Larger data stays on the host, and is sent a batch at a time
@@ -57,7 +58,7 @@ class Batches(Protocol):
     def __len__(self) -> int:
         """Return the number of batches in an epoch."""
 
-    def of_epoch(self, epoch: int) -> Iterator[Batch]: ...
+    def of_epoch(self, epoch: int) -> "Epoch": ...
 
 
 def on_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -97,53 +98,80 @@ class TrainingBatches:
     def __init__(
         self, split: Labelled, batch_size: int, augment: bool | str, seed: int, device: torch.device
     ) -> None:
-        self._device = device
-        self._images = _where_they_fit(split.images, device)
-        self._labels = on_device(split.labels, device)
-        self._batch_size = batch_size
-        self._seed = seed
+        self.device = device
+        self.images = _where_they_fit(split.images, device)
+        self.labels = on_device(split.labels, device)
+        self.batch_size = batch_size
+        self.seed = seed
         self.samples, side, _, channels = split.images.shape
         self.image_shape: tuple[int, ...] = (channels, side, side)
         self.padding = min(4, side // 8) if augment in (True, "crop") else 0
-        self._flips = augment in (True, "flip")
+        self.flips = augment in (True, "flip")
 
     def __len__(self) -> int:
-        return batch_count(self.samples, self._batch_size)
+        return batch_count(self.samples, self.batch_size)
 
-    def of_epoch(self, epoch: int) -> Iterator[Batch]:
-        draws = generator(self._seed, "data", epoch)
-        device = self._device
-        order_on_host = torch.randperm(self.samples, generator=draws)
-        order = order_on_host.to(device)
-        positions = 2 * self.padding + 1
-        offsets = torch.randint(positions, (self.samples, 2), generator=draws).to(device)
-        flip_chance = 0.5 if self._flips else 0.0
-        flipped = (torch.rand(self.samples, generator=draws) < flip_chance).to(device)
-        for number in range(len(self)):
-            rows = slice(number * self._batch_size, (number + 1) * self._batch_size)
-            indices = order[rows]
-            origins = crops = None
-            is_streamed = self._images.device.type != device.type
-            images = self._streamed(order_on_host[rows]) if is_streamed else self._images[indices]
-            if self.padding or self._flips:
-                images = crop_and_flip(images, self.padding, offsets[rows], flipped[rows])
-                origins = partial(self._origins, offsets[rows], flipped[rows])
-                crops = Crops(offsets[rows], flipped[rows])
-            labels = self._labels[indices]
-            yield Batch(to_pixels(images), labels, indices, epoch, number, origins, crops)
+    def of_epoch(self, epoch: int) -> "Epoch":
+        return Epoch(self, epoch)
 
-    def _streamed(self, indices: Tensor) -> Tensor:
-        images = self._images[indices]
-        if self._device.type == "cuda":
+
+class Epoch:
+    """One epoch's batches, each of which is made when it is asked for."""
+
+    def __init__(self, data: TrainingBatches, epoch: int) -> None:
+        self._data = data
+        self._epoch = epoch
+        self.count = len(data)
+        draws = generator(data.seed, "data", epoch)
+        self._order_on_host = torch.randperm(data.samples, generator=draws)
+        self._order = self._order_on_host.to(data.device)
+        offsets = torch.randint(2 * data.padding + 1, (data.samples, 2), generator=draws)
+        flipped = torch.rand(data.samples, generator=draws) < (0.5 if data.flips else 0.0)
+        self._crops = Crops(offsets.to(data.device), flipped.to(data.device))
+        self._sent: Tensor | None = None  # the latest batch, of images that stay on the host
+        if data.images.device.type != data.device.type:
+            self._sent = data.images[: data.batch_size].to(data.device)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, number: Any) -> Batch:
+        """Make a batch. In a graph, its number is a HostNumber, and the device picks its rows."""
+        data = self._data
+        if isinstance(number, HostNumber):
+            rows: Any = torch.arange(data.batch_size, device=data.device) + number * data.batch_size
+        elif number < self.count:
+            rows = self._rows(number)
+        else:
+            raise IndexError(number)
+        indices = self._order[rows]
+        images = data.images[indices] if self._sent is None else self._streamed(number, self._sent)
+        origins = crops = None
+        if data.padding or data.flips:
+            crops = Crops(self._crops.offsets[rows], self._crops.flipped[rows])
+            images = crop_and_flip(images, data.padding, *crops)
+            origins = partial(self._origins, crops)
+        labels = data.labels[indices]
+        return Batch(to_pixels(images), labels, indices, self._epoch, number, origins, crops)
+
+    def _rows(self, number: int) -> slice:
+        return slice(number * self._data.batch_size, (number + 1) * self._data.batch_size)
+
+    def _streamed(self, number: Any, sent: Tensor) -> Tensor:
+        if isinstance(number, HostNumber):
+            number.trace.before_each_replay(lambda moment: self._streamed(moment.number, sent))
+            return sent
+        images = self._data.images[self._order_on_host[self._rows(number)]]
+        if sent.is_cuda:
             images = images.pin_memory()  # or the copy would wait for the steps before it
         # MPS may still be reading a tensor that has been freed, unless the copy blocks.
-        return images.to(self._device, non_blocking=self._device.type != "mps")
+        return sent[: len(images)].copy_(images, non_blocking=not sent.is_mps)
 
-    def _origins(self, offsets: Tensor, flipped: Tensor) -> Tensor:
-        side = self.image_shape[1]
-        numbers = torch.arange(1, side * side + 1, device=offsets.device).view(1, side, side, 1)
-        whole = numbers.expand(len(offsets), -1, -1, -1)
-        return crop_and_flip(whole, self.padding, offsets, flipped)[..., 0]
+    def _origins(self, crops: Crops) -> Tensor:
+        side = self._data.image_shape[1]
+        numbers = torch.arange(1, side * side + 1, device=self._data.device).view(1, side, side, 1)
+        whole = numbers.expand(len(crops.offsets), -1, -1, -1)
+        return crop_and_flip(whole, self._data.padding, *crops)[..., 0]
 
 
 def crop_and_flip(images: Tensor, padding: int, offsets: Tensor, flipped: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from blacksmith.trainable.evaluation.stored_data import validation_split
 from blacksmith.trainable.models.saved import load_classifier, load_network
 from blacksmith.trainable.run.assets import Assets
 from blacksmith.trainable.runtime.gpu import hide_gpus
+from blacksmith.trainable.runtime.graphs import eager_because
 from blacksmith.trainable.runtime.hardware import Hardware
 from blacksmith.trainable.runtime.randomness import HostDraws, generator
 from blacksmith.trainable.runtime.watchdog import ended_if_stalled
@@ -45,11 +46,16 @@ class Tester:
             measured = measure(runner, target, source.shape.classes)
         store_chunk(folder, chunk, measured)
 
-    def measure_or_exit(self, folder: RunFolder, chunk: Chunk, stall_minutes: float) -> None:
+    def measure_or_exit(
+        self, folder: RunFolder, chunk: Chunk, stall_minutes: float, is_first_try: bool = True
+    ) -> None:
         """Measure a chunk in a worker. A stall ends its process, and the chunk is tried again."""
         if self._device == "cpu":
             hide_gpus()
-        with ended_if_stalled(stall_minutes, report=print):
+        with (
+            ended_if_stalled(stall_minutes, report=print),
+            eager_because(None if is_first_try else "an earlier try failed"),
+        ):
             self.measure(folder, chunk)
 
     def _network(self, folder: RunFolder, weights: Weights, hardware: Hardware) -> nn.Module:
@@ -85,6 +91,8 @@ def measure(runner: Runner, target: Target, classes: int) -> Measured:
     details = runner.details(classes) | {"precision": hardware.precision} | hardware.describe()
     if attacked.sizes.limit is not None:
         details[REDUCED_BATCH] = attacked.sizes.limit
+    if attacked.replays is not None and attacked.replays.eager_because:
+        details["eager_because"] = attacked.replays.eager_because
     passes = attacked.passes - passes_before if runner.takes_whole_chunk else None
     return Measured(flags=flags, details=details, passes=passes)
 

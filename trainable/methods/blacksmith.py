@@ -56,7 +56,7 @@ class Blacksmith(SingleStep):
 
     def start_epoch(self, epoch: int) -> None:
         self.forge_rate = self.settings.forge_rate.in_epoch(epoch, self.epochs)
-        self.forged_batches = 0
+        self.forged_batches = self.zeros()
 
     def step(self, batch: Batch) -> None:
         if self.coin() < self.forge_rate:
@@ -87,7 +87,7 @@ class Blacksmith(SingleStep):
 
     def report(self) -> dict[str, float]:
         if self.guard_shares:
-            return {"forge_rate": self.forged_batches / self.engine.clock.batches}
+            return {"forge_rate": float(self.forged_batches) / self.engine.clock.batches}
         return {"forge_rate": self.forge_rate}
 
 

@@ -33,12 +33,13 @@ class Liet(Method):
         default_ratio = 2.0 if is_wide else 1.0
         self.noise_ratio = default_ratio if settings.noise_ratio is None else settings.noise_ratio
         self.projects = not is_wide if settings.project is None else settings.project
+        self.patterns = self.zeros(self.engine.classes, *self.engine.image_shape)
 
     def step(self, batch: Batch) -> None:
         x, y = batch.images, batch.labels
         settings = self.settings
         if batch.number % settings.refresh_period == 0:
-            self.patterns = self.class_patterns()
+            self.patterns.copy_(self.class_patterns())
             self.engine.alignment.forget_start()
         lots = self.uniform(*x.shape)
         noise = self.noise(x, self.noise_ratio * self.epsilon)
@@ -53,7 +54,7 @@ class Liet(Method):
         self.update(self.randomly_smoothed(after, y) + weight * jensen_shannon(before, after))
 
     def class_patterns(self) -> Tensor:
-        grey = (self.zeros(self.engine.classes, *self.engine.image_shape) + 0.5).requires_grad_()
+        grey = torch.full_like(self.patterns, 0.5).requires_grad_()
         labels = torch.arange(len(grey), device=grey.device)
         loss = self.randomly_smoothed(self.forward(grey, train=False), labels)
         return self.gradient(loss, grey).sign()

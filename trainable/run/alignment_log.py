@@ -21,7 +21,7 @@ class Readback:
         self._under_way: deque[tuple[int, Tensor, Any]] = deque()
 
     def send(self, key: int, number: Tensor) -> None:
-        copy = number.to("cpu", non_blocking=True)
+        copy = number.to("cpu", non_blocking=True, copy=True)  # a graph reuses its own
         is_copied = self._new_event()
         is_copied.record()
         self._under_way.append((key, copy, is_copied))

@@ -104,6 +104,11 @@ class Run:
         """Wait until the folder holds every epoch that has been trained."""
         self._checkpoints.wait()
 
+    def take_warnings(self) -> list[str]:
+        """Return what the user has not been told yet."""
+        warnings, self.warnings = self.warnings, []
+        return warnings
+
     def _train_epoch(self, record: Record, schedule_epoch: int, rescuing: bool) -> Row:
         trainer = self._trainer
         earlier_rows = rescue.lineage(record.history)[:schedule_epoch]
@@ -123,6 +128,7 @@ class Run:
             earlier_level = earlier_rows[-1].get("alignment") if earlier_rows else None
             alarm = Alarm(earlier_level, probe_confirms)
         trained = trainer.train_epoch(schedule_epoch, rescuing, alarm)
+        self._note_environment(record)
         row: Row = {"epoch": len(record.history), **trained}
         if "alignment" in row:
             record.alignment_parts[row["epoch"]] = trainer.alignments.by_part()
@@ -130,6 +136,14 @@ class Run:
             row |= {"alarms": len(probe_seconds), "probe_seconds": sum(probe_seconds)}
             row["train_seconds"] -= row["probe_seconds"]
         return row
+
+    def _note_environment(self, record: Record) -> None:
+        cause = self._trainer.eager_because
+        environment = self._environment | ({"eager_because": cause} if cause else {})
+        if environment not in record.environments:
+            record.environments.append(environment)
+            if cause:
+                self.warnings.append(f"its steps run without CUDA graphs, since {cause}")
 
     def _trainer_at(self, files: Mapping[str, StoredFile]) -> Trainer:
         network = self._assets.initial_network(self.settings) if files else self._first_network()
@@ -158,9 +172,6 @@ class Run:
 
     def _next_record(self) -> Record:
         old = self.record
-        environments = list(old.environments)
-        if self._environment not in environments:
-            environments.append(self._environment)
         published = None if old.history else self._assets.published_digest(self.settings)
         return old.model_copy(
             update={
@@ -176,7 +187,7 @@ class Run:
                 "adversarial": self._trainer.method.adversarial,
                 "precision": self._hardware.precision,
                 "pretrained_digest": old.pretrained_digest or published,
-                "environments": environments,
+                "environments": list(old.environments),
             }
         )
 

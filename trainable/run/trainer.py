@@ -2,8 +2,10 @@
 
 import copy
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,19 +16,22 @@ from blacksmith.common.storage.record import DataShape
 from blacksmith.common.words import first_line
 from blacksmith.trainable.collapse.alarm import Alarm
 from blacksmith.trainable.collapse.guard import Guard
-from blacksmith.trainable.data.batches import Batch, Batches, TrainingBatches
+from blacksmith.trainable.data.batches import Batches, Epoch, TrainingBatches
 from blacksmith.trainable.data.source import Labelled
 from blacksmith.trainable.methods.registry import method_class
 from blacksmith.trainable.models.network import Network
 from blacksmith.trainable.run.alignment_log import AlignmentLog
+from blacksmith.trainable.run.replay import Replayer
 from blacksmith.trainable.run.settings import RunSettings
 from blacksmith.trainable.runtime.exact import exact_fp32
+from blacksmith.trainable.runtime.graphs import GRAPHS, graphs_for, why_switched_off
 from blacksmith.trainable.runtime.hardware import Hardware
 from blacksmith.trainable.runtime.heap import freed_memory_kept
 from blacksmith.trainable.runtime.randomness import CPU, Randomness, seeded_globally
 from blacksmith.trainable.runtime.watchdog import note_progress
 from blacksmith.trainable.training.average import Average, automatic_decay
 from blacksmith.trainable.training.engine import WHOLE_NETWORK, Engine
+from blacksmith.trainable.training.schedules import Clock
 
 State = dict[str, dict[str, Tensor]]
 
@@ -60,6 +65,7 @@ class Trainer:
         self._guard = Guard(*shares) if shares else None
         self._goes_on_after_collapse = settings.on_collapse == "continue"
         self.alignments = AlignmentLog(len(batches), hardware.device)  # of the latest epoch
+        self.eager_because: str | None = None  # in the latest epoch, on a device that has graphs
 
     @property
     def is_guarded(self) -> bool:
@@ -75,8 +81,6 @@ class Trainer:
         engine = self.engine
         hardware = self.engine.hardware
         self._start_epoch(epoch)
-        loss_sum = torch.zeros((), device=hardware.device)
-        images = 0
         events: dict[str, float] = {}
         hardware.synchronize()
         started = time.perf_counter()
@@ -84,19 +88,22 @@ class Trainer:
             seeded_globally(engine.settings.seed, "dropout", epoch, device=hardware.device),
             exact_fp32(),
             freed_memory_kept(hardware.device),
+            self._replaying() as replayer,
         ):
             self.method.start_epoch(epoch)
-            for batch in self._batches.of_epoch(epoch):
-                self._train_on(batch, rescuing)
-                loss_sum = loss_sum + engine.loss * engine.batch_size
-                images += engine.batch_size
+            batches = self._batches.of_epoch(epoch)
+            for number in range(len(batches)):
+                self._train_on(batches, number, rescuing, replayer)
                 note_progress()
                 self._pass_on(self.alignments.arrivals(), alarm)
                 if alarm and alarm.is_confirmed:
-                    events.setdefault("collapse_batch", batch.number)
+                    events.setdefault("collapse_batch", number)
                     if not self._goes_on_after_collapse:
                         break
-        train_loss = float(loss_sum) / images  # the epoch's only wait for the device
+        images = number * engine.settings.batch_size + engine.batch_size
+        train_loss = float(engine.loss_sum) / images
+        if replayer:
+            events["replayed_share"] = replayer.replayed / (number + 1)
         self._pass_on(self.alignments.arrivals(everything=True), alarm=None)
         self._refuse_blind_guard(epoch)
         return {
@@ -146,36 +153,59 @@ class Trainer:
     def _start_epoch(self, epoch: int) -> None:
         engine = self.engine
         engine.forward_passes = engine.backward_passes = 0.0
+        engine.loss_sum.zero_()
         engine.memory.reset()
         engine.clock = replace(engine.clock, epoch=epoch, batch=0)
         engine.randomness.start_epoch(epoch)
         self.alignments = AlignmentLog(len(self._batches), engine.hardware.device)
         self._guarded_batches = 0
 
-    def _train_on(self, batch: Batch, rescuing: bool) -> None:
+    @contextmanager
+    def _replaying(self) -> Iterator[Replayer | None]:
+        device = self.engine.hardware.device
+        self.eager_because = why_switched_off() if device.type in GRAPHS else None
+        if (graphs := graphs_for(device)) is None:
+            yield None
+            return
+        with graphs.in_use(), closing(Replayer(graphs, self.method)) as replayer:
+            yield replayer
+        self.eager_because = replayer.eager_because
+
+    def _train_on(
+        self, batches: Epoch, number: int, rescuing: bool, replayer: Replayer | None
+    ) -> None:
         engine = self.engine
-        engine.clock = replace(engine.clock, batch=batch.number)
-        engine.batch_size = len(batch.labels)
-        is_measured = False
+        engine.clock = clock = replace(engine.clock, batch=number)
         if rescuing:
-            step = self.method.stronger_step
-        elif self._guard_takes(batch):
-            step = self.method.guarded_step
+            kind = "stronger_step"
+        elif self._guard_takes(clock):
+            kind = "guarded_step"
             self._guarded_batches += 1
         else:
-            step = self.method.step
-            is_measured = self.method.has_alignment()
+            kind = "step"
+        step = partial(self._step, kind, batches)
+        alignment = replayer.take(kind, step, number) if replayer else step(number)
+        engine.clock = clock  # a capture leaves its own
+        if alignment is not None:
+            self.alignments.add(number, alignment)
+
+    def _step(self, kind: str, batches: Epoch, number: int) -> Tensor | None:
+        """Do all that a graph may hold, and return the step's alignment."""
+        engine = self.engine
+        batch = batches[number]
+        engine.clock = replace(engine.clock, batch=number)
+        engine.batch_size = len(batch.labels)
+        is_measured = kind == "step" and self.method.has_alignment()
         engine.alignment.start_step(batch.images if is_measured else None)
         with engine.one_step():
-            step(batch)
-        if engine.alignment.reading is not None:
-            self.alignments.add(batch.number, engine.alignment.reading)
+            getattr(self.method, kind)(batch)
+        return engine.alignment.reading
 
-    def _guard_takes(self, batch: Batch) -> bool:
+    def _guard_takes(self, clock: Clock) -> bool:
         # An epoch's first batch is the method's own, which may prepare the others in it.
-        if self._guard is None or batch.number == 0:
+        if self._guard is None or clock.batch == 0:
             return False
-        return self._guard.wants_stronger_step(self.engine.clock.progress)
+        return self._guard.wants_stronger_step(clock.progress)
 
     def _pass_on(self, alignments: list[float], alarm: Alarm | None) -> None:
         for alignment in alignments:

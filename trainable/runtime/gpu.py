@@ -7,6 +7,7 @@ import torch
 
 from blacksmith.common.errors import InputError
 from blacksmith.common.words import first_line
+from blacksmith.trainable.runtime.randomness import seeded_globally
 
 GPU_TYPES = ("cuda", "mps")
 _OUT_OF_MEMORY = (
@@ -42,12 +43,20 @@ def working_gpu() -> torch.device:
 def fault_of(device: torch.device) -> str | None:
     """Say in torch's words why the device cannot compute, as after any CUDA fault."""
     try:
-        float(torch.ones(2, device=device).sum())
+        # A draw, since a failed capture of a graph may spoil nothing but the generator.
+        with seeded_globally(device=device):
+            float(torch.rand(2, device=device).sum())
     except torch.OutOfMemoryError:  # it is only full
         return None
     except (RuntimeError, AssertionError) as error:  # a build without CUDA asserts
         return first_line(error).rstrip(".")
     return None
+
+
+def has_spoilt_gpu() -> bool:
+    """Return whether this process has a GPU on which it can no longer compute."""
+    gpu = available_gpu()
+    return gpu is not None and fault_of(gpu) is not None
 
 
 def hide_gpus() -> None:

@@ -23,12 +23,12 @@ class Average:
         self.started = False
         self._decay = decay
         self._raw = _floats(network)
-        self._averaged = _floats(self.network)
+        self.tensors = _floats(self.network)
 
     @torch.no_grad()
     def update(self) -> None:
         # The first update copies, so the initial weights never enter.
-        torch._foreach_lerp_(self._averaged, self._raw, 1 - self._decay if self.started else 1.0)
+        torch._foreach_lerp_(self.tensors, self._raw, 1 - self._decay if self.started else 1.0)
         self.started = True
 
 

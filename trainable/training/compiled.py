@@ -1,4 +1,4 @@
-"""The network's training passes under `torch.compile`, as CUDA graphs on an NVIDIA GPU."""
+"""The network's training passes under `torch.compile`, which fuses their kernels."""
 
 from contextlib import nullcontext
 
@@ -11,13 +11,12 @@ from blacksmith.trainable.models.network import Network, weights_frozen
 class CompiledNetwork:
     """Runs those training passes through `torch.compile` that it can serve."""
 
-    def __init__(self, network: Network, batch_size: int, device: torch.device) -> None:
+    def __init__(self, network: Network, batch_size: int) -> None:
         # A worker's earlier runs would use up the limit on recompiling, and leave this one eager.
         torch.compiler.reset()
-        mode = "reduce-overhead" if device.type == "cuda" else None
         self._network = network
         self._batch_size = batch_size
-        self._forward = torch.compile(network.forward, dynamic=False, mode=mode)
+        self._forward = torch.compile(network.forward, dynamic=False)
         self._is_paused = False
 
     def serves(self, images: Tensor, is_used_once: bool) -> bool:
@@ -30,7 +29,6 @@ class CompiledNetwork:
 
     def start_step(self) -> None:
         self._is_paused = False
-        torch.compiler.cudagraph_mark_step_begin()  # graphs may now overwrite their last outputs
 
     def __call__(self, images: Tensor, depth: int | None, input_only: bool) -> Tensor:
         images = images.contiguous(memory_format=torch.channels_last)

@@ -53,12 +53,13 @@ class Engine:
         self.groups = {WHOLE_NETWORK: whole}
         self.clock = Clock(0, settings.epochs, 0, len(batches))
         self.batch_size = settings.batch_size
-        self.loss = torch.zeros(())  # of the latest update
+        self.loss = network.mean.new_zeros(())  # of the latest update
+        self.loss_sum = network.mean.new_zeros(())  # over the epoch's images so far
         # In units of one batch through the whole network.
         self.forward_passes = self.backward_passes = 0.0
         self._compiled: CompiledNetwork | None = None
         if settings.compile:
-            self._compiled = CompiledNetwork(network, settings.batch_size, hardware.device)
+            self._compiled = CompiledNetwork(network, settings.batch_size)
 
     @property
     def full_epsilon(self) -> float:
@@ -80,6 +81,17 @@ class Engine:
             self._compiled.start_step()
         with self.hardware.weights_cast_once():
             yield
+        self.loss_sum += self.loss * self.batch_size
+
+    def tensors(self) -> dict[str, list[Tensor]]:
+        """Return what a step changes in place, beside the network and the method."""
+        groups = self.groups.values()
+        return {
+            "the losses": [self.loss, self.loss_sum],
+            "the optimisers": [tensor for group in groups for tensor in group.state().values()],
+            "the average": self.average.tensors if self.average else [],
+            "the loss scale": self.loss_scale.tensors(),
+        }
 
     def forward(
         self,
@@ -159,7 +171,7 @@ class Engine:
         at_input = None if wrt is None or wrt.grad is None else self.loss_scale.unscaled(wrt.grad)
         self.groups[group].step(self.clock, self.loss_scale)
         torch.clear_autocast_cache()
-        self.loss = loss.detach()
+        self.loss.copy_(loss.detach().reshape(()))
         if average:
             self.update_average()
         return at_input

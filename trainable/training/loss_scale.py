@@ -1,5 +1,7 @@
 """Loss scaling, without which small gradients underflow in fp16. The host never waits for it."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -11,7 +13,8 @@ class LossScale:
 
     def __init__(self, hardware: Hardware) -> None:
         self.is_on = hardware.precision == "fp16"
-        self._scaler = torch.amp.GradScaler(hardware.device.type, enabled=self.is_on)
+        self._new_scaler = partial(torch.amp.GradScaler, hardware.device.type, enabled=self.is_on)
+        self._scaler = self._new_scaler()
 
     def scaled(self, loss: Tensor) -> Tensor:
         return self._scaler.scale(loss)
@@ -30,6 +33,16 @@ class LossScale:
         """Step the optimiser, or halve the scale instead if the gradients overflowed."""
         self._scaler.step(optimizer)
         self._scaler.update()
+
+    def tensors(self) -> list[Tensor]:
+        """Return the scale and its count of good steps, which a step changes in place."""
+        return [value for value in vars(self._scaler).values() if isinstance(value, Tensor)]
+
+    def abandon_step(self) -> None:
+        """Forget that gradients were unscaled, after a step that broke off."""
+        state = self._scaler.state_dict()
+        self._scaler = self._new_scaler()
+        self._scaler.load_state_dict(state)
 
     def state(self) -> Tensor:
         state = self._scaler.state_dict()

@@ -1,14 +1,17 @@
 """Optimisers, and the groups of weights that they update."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import BeforeValidator, SerializeAsAny
 from torch import Tensor, nn
 
 from blacksmith.common.settings.blocks import BelowOne, Named, NonNegative, Positive, choose
+from blacksmith.trainable.runtime.graphs import GRAPHS
+from blacksmith.trainable.runtime.host_numbers import HostNumber
 from blacksmith.trainable.training.loss_scale import LossScale
 from blacksmith.trainable.training.schedules import Clock, Rates, ScheduleSettings
 
@@ -35,14 +38,30 @@ class SGD(OptimizerSettings):
     momentum: BelowOne = 0.9  # some schedules move it from here
 
     def build(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(
+        sgd = torch.optim.SGD(
             weights, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True
         )
+        sgd.register_step_pre_hook(_apply_momentum_on_device)
+        return sgd
 
     def in_force(self, rates: Rates) -> dict[str, float]:
         # No momentum stays none. Any other stays inside (0, 1), so that its buffers live on.
         shifted = min(max(self.momentum + rates.momentum_shift, 1e-6), max(0.999, self.momentum))
         return super().in_force(rates) | {"momentum": shifted if self.momentum else 0.0}
+
+
+def _apply_momentum_on_device(sgd: Any, *_: object) -> None:
+    """Scale the buffers by a momentum in a tensor, which fused SGD does not take."""
+    (group,) = sgd.param_groups
+    momentum = group["momentum"]
+    if not isinstance(momentum, Tensor):
+        return
+    if (overflowed := getattr(sgd, "found_inf", None)) is not None:  # then the step is left out
+        momentum = torch.where(overflowed > 0, 1.0, momentum)
+    moving = [sgd.state.get(weight) for weight in group["params"] if weight.grad is not None]
+    if buffers := [state["momentum_buffer"] for state in moving if state]:
+        torch._foreach_mul_(buffers, momentum)
+    group["momentum"] = 1.0
 
 
 class AdamW(OptimizerSettings):
@@ -79,9 +98,20 @@ class ParameterGroup:
         self._schedule = schedule
         self._grad_clip = grad_clip
         self._optimizer = optimizer.build(self.weights)
+        self._changing_rates = [
+            name for name, peak in optimizer.in_force(Rates(1.0)).items() if peak
+        ]
 
     def rates(self, clock: Clock) -> dict[str, float]:
-        return self._settings.in_force(self._schedule.at(clock))
+        number: Any = clock.batch
+        if not isinstance(number, HostNumber):
+            return self._settings.in_force(self._schedule.at(clock))
+
+        def rate(name: str, batch: int) -> float:
+            return self.rates(replace(clock, batch=batch))[name]
+
+        changing = {name: number.mapped(partial(rate, name)) for name in self._changing_rates}
+        return self.rates(replace(clock, batch=0)) | changing
 
     def sgd_move(self, weight: Tensor, gradient: Tensor, clock: Clock) -> Tensor:
         """Return what SGD would add to the weight now. Its momentum is left as it is."""
@@ -97,11 +127,23 @@ class ParameterGroup:
         scale.unscale_weight_gradients(self._optimizer)
         if self._grad_clip is not None:
             nn.utils.clip_grad_norm_(self.weights, self._grad_clip)
-        self._optimizer.param_groups[0].update(self.rates(clock))
+        self._set_rates(clock)
         if scale.is_on and not self._optimizer.state:
             self._start_momentum()
         scale.step(self._optimizer)
         self._optimizer.zero_grad()
+
+    def _set_rates(self, clock: Clock) -> None:
+        (group,) = self._optimizer.param_groups
+        weight = self.weights[0]
+        for name, rate in self.rates(clock).items():
+            if isinstance(rate, HostNumber):
+                group[name] = rate.like(weight)
+            elif weight.device.type in GRAPHS and name in self._changing_rates:
+                group[name] = weight.new_full((), rate)  # so that it rounds as a replayed step does
+            else:
+                group[name] = rate
+        group["capturable"] = isinstance(clock.batch, HostNumber)  # or Adam refuses the capture
 
     def _start_momentum(self) -> None:
         # Fused SGD leaves its buffers as uninitialised memory if its first step is left out.

@@ -105,6 +105,9 @@ class Fingerprint:
             return self._described(value.func)
         if (wrapped := _wrapped_by(value)) is not None:
             return self._described(wrapped)
+        return self._of_other(value)
+
+    def _of_other(self, value: Any) -> Any:
         kind = type(value)
         is_data = kind.__module__.partition(".")[0] in _DATA_LIBRARIES
         if (is_data or self._is_users(kind.__module__)) and hasattr(value, "__dict__"):
@@ -178,7 +181,7 @@ class Fingerprint:
 
     def _is_users(self, module: str) -> bool:
         package = module.partition(".")[0]
-        return package in (self._package, "__main__") or not _is_library(package)
+        return package in (self._package, "__main__") or not is_library(package)
 
 
 @contextmanager
@@ -197,7 +200,7 @@ _JUMPS = frozenset([*dis.hasjrel, *dis.hasjabs])
 def is_of_a_library(definition: Any) -> bool:
     """Return whether a class or a function comes with an installed package."""
     package = _package_of(definition)
-    return package != "__main__" and _is_library(package)
+    return package != "__main__" and is_library(package)
 
 
 def _package_of(definition: Any) -> str:
@@ -211,7 +214,7 @@ def _library_of(module: str) -> str:
     return with_former_names(module).partition(".")[0]
 
 
-def _is_library(package: str) -> bool:
+def is_library(package: str) -> bool:
     """Tell a library by where it lies, since a user's module may have any name."""
     module = sys.modules.get(package)
     spec = getattr(module, "__spec__", None) if module else find_spec(package)
