@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
 from blacksmith.analysis.compare.sequential import pairs_needed, risk_of
 from blacksmith.common.errors import InputError
-from blacksmith.common.settings.identity import digest
 from blacksmith.common.storage.run_folder import RunFolder
 from blacksmith.sweeps.console import Console, duration
 from blacksmith.sweeps.launch.planning import (
@@ -24,18 +24,16 @@ from blacksmith.sweeps.sweep_file.plan import Plan
 from blacksmith.sweeps.sweep_file.schema import Budget, Sweep
 from blacksmith.trainable.attacks.settings import Attack
 from blacksmith.trainable.checkup import cost
-from blacksmith.trainable.checkup.pace import Pace, measure_pace
+from blacksmith.trainable.checkup.pace import Pace, measure_pace, pace_key
 from blacksmith.trainable.run.assets import Assets
 from blacksmith.trainable.run.settings import RunSettings
-from blacksmith.trainable.runtime.gpu import is_out_of_memory, memory_of
+from blacksmith.trainable.runtime.gpu import is_out_of_memory
 from blacksmith.trainable.runtime.hardware import Hardware, usable_cpus
 
-_PROCESS_GIB = 0.6  # of a GPU's memory, which CUDA takes for each process beside its tensors
-_ALLOCATOR_SLACK = 1.15  # reserved memory over the tensors in it
 _KEPT_WEIGHTS = 3  # the best, the last, and MLflow's copy
 _KEPT_CHECKPOINTS = 2
-# Cells that differ in nothing else are timed once.
-_DECIDES_PACE = {"data", "model", "method", "batch_size", "precision", "compile", "guard"}
+# Probes and tests are estimated for runs in which these shares of the images are robust.
+_ROBUST_SHARES = (0.0, 0.5, 1.0)
 
 
 @dataclass
@@ -43,13 +41,13 @@ class Estimate:
     """The sums over a sweep's runs. Times are in seconds of one run's device or share of it."""
 
     training: float = 0.0
-    probes: float = 0.0
-    tests: float = 0.0
+    probes: np.ndarray = field(default_factory=lambda: np.zeros(3))  # at each robust share
+    tests: np.ndarray = field(default_factory=lambda: np.zeros(3))
     stored_bytes: int = 0
     paces: dict[str, Pace] = field(default_factory=dict)
 
     @property
-    def total(self) -> float:
+    def total(self) -> np.ndarray:
         return self.training + self.probes + self.tests
 
 
@@ -87,8 +85,8 @@ def _what_it_buys(plan: Plan, limit: Budget, parallel: int | None, console: Cons
     runs, basis = int(limit.amount), ""
     if limit.unit != "runs":
         estimate, _, at_once = _timed(plan, parallel, console)
-        seconds = estimate.total / plan.sweep.most_runs_in_a_cell  # of one run in every cell
-        devices = at_once if limit.unit == "hours" else 1 / (plan.sweep.resources.gpu or 1)
+        seconds = estimate.total[1] / plan.sweep.most_runs_in_a_cell  # of one run in every cell
+        devices = at_once if limit.unit == "hours" else 1 / (plan.sweep.resources.stated_gpu or 1)
         runs = int(3600 * limit.amount * devices / seconds)
         basis = f"At this machine's pace, that is about {runs} whole runs a cell. "
     assert plan.sweep.search is not None
@@ -127,7 +125,7 @@ def _timed(plan: Plan, parallel: int | None, console: Console) -> tuple[Estimate
     with _as_in_a_sweep(sweep.resources.cpu, neighbours):
         for cell in plan.cells:
             settings = cell.spec.settings
-            key = _pace_key(settings)
+            key = pace_key(settings)
             if key not in estimate.paces:
                 console.say(f"timing {cell.name}")
                 estimate.paces[key] = _pace_of(settings, plan.assets, device, cell.name)
@@ -138,18 +136,9 @@ def _timed(plan: Plan, parallel: int | None, console: Console) -> tuple[Estimate
 def _slots(sweep: Sweep, hardware: Hardware) -> int:
     slots = math.floor(usable_cpus() / sweep.resources.cpu)
     if hardware.device.type != "cpu":
-        on_each = math.floor(1 / (sweep.resources.gpu or 1))
+        on_each = math.floor(1 / (sweep.resources.stated_gpu or 1))
         slots = min(slots, torch.accelerator.device_count() * on_each)
     return max(1, slots)
-
-
-def _pace_key(settings: RunSettings) -> str:
-    switches = [
-        settings.optimizer.name,
-        settings.average_decay is None,
-        not settings.natural_epochs,
-    ]
-    return digest([settings.model_dump(mode="json", include=_DECIDES_PACE), switches])
 
 
 def _pace_of(settings: RunSettings, assets: Assets, device: str, name: str) -> Pace:
@@ -174,11 +163,13 @@ def _add_cell(
     if sweep.search:
         tested = 2 * (most_pairs(runs) if sweep.search.limit else len(sweep.confirm_seeds))
     estimate.training += runs * cost.training_seconds(settings, pace, train)
-    estimate.probes += runs * cost.probe_seconds(settings, pace, validation)
-    estimate.tests += tested * cost.attack_seconds(sweep.attacks, pace, test)
-    if sweep.search and sweep.search.score == "cascade":
-        score = cost.attack_seconds([Attack(name="cascade")], pace, validation)
-        estimate.tests += (runs - tested) * score
+    for place, share in enumerate(_ROBUST_SHARES):
+        estimate.probes[place] += runs * cost.probe_seconds(settings, pace, validation, share)
+        estimate.tests[place] += tested * cost.attack_seconds(sweep.attacks, pace, test, share)
+        if sweep.search and sweep.search.score == "cascade":
+            score = cost.attack_seconds([Attack(name="cascade")], pace, validation, share)
+            estimate.tests[place] += (runs - tested) * score
+    estimate.probes[-1] += runs * cost.confirming_seconds(settings, pace, validation)
     estimate.stored_bytes += runs * _KEPT_WEIGHTS * pace.weights_bytes
 
 
@@ -210,37 +201,35 @@ def _text(estimate: Estimate, sweep: Sweep, hardware: Hardware, at_once: int) ->
     paces = estimate.paces.values()
     memory = max(pace.memory_gib for pace in paces)
     checkpoints = at_once * _KEPT_CHECKPOINTS * max(pace.state_bytes for pace in paces)
-    parts = {
-        "training": estimate.training,
-        "probes": estimate.probes,
-        "tests": estimate.tests,
-        "in all": estimate.total,
-    }
     size = f", at {sweep.most_runs_in_a_cell} runs a cell" if sweep.search else ""
-    lines = [f"Estimate for {hardware.describe()['device']}{size}:"]
-    for name, seconds in parts.items():
-        lines.append(f"  {name:12}{seconds / 3600:10.3f} device hours ({duration(seconds)})")
-    lines.append(f"  {'memory':12}{memory:10.2f} GiB at the peak of a run")
-    lines.append(f"  {'disk':12}{(estimate.stored_bytes + checkpoints) / 2**30:10.3f} GiB")
+    training = estimate.training
+    lines = [
+        f"Estimate for {hardware.describe()['device']}{size}:",
+        f"  {'training':10}{training / 3600:.3f} device hours ({duration(training)})",
+    ]
+    ranges = {"probes": estimate.probes, "tests": estimate.tests, "in all": estimate.total}
+    for name, (least, _, most) in ranges.items():
+        hours = f"{least / 3600:.3f} to {most / 3600:.3f} device hours"
+        lines.append(f"  {name:10}{hours} ({duration(least)} to {duration(most)})")
+    lines.append(f"  {'memory':10}{memory:.2f} GiB at the peak of a run")
+    lines.append(f"  {'disk':10}{(estimate.stored_bytes + checkpoints) / 2**30:.3f} GiB")
     lines.append(_gpu_sentence(hardware, memory))
-    wall = f"With {at_once} at once, it takes about {duration(estimate.total / at_once)} here."
-    if hardware.device.type != "cpu" and (sweep.resources.gpu or 1) < 1:
-        wall += " Runs that share a GPU slow each other down, which was not timed."
-    lines.append(wall)
+    least, middle, most = map(duration, estimate.total / at_once)
+    lines.append(f"With {at_once} at once, it takes {least} to {most} here.")
+    if hardware.device.type != "cpu" and (sweep.resources.stated_gpu or 1) < 1:
+        lines[-1] += " Runs that share a GPU slow each other down, which was not timed."
     lines.append(
-        "Every run counts in full, though collapses and ASHA end some early. Probes and tests "
-        f"assume that {cost.ROBUST_SHARE:.0%} of the images are robust."
+        f"The ranges go from no robust image to all of them. With half, it takes about {middle}. "
+        "Every run counts in full, though collapses and ASHA end some early."
     )
     return "\n".join(lines) + "\n"
 
 
 def _gpu_sentence(hardware: Hardware, memory_gib: float) -> str:
-    total = memory_of(hardware.device)
-    if total is None:
+    fitting = cost.runs_that_fit(hardware, memory_gib)
+    if fitting is None:
         return "No GPU was timed. Run this on a GPU machine to see how many runs fit on one."
-    fitting = max(1, math.floor(total / 2**30 / (_ALLOCATOR_SLACK * memory_gib + _PROCESS_GIB)))
-    share = math.floor(10_000 / fitting) / 10_000  # Ray counts in ten-thousandths
     return (
-        f"Runs that fit on this GPU of {total / 2**30:.0f} GiB: {fitting}, "
-        f"with resources.gpu={share:g}."
+        f"Runs that fit in this GPU's memory: {fitting}, with resources.gpu="
+        f"{cost.share_for(fitting):g}. resources.gpu=auto finds how many are fastest."
     )

@@ -42,7 +42,7 @@ class Allocation:
 def allocate(resources: Resources, parallel: int | None = None) -> Allocation:
     """Settle what a run gets, and refuse resources that no node could ever offer."""
     possible = nodes.possible_offers()
-    gpu = resources.gpu
+    gpu = resources.stated_gpu
     if gpu is None:
         gpu = float(any(offer.gpus for offer in possible or nodes.live_offers()))
     fitting = None
@@ -60,7 +60,7 @@ def allocate(resources: Resources, parallel: int | None = None) -> Allocation:
 
 def guessed_gpu_warning(resources: Resources, allocation: Allocation) -> str | None:
     """Return a warning if the cluster may have GPU workers that are only not up yet."""
-    if resources.gpu is None and not allocation.gpu and nodes.possible_offers() is None:
+    if resources.stated_gpu is None and not allocation.gpu and nodes.possible_offers() is None:
         return (
             "no live node has a GPU, so the runs ask for none. If the cluster can start GPU "
             "workers, add resources.gpu=1. If not, resources.gpu=0 ends this warning"

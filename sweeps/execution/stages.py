@@ -16,6 +16,7 @@ from blacksmith.sweeps.storage.sweep_folder import StoredRun
 from blacksmith.sweeps.sweep_file.schema import Resources
 from blacksmith.sweeps.tracking.mirror import Mirror
 from blacksmith.trainable.attacks.settings import Attack
+from blacksmith.trainable.checkup.cost import share_for
 from blacksmith.trainable.evaluation.results import rounds_needed
 from blacksmith.trainable.run.assets import Assets
 
@@ -52,10 +53,11 @@ class Stages:
         """Train whatever the sweep's queue holds."""
         if sweep.queue.is_done():
             return
-        allocation = self._allocation
+        if self._allocation.gpu and self.resources.gpu == "auto":
+            self._pack(sweep)
         from blacksmith.sweeps.execution.tuning import train_all
 
-        train_all(sweep, allocation, mirror, self.console)
+        train_all(sweep, self._allocation, mirror, self.console)
 
     def test(self, runs: Sequence[StoredRun], attacks: Sequence[Attack]) -> dict[str, str]:
         """Measure what the runs' results lack. Returns the cause for each run whose test failed."""
@@ -67,6 +69,17 @@ class Stages:
                 self._measure(pending)
             failures |= pending.failures
         return {f"{name} (its test)": cause for name, cause in failures.items()}
+
+    def _pack(self, sweep: OpenSweep) -> None:
+        from blacksmith.sweeps.execution import cluster, packing
+
+        count = packing.runs_on_each_gpu(
+            sweep.plan, self.launch.store, self._allocation, self.console
+        )
+        share = sweep.queue.device_share = share_for(count)
+        self.console.say(f"{sweep.plan.sweep.name}: resources.gpu=auto is {share:g} here")
+        shared = self.resources.model_copy(update={"gpu": share})
+        self._allocation = cluster.allocate(shared, self.parallel)
 
     def _measure(self, pending: PendingEvaluations) -> None:
         allocation = self._allocation

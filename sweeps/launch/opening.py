@@ -53,7 +53,9 @@ def opened(sweep: Sweep, out: Location | None, console: Console) -> Iterator[Ope
         for warning in plan.warnings:
             console.warn(warning)
         state = SweepState(launch, console.warn)
-        queue = RunQueue(state, _cell_queues(plan, folder, state, stack))
+        queue = RunQueue(
+            state, _cell_queues(plan, folder, state, stack), sweep.resources.stated_gpu or 1
+        )
         yield OpenSweep(plan, folder, state, queue)
 
 

@@ -33,7 +33,7 @@ class CellQueue(Protocol):
         """Estimate the epochs of the runs that have not started."""
 
     def note_time(self, seconds: float, epochs: int) -> None:
-        """Take in the time that a worker has spent on one of the cell's runs."""
+        """Take in the time that a device has spent on one of the cell's runs."""
 
 
 class GridCell:
@@ -69,8 +69,9 @@ class GridCell:
 class RunQueue:
     """Hands out runs. Cells take turns, so a table fills evenly and each search learns between."""
 
-    def __init__(self, state: SweepState, cells: Sequence[CellQueue]) -> None:
+    def __init__(self, state: SweepState, cells: Sequence[CellQueue], device_share: float) -> None:
         self.state = state
+        self.device_share = device_share  # that one run has
         self._cells = deque(cells)
         self._by_name = {cell.name: cell for cell in cells}
         self._paces: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT_EPOCHS))
@@ -102,7 +103,7 @@ class RunQueue:
         """Charge what a result of the Trainable took to the run's cell."""
         cell = self._by_name[self.state.started[run_id].cell.name]
         is_new = result.get("epoch", -1) >= self.state.statuses[run_id].epochs_done
-        cell.note_time(result.get("time_this_iter_s", 0.0), int(is_new))
+        cell.note_time(result.get("time_this_iter_s", 0.0) * self.device_share, int(is_new))
 
     def epochs_left(self) -> dict[str, float]:
         """Estimate the epochs that are left, by the name of the cell."""

@@ -26,15 +26,14 @@ class Ledger:
         assert sweep.search is not None
         self._limit = sweep.search.limit
         self._cells = cells
-        self._device_share = sweep.resources.gpu or 1
         self._standing = standing
         self._noted = time.monotonic()
 
     def note_time(self, seconds: float = 0.0, epochs: int = 0) -> None:
-        """Charge the clock up to now, and so many seconds of a worker."""
+        """Charge the clock up to now, and so many seconds of a device."""
         now = time.monotonic()
         self._standing.clock_seconds += now - self._noted
-        self._standing.device_seconds += seconds * self._device_share
+        self._standing.device_seconds += seconds
         self._standing.epochs += epochs
         self._noted = now
 

@@ -130,22 +130,27 @@ class Resources(Block):
     """The `resources` block, which says what one run gets."""
 
     cpu: Positive = 1.0
-    gpu: NonNegative | None = None  # by default 1 where Ray has GPUs
+    # By default 1 where Ray has GPUs. `auto` is then the share that trains the most.
+    gpu: Literal["auto"] | NonNegative | None = None
     stall_minutes: Positive = 60.0  # without a batch done, after which its worker is replaced
 
     @property
     def device(self) -> str:
         """The kind of device, as `Hardware.pick` takes it."""
-        if self.gpu is None:
+        if self.gpu in (None, "auto"):
             return "auto"
         return "gpu" if self.gpu else "cpu"
 
+    @property
+    def stated_gpu(self) -> float | None:
+        return None if self.gpu == "auto" else self.gpu
+
     @model_validator(mode="after")
     def _whole_above_one(self) -> Self:
-        for key, amount in (("cpu", self.cpu), ("gpu", self.gpu or 0)):
+        for key, amount in (("cpu", self.cpu), ("gpu", self.stated_gpu or 0)):
             if amount > 1 and amount % 1:
                 raise key_error(key, "Ray takes a fraction only below 1")
-        if (self.gpu or 0) > 1:
+        if (self.stated_gpu or 0) > 1:
             raise key_error("gpu", "a run trains on one device, so at most 1 is of use")
         return self
 

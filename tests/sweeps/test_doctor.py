@@ -52,16 +52,22 @@ def test_each_failure_of_doctor_says_what_to_do(tmp_path, monkeypatch):
     assert "hunter2" not in done.out
 
 
+def hours_in(text):
+    """Each line's figure, or the two ends of its range."""
+    found = re.findall(r"([\d.]+(?: to [\d.]+)?) device hours", text)
+    return [[float(end) for end in figures.split(" to ")] for figures in found]
+
+
 def test_an_estimate_times_each_distinct_cell_and_downloads_and_writes_nothing(tmp_path):
     base = tiny(natural_epochs=1, batch_size=4) | {"data": {"name": "svhn", "image_size": 8}}
     file = sweep_file(tmp_path, base=base, grid={"epsilon": [0.1, 0.2]})
     done = command("run", file, "--out", tmp_path / "out", "--dry-run", "--estimate")
     assert done.code == 0, done.err
     assert done.err.count("timing ") == 1
-    hours = [float(found) for found in re.findall(r"([\d.]+) device hours", done.out)]
-    assert min(hours) >= 0
-    assert hours[0] > 0
-    assert sum(hours[:3]) == pytest.approx(hours[3], abs=0.002)
+    (training,), probes, tests, total = hours_in(done.out)
+    assert training > 0
+    assert probes[0] < probes[1]
+    assert training + probes[1] + tests[1] == pytest.approx(total[1], abs=0.002)
     assert not (tmp_path / "out").exists()
 
 
@@ -78,15 +84,17 @@ def test_an_estimate_s_sums_are_those_worked_out_by_hand(tmp_path, monkeypatch):
         is_vit=False,
     )
     monkeypatch.setattr(dry_run, "measure_pace", lambda *_: pace)
-    monkeypatch.setattr(dry_run, "memory_of", lambda _: 24 * 2**30)
+    monkeypatch.setattr(dry_run.cost, "memory_of", lambda _: 24 * 2**30)
     base = {"data": "cifar10", "model": "small_cnn", "method": "n_fgsm", "epsilon": "8/255"}
     attacks = ["pgd50", {"name": "autoattack", "images": 1000}]
     file = sweep_file(tmp_path, base=base | {"natural_epochs": 2}, seeds=[0, 1], evaluate=attacks)
     text = command("run", file, "--out", tmp_path / "out", "--estimate", "--parallel", 1).out
     training = 2 * 49_000 * (30 * 1e-3 + 2 * 5e-4)
-    probes = 2 * 30 * (1000 * (4 + 10) + 128 * 90) * 1e-4
-    tests = 2 * (5000 * 100 * 1e-4 + (4 * 21_000 + 500 * 9700) * 2e-4)
-    hours = [float(found) for found in re.findall(r"([\d.]+) device hours", text)]
-    assert hours[:3] == [round(seconds / 3600, 3) for seconds in (training, probes, tests)]
+    confirming = 2 * 2 * (2 * 4 * 1000 + 1000 * 400) * 2e-4
+    probes = 2 * 30 * 1000 * 1e-4, 2 * 30 * (1000 * 24 + 128 * 90) * 1e-4 + confirming
+    first_passes = 2 * 4 * 21_000 * 2e-4
+    tests = first_passes, first_passes + 2 * (10_000 * 100 * 1e-4 + 1000 * 9700 * 2e-4)
+    expected = [[round(s / 3600, 3) for s in part] for part in ([training], probes, tests)]
+    assert hours_in(text)[:3] == expected
     assert re.search(r"disk +2\.500 GiB", text)
-    assert "GPU of 24 GiB: 4, with resources.gpu=0.25." in text
+    assert "GPU's memory: 4, with resources.gpu=0.25." in text

@@ -36,14 +36,14 @@ def measure(two_gpus, tmp_path, monkeypatch):
         def __init__(self, *_):
             pass
 
-        def measure_or_exit(self, run, chunk, _):
+        def measure_or_exit(self, run, chunk, _, is_first_try):
             with log.open("a") as file:
                 print(os.getpid(), os.environ["CUDA_VISIBLE_DEVICES"], run, file=file)
             while chunk.attack == "meet" and len({*log.read_text().split()[::3]}) < 2:
                 time.sleep(0.05)
             if chunk.attack == "raise":
                 raise RuntimeError("CUDA error")
-            if chunk.attack == "die once" and len(log.read_text().splitlines()) == 1:
+            if chunk.attack == "die once" and is_first_try:
                 os._exit(1)
 
     def measured(chunks, slots):
@@ -77,6 +77,6 @@ def test_a_dead_actor_s_chunk_is_tried_again_and_an_error_ends_its_process(measu
     chunks = [("a", "die once"), ("b", "raise"), ("b", "raise"), ("b", "pass")]
     errors, seen = measure(chunks, slots=1)
     assert [str(error) for error in errors] == ["None", "CUDA error", "CUDA error", "None"]
-    assert sorted(run for _, _, run in seen) == ["a", "a", "b", "b"]
-    first, second = [process for process, _, run in seen if run == "b"]
-    assert first != second
+    assert sorted(run for _, _, run in seen) == ["a", "a", "b", "b", "b", "b"]
+    # Each error ended its process. The chunk that was tried again, without graphs, ended the test.
+    assert len({process for process, _, run in seen if run == "b"}) >= 3

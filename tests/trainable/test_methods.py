@@ -234,7 +234,7 @@ def test_aligned_memory_moves_with_the_crop_and_the_flip(tmp_path):
     method = {"name": "fgsm_pgi", "align": True}
     trainer = trainer_of(tmp_path, method=method, data={"augment": True})
     memory, batch = trainer.method.history, first_batch(trainer)
-    originals = trainer._batches._images.permute(0, 3, 1, 2) / 255
+    originals = trainer._batches.images.permute(0, 3, 1, 2) / 255
     memory.rows.copy_(originals)
     assert not torch.equal(batch.images, originals[batch.indices])
     assert torch.equal(memory.read(batch), batch.images)

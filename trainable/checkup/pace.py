@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from blacksmith.common.settings.identity import digest
 from blacksmith.common.storage.record import DataShape
 from blacksmith.trainable.attacks.attacked_model import under_attack
 from blacksmith.trainable.attacks.pgd import PgdSteps, pgd
@@ -29,8 +30,11 @@ from blacksmith.trainable.runtime.randomness import (
 )
 
 _SECONDS = 0.6  # of each timing, unless its fewest steps take longer
-_MOST_BATCHES = 40  # in one timing
+_MOST_BATCHES = 100  # in one timing
+_CAPTURING_BATCHES = 30  # within which an epoch has captured and checked its graphs
 _ATTACK_STEPS = 2
+_REPLAYED_ATTACK_STEPS = 8  # enough to capture and check a graph
+_DECIDES_PACE = {"data", "model", "method", "batch_size", "precision", "compile", "guard"}
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,16 @@ class MadeUpBatches:
         batches = self._batches.of_epoch(epoch)
         batches.count = min(self.count, len(batches))
         return batches
+
+
+def pace_key(settings: RunSettings) -> str:
+    """Return what runs have in common if it is enough to time one of them."""
+    switches = [
+        settings.optimizer.name,
+        settings.average_decay is None,
+        not settings.natural_epochs,
+    ]
+    return digest([settings.model_dump(mode="json", include=_DECIDES_PACE), switches])
 
 
 def measure_pace(settings: RunSettings, shape: DataShape, samples: int, hardware: Hardware) -> Pace:
@@ -131,11 +145,19 @@ def training_seconds(trainer: Trainer, batches: MadeUpBatches) -> float:
     settings = trainer.engine.settings
     batches.count = 1
     trainer.train_epoch(0)  # it sets up the kernels and the optimiser
-    step_seconds = trainer.train_epoch(0)["train_seconds"]
-    batches.count = min(batches.most, math.ceil(_SECONDS / step_seconds))
+    row = trainer.train_epoch(0)
     epochs = [settings.epochs * sixths // 6 for sixths in (1, 3, 5)]
-    seconds = statistics.fmean(trainer.train_epoch(epoch)["train_seconds"] for epoch in epochs)
-    return seconds / min(batches.samples, batches.count * settings.batch_size)
+
+    def seconds_of(count: int) -> float:
+        batches.count = count
+        return statistics.fmean(trainer.train_epoch(epoch)["train_seconds"] for epoch in epochs)
+
+    if "replayed_share" in row and batches.most > 2 * _CAPTURING_BATCHES:
+        first, whole = seconds_of(_CAPTURING_BATCHES), seconds_of(batches.most)
+        replay = max(0, whole - first) / (batches.most - _CAPTURING_BATCHES)
+        return (whole + replay * (len(batches) - batches.most)) / batches.samples
+    count = min(batches.most, math.ceil(_SECONDS / row["train_seconds"]))
+    return seconds_of(count) / min(batches.samples, count * settings.batch_size)
 
 
 def _pass_seconds(trainer: Trainer, batches: MadeUpBatches, hardware: Hardware) -> float:
@@ -151,12 +173,13 @@ def _pass_seconds(trainer: Trainer, batches: MadeUpBatches, hardware: Hardware) 
         draws = HostDraws(generator("pace"))
         target = Target(attacked, images, labels, trainer.engine.threat, draws, len(images))
         # Only the last iterate is judged, so that no image leaves.
-        steps = PgdSteps(_ATTACK_STEPS, judge="last")
+        count = _ATTACK_STEPS if attacked.replays is None else _REPLAYED_ATTACK_STEPS
+        steps = PgdSteps(count, judge="last")
         attack = partial(pgd, target, torch.ones_like(labels, dtype=torch.bool), steps)
         seconds = _seconds_of(attack, hardware)
-        if seconds < _SECONDS:  # or else what the first attack sets up hardly matters
+        if seconds < _SECONDS or attacked.replays:  # or what the first one sets up hardly matters
             seconds = _seconds_of(attack, hardware)
-    return seconds / (len(images) * (2 * _ATTACK_STEPS + 1))
+    return seconds / (len(images) * (2 * count + 1))
 
 
 def _seconds_of(work: Callable[[], object], hardware: Hardware) -> float:
