@@ -10,6 +10,7 @@ import typer
 from blacksmith.common.errors import InputError
 from blacksmith.common.words import redacted
 from blacksmith.sweeps.cli import helping, inspecting, reading, reporting, running, steering
+from blacksmith.sweeps.garbage import collect_rarely
 from blacksmith.sweeps.interrupts import Interrupted, interruptible
 
 app = typer.Typer(
@@ -50,6 +51,7 @@ app.add_typer(inspect, name="inspect")
 
 def main() -> None:
     """Run the command, and turn expected errors into one message and an exit code."""
+    collect_rarely()
     atexit.register(gc.freeze)  # or Python takes seconds to collect torch's objects as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # tables hold ± and ε, whatever the locale

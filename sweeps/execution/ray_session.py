@@ -29,6 +29,7 @@ _NICENESS = {"RAY_worker_niceness": "0"}
 # Tune gives its workers an environment of their own, so it cannot use those that Ray starts ahead.
 _NO_IDLE_WORKERS = {"RAY_prestart_worker_first_driver": "0", "RAY_enable_worker_prestart": "0"}
 _EMBEDDED = _LOOPBACK | _NICENESS | _NO_IDLE_WORKERS
+_WORKER_SETUP = "blacksmith.sweeps.garbage.collect_rarely"
 # In bytes.
 _LONGEST_SOCKET_PATH = 107
 _RAYS_PART_OF_THE_PATH = 68
@@ -62,6 +63,7 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
         if is_own:
             keep_to_this_machine(stack)
             options = {"include_dashboard": False, **_own_share(ray_private.counted_cpus())}
+            options["runtime_env"] = {"worker_process_setup_hook": _WORKER_SETUP}
         else:
             options = {"runtime_env": _runtime_env()}
         if "RAY_AUTH_TOKEN" in os.environ:

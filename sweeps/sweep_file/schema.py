@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -18,11 +19,11 @@ from pydantic import (
 from blacksmith.common.settings.blocks import (
     Block,
     Count,
-    NonNegative,
     Number,
     Positive,
     Seed,
     key_error,
+    to_number,
 )
 from blacksmith.common.settings.merging import Layer
 from blacksmith.trainable.attacks.settings import (
@@ -126,12 +127,21 @@ class Search(Block):
         return Budget.of(self.budget or DEFAULT_RUNS)
 
 
+def _to_gpu_share(given: Any) -> float | str | None:
+    if given is None or given == "auto":
+        return given
+    with suppress(ValueError):
+        if (share := to_number(given)) >= 0:
+            return share
+    raise ValueError("expected auto, or a number from 0 to 1")
+
+
 class Resources(Block):
     """The `resources` block, which says what one run gets."""
 
     cpu: Positive = 1.0
     # By default 1 where Ray has GPUs. `auto` is then the share that trains the most.
-    gpu: Literal["auto"] | NonNegative | None = None
+    gpu: Annotated[float | Literal["auto"] | None, BeforeValidator(_to_gpu_share)] = None
     stall_minutes: Positive = 60.0  # without a batch done, after which its worker is replaced
 
     @property
