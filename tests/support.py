@@ -138,7 +138,8 @@ def grid_without_ray(keys, out):
     with open_sweep(keys, out=out) as sweep:
         assets = sweep.plan.assets
         for run in sweep.folder.runs():
-            finish(Run(assets.parse(run.settings), run.folder, assets, device="cpu"))
+            folder = sweep.state.folder(run.entry.run_id)
+            finish(Run(assets.parse(run.settings), folder, assets, device="cpu"))
         attacks, launch = sweep.plan.sweep.attacks, sweep.state.launch
         evaluate_here(sweep.folder.runs(), attacks, assets, launch, Console())
         return write_results(sweep.folder, {})

@@ -40,7 +40,8 @@ def test_every_public_class_and_function_says_what_it_is_for():
         for file in (ROOT / package).rglob("*.py"):
             for node in ast.parse(file.read_text()).body:
                 is_public = isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name[0] != "_"
-                if is_public and not ast.get_docstring(node):
+                is_overload = "@overload" in ast.unparse(node)[:10]
+                if is_public and not (is_overload or ast.get_docstring(node)):
                     silent.append(f"{file.name}: {node.name}")
     assert silent == []
 

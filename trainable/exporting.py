@@ -9,9 +9,10 @@ from typing import Any
 import torch
 
 from blacksmith.common.errors import InputError
+from blacksmith.common.storage.record import Record, Weights
 from blacksmith.common.storage.run_folder import SETTINGS_FILE, RunFolder
 from blacksmith.common.storage.store import Store
-from blacksmith.trainable.models.saved import load_network, packed
+from blacksmith.trainable.models.saved import load_network
 from blacksmith.trainable.run.parent import EXPORTED_PROGRAM, EXPORTED_WEIGHTS
 from blacksmith.trainable.runtime.exact import exact_fp32
 
@@ -41,7 +42,26 @@ def export_from(folder: RunFolder, out: str | os.PathLike[str], weights: str) ->
         if file.exists():
             raise InputError(f"{file} exists. Export into a new or empty folder")
 
-    network = load_network(folder, record, chosen)
+    traced = traced_network(folder, record, chosen)
+    facts: dict[str, object] = {
+        "outcome": record.outcome,
+        "input_shape": [record.shape.channels, record.shape.side, record.shape.side],
+        "class_names": record.shape.class_names,
+        "weights": chosen.model_dump(exclude={"file"}),
+    }
+    contents = {
+        EXPORTED_PROGRAM: traced.save_to_buffer(),
+        EXPORTED_WEIGHTS: folder.load(chosen.file),
+        SETTINGS_FILE: description.model_copy(update=facts).as_json(),
+    }
+    _write_all_or_none(Store.at(target), contents)
+    return files
+
+
+def traced_network(folder: RunFolder, record: Record, weights: Weights) -> Any:
+    """Return a run's network as TorchScript, which works for any batch size and device."""
+    assert record.shape is not None
+    network = load_network(folder, record, weights)
     shape = [record.shape.channels, record.shape.side, record.shape.side]
     try:
         traced = _traced(network, shape)
@@ -55,19 +75,7 @@ def export_from(folder: RunFolder, out: str | os.PathLike[str], weights: str) ->
             f"{folder.store}: a trace of this model would work on the CPU alone, so it cannot be "
             "exported. `load_model` gives it in Python. In your own, keep tensors as buffers"
         )
-    facts: dict[str, object] = {
-        "outcome": record.outcome,
-        "input_shape": shape,
-        "class_names": record.shape.class_names,
-        "weights": chosen.model_dump(exclude={"file"}),
-    }
-    contents = {
-        EXPORTED_PROGRAM: traced.save_to_buffer(),
-        EXPORTED_WEIGHTS: packed(network.state_dict()),
-        SETTINGS_FILE: description.model_copy(update=facts).as_json(),
-    }
-    _write_all_or_none(Store.at(target), contents)
-    return files
+    return traced
 
 
 def _write_all_or_none(store: Store, contents: dict[str, bytes]) -> None:

@@ -62,7 +62,9 @@ def selected(
     for column, own in places.items():
         labels = (label(column, value) for value in runs[column].tolist())
         ranks[column] = dict(zip(labels, own.tolist(), strict=True))
-    results.facts.attach_to(kept, ranks=ranks)
+    cells = set(kept["cell"]) if "cell" in kept else set()
+    searches = [advice.model_dump() for advice in results.searches if advice.cell in cells]
+    results.facts.attach_to(kept, ranks=ranks, searches=searches)
     return Results(kept, results.epochs)
 
 

@@ -29,7 +29,9 @@ class Summary(Groups):
         metrics: Sequence[str] = (),
         pool: Sequence[str] = (),
         naming: Naming | None = None,
+        confidence: float = 0.95,
     ) -> None:
+        self.confidence = confidence  # of the intervals in its findings and its plots
         chosen = [_metric_named(results.runs, name) for name in metrics]
         super().__init__(results, keys, chosen, pool, naming or Naming())
         self.metrics = [part for m in chosen or self._default_metrics() for part in self._split(m)]

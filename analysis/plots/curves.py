@@ -29,6 +29,7 @@ EVENTS: dict[str, dict[str, Any]] = {
     "collapse": {"marker": "x", "markersize": 6},
     "stopped": {"marker": "s", **_HOLLOW},
     "rescue": {"marker": "^", **_HOLLOW},
+    "tested": {"marker": "o", "markersize": 3.5},
 }
 _ALIGNMENT: dict[str, Any] = {"label": "alignment", "color": BLUE, "linewidth": 0.7}
 _GUARD_SHARE: dict[str, Any] = {
@@ -64,15 +65,18 @@ def probe_curves(summary: Summary) -> Iterator[canvas.Plot]:
 
 
 def mark_events(axes: Axes, curve: pd.DataFrame, run: pd.Series, was_stopped: bool) -> None:
-    """Mark a run's collapse, stop and rescues on its PGD curve."""
+    """Mark a run's collapse, stop, rescues and tested epoch on its PGD curve."""
     places = {"collapse": curve[curve["epoch"].isin([run["collapse_epoch"]])]}
     places["stopped"] = curve.tail(int(was_stopped))
+    if run.get("role") != "search":
+        places["tested"] = curve[curve["epoch"].isin([run.get("selected_epoch")])]
     if "schedule_epoch" in curve:
         places["rescue"] = curve[curve["schedule_epoch"].diff(-1) >= 0]
     # Unclipped, so that a mark at 0% shows whole.
     style: dict[str, Any] = {"ls": "", "color": "black", "clip_on": False, "in_layout": False}
     for event, rows in places.items():
-        axes.plot(rows["epoch"], 100 * rows["val_pgd"], **style, **EVENTS[event])
+        if len(rows):
+            axes.plot(rows["epoch"], 100 * rows["val_pgd"], **style, **EVENTS[event])
 
 
 def finish_curves(figure: Figure, axes: list[Axes], probes: list[str]) -> None:
@@ -82,8 +86,10 @@ def finish_curves(figure: Figure, axes: list[Axes], probes: list[str]) -> None:
     figure.supxlabel("epoch")
     figure.supylabel("validation accuracy (%)")
     handles = [Line2D([], [], **PROBES[probe]) for probe in probes]
-    handles += [Line2D([], [], ls="", color="black", label=name, **s) for name, s in EVENTS.items()]
-    figure.legend(handles=handles, loc="outside upper center", ncols=len(handles))
+    drawn = {line.get_marker() for panel in axes for line in panel.lines}
+    marks = {name: style for name, style in EVENTS.items() if style["marker"] in drawn}
+    handles += [Line2D([], [], ls="", color="black", label=name, **s) for name, s in marks.items()]
+    figure.legend(handles=handles, loc="outside upper center", ncols=len(handles), columnspacing=1)
 
 
 def alignment_curves(summary: Summary) -> Iterator[canvas.Plot]:

@@ -12,7 +12,6 @@ from blacksmith.analysis.plots.canvas import Plot, Series, cut_note, named_lines
 _RATE = "method.forge_rate.start"
 _SCHEDULE = "method.forge_rate.schedule"
 _FEWEST_RATES = 3
-_CONFIDENCE = 0.95
 _GAP = 5  # points, between the bars at one λ
 
 
@@ -29,7 +28,7 @@ def accuracy_against_forge_rate(summary: Summary) -> Iterator[Plot]:
     lines = {}
     for metric in metrics or [attack]:
         sample = summary.sample(metric)
-        margins = student_margin(sample, _CONFIDENCE)
+        margins = student_margin(sample, summary.confidence)
         points = pd.DataFrame({"rate": rates, "mean": sample.mean, "margin": margins})
         points = points.assign(recipe=recipes)[is_constant].dropna(subset="mean")
         for recipe, own in points.sort_values("rate").groupby("recipe"):
@@ -43,7 +42,10 @@ def accuracy_against_forge_rate(summary: Summary) -> Iterator[Plot]:
         figure = named_lines(lines, "constant forge rate λ", "accuracy (%)", ticks)
         for axes in figure.axes:
             set_side_by_side(figure, axes, _GAP)
-        caption = "Accuracy against a constant λ. Bars give each mean's 95% interval (Student's t)."
+        caption = (
+            "Accuracy against a constant λ. Bars give each mean's "
+            f"{100 * summary.confidence:g}% interval (Student's t)."
+        )
         yield Plot("accuracy-against-forge-rate", caption + cut_note(len(lines)), figure)
 
 

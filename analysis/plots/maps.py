@@ -1,6 +1,7 @@
 """Robustness and collapses over two numeric axes, such as ε and the forge rate."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,6 @@ from blacksmith.analysis.compare.statistics import chance_interval, student_marg
 from blacksmith.analysis.plots import canvas
 from blacksmith.analysis.reading.columns import label
 
-_CONFIDENCE = 0.95
 _MOST_COLUMNS = 8  # in one map
 _MOST_ROWS = 16
 _MOST_MAPS = 6
@@ -33,8 +33,8 @@ def two_axis_maps(summary: Summary) -> Iterator[canvas.Plot]:
     starts = range(0, len(names), _MOST_COLUMNS)
     caption = (
         f"Above, the mean accuracy under {metric}. Below, the runs that collapsed. Brackets give "
-        "each cell's own 95% interval in percent. N counts the runs that never became robust, "
-        "and the shade is of both kinds of loss."
+        f"each cell's own {100 * summary.confidence:g}% interval in percent. N counts the runs "
+        "that never became robust, and the shade is of both kinds of loss."
     )
     if len(starts) > _MOST_MAPS:
         caption += f" The first {_MOST_MAPS * _MOST_COLUMNS} of {len(names)} recipes are shown."
@@ -46,7 +46,7 @@ def two_axis_maps(summary: Summary) -> Iterator[canvas.Plot]:
 
 def _cells(summary: Summary, key: str, metric: str) -> pd.DataFrame:
     sample, flags = summary.sample(metric), summary.flags
-    margins = student_margin(sample, _CONFIDENCE)
+    margins = student_margin(sample, summary.confidence)
     counts = (flags.has_collapsed, flags.is_known_if_collapsed, flags.was_never_robust)
     collapses, known, never = map(summary.count, counts)
     return pd.DataFrame(
@@ -56,7 +56,9 @@ def _cells(summary: Summary, key: str, metric: str) -> pd.DataFrame:
             "accuracy": sample.mean,
             "accuracy_text": list(map(_accuracy_text, sample.mean, margins)),
             "share": 100 * (collapses + never) / np.where(known, known, np.nan),
-            "share_text": list(map(_share_text, collapses, known, never)),
+            "share_text": list(
+                map(partial(_share_text, summary.confidence), collapses, known, never)
+            ),
         }
     )
 
@@ -67,8 +69,8 @@ def _accuracy_text(mean: float, margin: float) -> str:
     return f"{mean:.1f}\n[{max(0, mean - margin):.0f}, {min(100, mean + margin):.0f}]"
 
 
-def _share_text(collapses: int, known: int, never: int) -> str:
-    low, high = chance_interval(collapses, known, _CONFIDENCE) if known else (0, 1)
+def _share_text(confidence: float, collapses: int, known: int, never: int) -> str:
+    low, high = chance_interval(collapses, known, confidence) if known else (0, 1)
     return (
         f"{collapses}/{known}{f'  {never}N' if never else ''}\n[{100 * low:.0f}, {100 * high:.0f}]"
     )

@@ -190,12 +190,18 @@ def _joined_facts(parts: list[Facts]) -> Facts:
     def joined(key: str) -> list[Any]:
         return list({repr(item): item for part in parts for item in getattr(part, key)}.values())
 
+    searches = {
+        advice.model_dump_json(): advice.model_copy(update={"sweep": advice.sweep or part.name})
+        for part in parts
+        for advice in part.searches
+    }
     return Facts(
         name=" + ".join(dict.fromkeys(part.name for part in parts)),
         axes=joined("axes"),
         searched=joined("searched"),
         objectives=joined("objectives"),
-        searches=joined("searches"),
+        searches=list(searches.values()),
+        origins=joined("origins"),
         environments=joined("environments"),
         notes=joined("notes"),
         sweep_files=joined("all_sweep_files"),

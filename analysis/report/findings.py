@@ -8,6 +8,7 @@ import pandas as pd
 from blacksmith.analysis.compare.axes import largest_safe_epsilons, trends
 from blacksmith.analysis.compare.metrics import Summary
 from blacksmith.analysis.compare.ranking import (
+    best_groups,
     collapse_chance,
     lead_margins,
     ranked_means,
@@ -16,20 +17,31 @@ from blacksmith.analysis.compare.ranking import (
 from blacksmith.analysis.reading.columns import label
 from blacksmith.common.words import first_few
 
-_CONFIDENCE = 0.95
 _MOST_CONTESTS = 12
 
 
-def findings(summary: Summary) -> list[str]:
+def findings(summary: Summary, digits: int = 2) -> list[str]:
     """Return the sentences with which the report opens."""
-    if len(summary) and summary.facts.searches and summary.fact("tuning").notna().all():
+    if not len(summary):
+        return []
+    if summary.facts.searches and summary.fact("tuning").notna().all():
         return list(_flags(summary))  # the searches' answers have their gains and their collapses
-    parts = (_trends, _safe_radii, _contests, _collapses, _flags) if len(summary) else ()
-    return [sentence for part in parts for sentence in part(summary)]
+    return [
+        *_trends(summary, digits),
+        *_safe_radii(summary),
+        *_contests(summary, digits),
+        *_collapses(summary),
+        *_flags(summary),
+    ]
 
 
-def _trends(summary: Summary) -> Iterator[str]:
-    for trend in trends(summary, _CONFIDENCE):
+def _interval(summary: Summary, middle: float, margin: float, digits: int) -> str:
+    ends = f"{middle - margin:+.{digits}f} to {middle + margin:+.{digits}f}"
+    return f"{100 * summary.confidence:g}% interval from {ends}"
+
+
+def _trends(summary: Summary, digits: int) -> Iterator[str]:
+    for trend in trends(summary, summary.confidence):
         name = summary.naming.title(trend.key)
         ends = " to ".join(label(trend.key, float(end)) for end in (trend.low, trend.high))
         verdict = f"No trend over {name} exceeds seed noise"
@@ -37,33 +49,40 @@ def _trends(summary: Summary) -> Iterator[str]:
             verdict = f"Robustness {'rises' if trend.change > 0 else 'falls'} with {name}"
         yield (
             f"{verdict}{f' on {trend.where}' if trend.where else ''}. From {ends}, a line through "
-            f"{trend.runs} runs changes by {trend.change:+.2f} points (95% interval from "
-            f"{trend.change - trend.margin:+.2f} to {trend.change + trend.margin:+.2f})."
+            f"{trend.runs} runs changes by {trend.change:+.{digits}f} points "
+            f"({_interval(summary, trend.change, trend.margin, digits)})."
         )
 
 
 def _safe_radii(summary: Summary) -> Iterator[str]:
-    if (largest := largest_safe_epsilons(summary)) is not None:
+    largest = largest_safe_epsilons(summary)
+    if largest is not None and len(largest) < len(summary):  # some recipe has several radii
         radii = (f"{label('epsilon', r) if r else 'none'} for {n}" for n, r in largest.items())
         yield f"The largest ε tried up to which no run was lost is {first_few(radii)}."
 
 
-def _contests(summary: Summary) -> Iterator[str]:
+def _contests(summary: Summary, digits: int) -> Iterator[str]:
     metric = summary.robust_metric
     if metric is None:
         return
-    contests = rival_sets(summary)
+    # A search's answer has judged its own rows, by a stricter test.
+    is_answered = summary.count(summary.fact("tuning").notna()).astype(bool)
+    contests = [
+        groups
+        for groups in rival_sets(summary)
+        if not (summary.facts.searches and is_answered[groups].all())
+    ]
     if len(set(summary.rivals)) > len(set(summary.problem)):
         yield "The recipes use different models, so each model is judged by itself."
     places = summary.rival_names()
     for groups in contests[:_MOST_CONTESTS]:
         where = f"On {places[groups[0]]}: " if places[groups[0]] else ""
-        yield where + _contest(summary, metric, groups)
+        yield where + _contest(summary, metric, groups, digits)
     if len(contests) > _MOST_CONTESTS:
         yield f"The table has {len(contests) - _MOST_CONTESTS} more such comparisons."
 
 
-def _contest(summary: Summary, metric: str, groups: np.ndarray) -> str:
+def _contest(summary: Summary, metric: str, groups: np.ndarray, digits: int) -> str:
     names = summary.names(without=summary.rival_keys)
     sample = summary.sample(metric)
     scores = ranked_means(summary, metric)
@@ -72,7 +91,9 @@ def _contest(summary: Summary, metric: str, groups: np.ndarray) -> str:
         return "No recipe has a tested run that beats always naming the majority class."
     best = ranked[0]
     attack = "its strongest attack" if metric == "lowest" else summary.naming.title(metric)
-    figure = f"{sample.mean[best]:.2f}% under {attack}"
+    figure = f"{sample.mean[best]:.{digits}f}% under {attack}"
+    if metric != "lowest" and metric not in map(summary.stem, summary.metrics):
+        figure += ", which the table leaves out"
     if len(ranked) == 1:
         return f"{names[best]} reaches {figure}. No other recipe can be ranked against it."
     second = ranked[1]
@@ -80,18 +101,18 @@ def _contest(summary: Summary, metric: str, groups: np.ndarray) -> str:
     if summary.count(summary.flags.is_at_majority)[[best, second]].any():
         return f"{found} Runs that did not learn count as 0 here, so its lead is not tested."
     lead = sample.mean[best] - sample.mean[second]
-    if round(lead, 2) == 0:
+    if round(lead, digits) == 0:
         return f"{names[best]} and {names[second]} are level at the top, with {figure}."
     if min(sample.n[[best, second]]) < 2:
         return (
-            f"{found} It leads {names[second]} by {lead:.2f} points, but one seed cannot tell a "
-            "lead from seed noise."
+            f"{found} It leads {names[second]} by {lead:.{digits}f} points, but one seed cannot "
+            "tell a lead from seed noise."
         )
-    verdict = _verdict(summary, metric, np.array(ranked), names[second])
+    verdict = _verdict(summary, metric, np.array(ranked), names[second], digits)
     return f"{found} {verdict} {_chances(summary, {names[g]: g for g in (best, second)})}"
 
 
-def _verdict(summary: Summary, metric: str, ranked: np.ndarray, rival: str) -> str:
+def _verdict(summary: Summary, metric: str, ranked: np.ndarray, rival: str, digits: int) -> str:
     """Test the lead among runs that did not collapse, since Student's t fails on the others."""
     values = summary.runs[metric].astype(float).mask(summary.flags.has_collapsed)
     sample = summary.sample(metric, values)
@@ -99,15 +120,18 @@ def _verdict(summary: Summary, metric: str, ranked: np.ndarray, rival: str) -> s
     if min(sample.n[[best, second]]) < 2:
         return f"Too few runs did not collapse to test its lead over {rival}."
     healthy = ranked[sample.n[ranked] > 0]
-    margin = lead_margins(summary, metric, values, sample, healthy, best, _CONFIDENCE)[1]
+    margin = lead_margins(summary, metric, values, sample, healthy, best, summary.confidence)[1]
     lead = sample.mean[best] - sample.mean[second]
     verb = "leads" if lead >= 0 else "trails"
-    found = f"Among runs that did not collapse, it {verb} {rival} by {abs(lead):.2f} points"
+    found = f"Among runs that did not collapse, it {verb} {rival} by {abs(lead):.{digits}f} points"
     if np.isnan(margin):
         return f"{found}, but the test is too coarse to show any seed noise."
     verdict = "exceeds" if abs(lead) > margin else "does not exceed"
-    interval = f"95% interval from {lead - margin:+.2f} to {lead + margin:+.2f}"
-    return f"{found}, which {verdict} seed noise ({interval})."
+    interval = _interval(summary, lead, margin, digits)
+    found = f"{found}, which {verdict} seed noise ({interval})."
+    if lead > margin and best_groups(summary, metric, summary.confidence)[second]:
+        return f"{found} The table counts the collapsed runs too, and cannot tell the two apart."
+    return found
 
 
 def _chances(summary: Summary, groups: dict[str, int]) -> str:
@@ -116,11 +140,11 @@ def _chances(summary: Summary, groups: dict[str, int]) -> str:
         runs = int(summary.count(summary.flags.is_counted)[list(groups.values())].min())
         return (
             "The source does not say which runs collapsed. Even if none did, that is "
-            f"{collapse_chance(0, runs, _CONFIDENCE)}."
+            f"{collapse_chance(0, runs, summary.confidence)}."
         )
     collapses = summary.count(summary.flags.has_collapsed)
     parts = [
-        f"{name} in {collapse_chance(collapses[group], known[group], _CONFIDENCE)}"
+        f"{name} in {collapse_chance(collapses[group], known[group], summary.confidence)}"
         for name, group in groups.items()
     ]
     return f"Collapses: {', and '.join(parts)}."

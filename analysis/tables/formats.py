@@ -92,10 +92,10 @@ def inert(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-def as_csv(frame: pd.DataFrame) -> str:
-    """Write the long form as CSV. No name in it can act as a spreadsheet's formula."""
+def as_csv(frame: pd.DataFrame, last_name: str = "metric") -> str:
+    """Write figures as CSV. No name in the columns before them can act as a formula."""
     safe = frame.rename(columns=inert)
-    figures = list(safe.columns).index("metric") + 1
+    figures = list(safe.columns).index(last_name) + 1
     for column in safe.columns[:figures]:
         if not pd.api.types.is_numeric_dtype(safe[column]):
             safe[column] = safe[column].map(inert)

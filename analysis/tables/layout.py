@@ -114,6 +114,13 @@ def _hidden_keys(summary: Summary, rows: list[str], options: Options) -> list[st
     return hidden
 
 
+def digits_of_accuracies(summary: Summary, options: Options) -> int:
+    """Return the digits of the attack that ranks the rows, for the figures beside the table."""
+    if isinstance(options.digits, dict) and len(summary) and summary.robust_metric:
+        return _digits(summary, summary.robust_metric, pd.Series([0.0]), options)
+    return options.digits if isinstance(options.digits, int) else 2
+
+
 def _digits(summary: Summary, metric: str, means: pd.Series, options: Options) -> int:
     is_rate = summary.role(metric) in RATES
     if isinstance(options.digits, dict):

@@ -135,11 +135,20 @@ def notes_on(summary: Summary, marks: list[str]) -> list[str]:
             "The guard's share is of the batches, from 0 to 1. Passes are those of training, "
             "forward and backward."
         )
-    notes += summary.facts.notes
+    notes += [*_tuned_values(summary), *summary.facts.notes]
     parts = (_majority, _masking, _tests, _cascade, _models, _lone_seeds, _protocol, _hardware)
     for part in (*parts, _pareto):
         notes += part(summary)
     return notes
+
+
+def _tuned_values(summary: Summary) -> Iterator[str]:
+    shown = set(summary.fact("tuning").dropna())
+    for advice in summary.facts.searches:
+        labels = {row: values for row, values in advice.labels.items() if values and row in shown}
+        if labels:
+            parts = (f'"{row}" is {values}' for row, values in labels.items())
+            yield f"In {advice.place}, {', and '.join(parts)}."
 
 
 def _imbalanced_majority(summary: Summary) -> pd.Series:

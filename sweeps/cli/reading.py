@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from blacksmith.sweeps.cli.options import Folder, Recipe, Seed, Unit, Weights
+from blacksmith.sweeps.cli.options import Folder, Recipe, Seed, TrackingUri, Unit, Weights
 
 
 def status(
@@ -106,10 +106,33 @@ def clean(
 
 
 def ui(
-    folder: Folder,
+    folders: Annotated[
+        list[str], typer.Argument(metavar="DIR...", help="Sweeps, or a folder of sweeps.")
+    ],
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 5000,
 ) -> None:
-    """Show a sweep in MLflow, on this machine only."""
+    """Show sweeps in MLflow, on this machine only."""
     from blacksmith.sweeps.commands.ui import serve
 
-    raise typer.Exit(serve(folder, port))
+    raise typer.Exit(serve(folders, port))
+
+
+def log_models(
+    folder: Folder, recipe: Recipe = None, seed: Seed = None, tracking_uri: TrackingUri = None
+) -> None:
+    """Log the models of a sweep's runs in MLflow, and print their URIs."""
+    from blacksmith.sweeps.commands.log_models import log_models
+
+    for name, uri in log_models(folder, recipe, seed, tracking_uri).items():
+        print(f"{uri}  {name}")
+
+
+def verify(
+    folder: Folder,
+    runs: Annotated[int, typer.Option(min=0, help="How many to test again, drawn by chance.")] = 5,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
+) -> None:
+    """Check every run's files, and test some runs again to see that their figures hold."""
+    from blacksmith.sweeps.commands.verify import verify
+
+    raise typer.Exit(0 if verify(folder, runs, device, partial(print, flush=True)) else 1)

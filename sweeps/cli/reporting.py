@@ -62,6 +62,9 @@ def report(
         str | None, typer.Option(help="Add published figures: blacksmith, fastat or a file.")
     ] = None,
     unit: Unit = None,
+    candidates: Annotated[
+        bool, typer.Option("--candidates", help="List a search's candidates instead.")
+    ] = False,
     plots: Annotated[
         Path | None, typer.Option(help="Write the report's plots here, as PNG and PDF.")
     ] = None,
@@ -69,11 +72,18 @@ def report(
     """Print mean ± standard deviation over seeds."""
     from blacksmith.analysis import reporting
     from blacksmith.analysis.choices.options import Options
+    from blacksmith.analysis.choices.selection import selected
     from blacksmith.analysis.reading.loading import load
+    from blacksmith.analysis.tables.formats import checked_format
 
-    chosen = dict(Options.of(**_options(context, but="plots")))
+    chosen = dict(Options.of(**_options(context, but=("plots", "candidates"))))
     results = load(*sources, unit=chosen["unit"])
-    print(reporting.report(results, bold=sys.stdout.isatty(), **chosen), end="")
+    print(
+        reporting.report(results, bold=sys.stdout.isatty(), candidates=candidates, **chosen), end=""
+    )
+    answers = selected(results, chosen["only"], {}).searches
+    if answers and checked_format(chosen["format"]) == "terminal":
+        print(f"\n{answers}")
     if chosen["format"].lower() == "csv":
         print_what_csv_lacks(results)
     if plots is not None:
@@ -108,12 +118,12 @@ def plot(
     """Draw a figure for a paper, and print its caption."""
     from blacksmith.analysis import reporting
 
-    print(reporting.plot(*sources, out=out, **_options(context, but="out")))
+    print(reporting.plot(*sources, out=out, **_options(context, but=("out",))))
 
 
-def _options(context: typer.Context, but: str) -> dict[str, Any]:
+def _options(context: typer.Context, but: tuple[str, ...]) -> dict[str, Any]:
     """Return a command's flags as the options of a table or a figure."""
-    flags = {key: value for key, value in context.params.items() if key not in ("sources", but)}
+    flags = {key: value for key, value in context.params.items() if key not in ("sources", *but)}
     return flags | {"only": _values(flags["only"]), "ci": flags["ci"] or None}
 
 

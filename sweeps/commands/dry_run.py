@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 import torch
 
 from blacksmith.analysis.compare.sequential import pairs_needed, risk_of
@@ -21,6 +22,7 @@ from blacksmith.sweeps.launch.planning import (
 )
 from blacksmith.sweeps.search.budget import most_pairs
 from blacksmith.sweeps.sweep_file.plan import Plan
+from blacksmith.sweeps.sweep_file.reading import Location
 from blacksmith.sweeps.sweep_file.schema import Budget, Sweep
 from blacksmith.trainable.attacks.settings import Attack
 from blacksmith.trainable.checkup import cost
@@ -51,7 +53,20 @@ class Estimate:
         return self.training + self.probes + self.tests
 
 
-def planned_runs(sweep: Sweep, out: str | None, estimate: bool, parallel: int | None) -> str:
+@dataclass(frozen=True, repr=False)
+class DryRun:
+    """What a sweep would train. Printing it gives the list that `--dry-run` prints."""
+
+    runs: pd.DataFrame  # a grid's run_id, cell, seed and stored outcome; a search has only cells
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def planned_runs(
+    sweep: Sweep, out: Location | None, estimate: bool, parallel: int | None
+) -> DryRun:
     """List each run or search, and then their number. Nothing is downloaded or written."""
     store = output_store(sweep, out)
     plan = checked_plan(sweep, store, fetch=False)
@@ -63,21 +78,24 @@ def planned_runs(sweep: Sweep, out: str | None, estimate: bool, parallel: int | 
         console.warn(warning)
     stored = set((store / "runs").names())
     lines = []
+    rows: list[dict[str, object]] = []
     for cell in plan.cells:
         if sweep.search:
             lines.append(f"{cell.name}: a search over {', '.join(sweep.search.space)}")
+            rows.append({"cell": cell.name})
             continue
         for seed in sweep.seeds:
             run_id = cell.spec.with_seed(seed).id
-            line = f"{run_id}  {cell.name} seed={seed}"
-            if run_id in stored:
-                line += f"  ({RunFolder.of_sweep(store, run_id).record().outcome})"
-            lines.append(line)
+            outcome = (
+                RunFolder.of_sweep(store, run_id).record().outcome if run_id in stored else None
+            )
+            lines.append(f"{run_id}  {cell.name} seed={seed}{f'  ({outcome})' if outcome else ''}")
+            rows.append({"run_id": run_id, "cell": cell.name, "seed": seed, "outcome": outcome})
     lines.append(f"{sweep.name}: {size_text(plan)}")
     if sweep.search and (limit := sweep.search.limit):
         lines.append(_what_it_buys(plan, limit, parallel, console))
-    text = "\n".join(lines) + "\n"
-    return text + estimate_text(plan, parallel, console) if estimate else text
+    text = "\n".join(lines) + "\n" + (estimate_text(plan, parallel, console) if estimate else "")
+    return DryRun(pd.DataFrame(rows, columns=["run_id", "cell", "seed", "outcome"]), text)
 
 
 def _what_it_buys(plan: Plan, limit: Budget, parallel: int | None, console: Console) -> str:

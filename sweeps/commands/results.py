@@ -61,6 +61,16 @@ def write_results(
     return result
 
 
+def bring_up_to_date(folder: SweepFolder, mirror: Mirror) -> None:
+    """Mirror all that the folder holds, outside a launch."""
+    runs = folder.runs()
+    outcomes = {run.record.outcome for run in runs}
+    status = (
+        "KILLED" if "unfinished" in outcomes else "FAILED" if "failed" in outcomes else "FINISHED"
+    )
+    mirror.finish(status, runs, files_of_sweep(folder, frames_of(folder, runs)))
+
+
 def files_of_sweep(folder: SweepFolder, results: Results) -> dict[str, bytes]:
     """Return the artifacts of MLflow's parent run."""
     files = {REPORT_FILE: report(results, format="html"), SWEEP_FILE: folder.text()}

@@ -2,8 +2,10 @@
 
 import os
 from contextlib import ExitStack
+from typing import Literal, TypedDict, Unpack, overload
 
 from blacksmith.common.errors import InputError
+from blacksmith.sweeps.commands.dry_run import DryRun, planned_runs
 from blacksmith.sweeps.commands.results import Show, SweepResult, write_results
 from blacksmith.sweeps.console import Console
 from blacksmith.sweeps.execution.stages import Stages
@@ -14,6 +16,33 @@ from blacksmith.sweeps.sweep_file.schema import Sweep
 from blacksmith.sweeps.tracking.mirror import Mirror
 
 
+class _Options(TypedDict, total=False):
+    out: str | os.PathLike[str] | None
+    address: str | None
+    tracking_uri: str | None
+    parallel: int | None
+
+
+@overload
+def run(
+    sweep: SweepSource,
+    overrides: Overrides = (),
+    *,
+    dry_run: Literal[False] = False,
+    **options: Unpack[_Options],
+) -> SweepResult: ...
+
+
+@overload
+def run(
+    sweep: SweepSource,
+    overrides: Overrides = (),
+    *,
+    dry_run: Literal[True],
+    **options: Unpack[_Options],
+) -> DryRun: ...
+
+
 def run(
     sweep: SweepSource,
     overrides: Overrides = (),
@@ -22,15 +51,19 @@ def run(
     address: str | None = None,
     tracking_uri: str | None = None,
     parallel: int | None = None,
-) -> SweepResult:
+    dry_run: bool = False,
+) -> SweepResult | DryRun:
     """Run a sweep file, a preset or a mapping of the same keys. The same call again resumes.
 
     `overrides` are KEY=VALUE strings or a mapping. `parallel` is the most runs at once, and by
     default there are as many as fit. The result has the data frames `runs` and `epochs`, the
     `folder`, `failures`, which gives the cause for each run that failed, and `searches`.
+    With `dry_run`, nothing is trained or written, and the result's `runs` are those of the plan.
     """
     if parallel is not None and not (isinstance(parallel, int) and parallel >= 1):
         raise InputError(f"parallel = {parallel!r}: expected a whole number from 1")
+    if dry_run:
+        return planned_runs(read_sweep(sweep, overrides), out, False, parallel)
     return launch(read_sweep(sweep, overrides), out, address, tracking_uri, parallel)
 
 

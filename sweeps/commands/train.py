@@ -6,6 +6,7 @@ from pathlib import Path
 
 from blacksmith.common.errors import InputError, StorageError
 from blacksmith.common.settings.merging import merge
+from blacksmith.common.storage.origin import Origin
 from blacksmith.common.storage.record import Cause
 from blacksmith.common.storage.run_folder import RunFolder
 from blacksmith.common.storage.store import Store
@@ -53,6 +54,7 @@ def train(settings: Overrides, *, out: str | os.PathLike[str], device: str = "au
     for warning in warnings + assets.warnings(spec.settings):
         console.warn(warning)
     with driver_lock(store) as launch:
+        launch.origin = Origin.here()
         folder = RunFolder(store, launch)
         spec.describe_in(folder)
         assets.code.store_in(store)

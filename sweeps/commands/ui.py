@@ -1,41 +1,43 @@
-"""The MLflow UI on a sweep's own store."""
+"""The MLflow UI on a sweep's own store, or on one that holds several sweeps."""
 
 import os
 import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing, nullcontext, suppress
 from http.client import HTTPConnection
 from pathlib import Path
-from urllib.parse import urlencode
 
 import psutil
 
 from blacksmith.common.errors import InputError
-from blacksmith.sweeps.commands.results import files_of_sweep
+from blacksmith.sweeps.commands.results import bring_up_to_date
 from blacksmith.sweeps.console import Console
-from blacksmith.sweeps.storage.frames import frames_of
-from blacksmith.sweeps.storage.locking import driver_lock, has_driver, local_home
+from blacksmith.sweeps.storage.locking import driver_lock, has_driver
 from blacksmith.sweeps.storage.sweep_folder import SweepFolder
-from blacksmith.sweeps.tracking.appearance import ranking_metric
+from blacksmith.sweeps.sweep_file.stored_text import SWEEP_FILE, is_stored
+from blacksmith.sweeps.tracking.first_page import first_page
 from blacksmith.sweeps.tracking.mirror import Mirror
+from blacksmith.sweeps.tracking.server import SCRIPT_VARIABLE
 from blacksmith.sweeps.tracking.store import (
     ENVIRONMENT,
     SERVED_FOLDER,
+    Place,
     configure_mlflow,
     local_uri,
     open_client,
+    place_of,
 )
 
 HOST = "127.0.0.1"
 
 
-def serve(location: str, port: int) -> int:
+def serve(locations: Sequence[str], port: int) -> int:
     """Serve MLflow's pages until the command is interrupted."""
-    folder = SweepFolder.at(location)
     console = Console()
+    folders = _sweeps_at(locations, console)
     try:
         socket.create_server((HOST, port)).close()
     except OSError as error:
@@ -44,17 +46,16 @@ def serve(location: str, port: int) -> int:
         ) from None
     configure_mlflow()
     os.environ.pop("MLFLOW_TRACKING_URI", None)
-    if not has_driver(folder.store):  # the store may be behind, or the sweep logged to a server
-        with driver_lock(folder.store):
-            bring_up_to_date(folder, console.warn)
-    home = local_home(folder.store)
-    uri = local_uri(home, folder.id)
+    place = mirror_all(folders, console)
+    console.say("Starting MLflow's server, which takes some seconds")
+    uri = local_uri(place.home, folders[0].id)
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
-    command += ["--artifacts-destination", (home / SERVED_FOLDER).as_uri()]
+    command += ["--artifacts-destination", (place.home / SERVED_FOLDER).as_uri()]
     command += ["--host", HOST, "--port", str(port), "--workers", "1"]
-    command += ["--uvicorn-opts", "--log-level warning"]
+    command += ["--uvicorn-opts", "--log-level warning", "--app-name", "blacksmith"]
     environment = os.environ | ENVIRONMENT | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    address = f"http://{HOST}:{port}/{_page_of(folder, uri)}"
+    page, environment[SCRIPT_VARIABLE] = _first_page(folders, place, uri)
+    address = f"http://{HOST}:{port}/{page}"
     with tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch:
         log = Path(scratch) / "server.log"  # it is shown only if the server ends by itself
         with log.open("wb") as output:
@@ -78,31 +79,44 @@ def serve(location: str, port: int) -> int:
                     process.kill()
 
 
-def bring_up_to_date(folder: SweepFolder, warn: Callable[[str], None]) -> None:
-    """Mirror all that the folder holds into its own store."""
-    runs = folder.runs()
-    outcomes = {run.record.outcome for run in runs}
-    status = (
-        "KILLED" if "unfinished" in outcomes else "FAILED" if "failed" in outcomes else "FINISHED"
-    )
-    files = files_of_sweep(folder, frames_of(folder, runs))
-    Mirror(folder, None, warn).finish(status, runs, files)
+def _sweeps_at(locations: Sequence[str], console: Console) -> list[SweepFolder]:
+    """Open each sweep once. A folder that is no sweep stands for the sweeps in it."""
+    folders = []
+    for location in locations:
+        try:
+            folders.append(SweepFolder.at(location))
+        except InputError:
+            inside = sorted(Path(location).expanduser().glob(f"*/{SWEEP_FILE}"))
+            stored = [file.parent for file in inside if is_stored(file.read_bytes())]
+            if not stored:
+                raise
+            folders += map(SweepFolder.at, stored)
+    by_id: dict[str, SweepFolder] = {}
+    for folder in folders:
+        if str((first := by_id.setdefault(folder.id, folder)).store) != str(folder.store):
+            console.warn(f"{folder.store} is left out, since it began as a copy of {first.store}")
+    return list(by_id.values())
 
 
-def _page_of(folder: SweepFolder, uri: str) -> str:
-    """Return the page of the sweep's runs. By itself, MLflow opens those for language models."""
-    experiment = open_client(uri).get_experiment_by_name(
-        folder.sweep.experiment or folder.sweep.name
-    )
-    query = {"workflowType": "machine_learning"}
-    if experiment is None:
-        return f"#/experiments?{urlencode(query)}"
-    # Under any order but the default one, the runs are not folded away under their parent.
-    query |= {
-        "orderByKey": f"metrics.`{ranking_metric(folder.sweep.attacks)}`",
-        "orderByAsc": "false",
-    }
-    return f"#/experiments/{experiment.experiment_id}/runs?{urlencode(query)}"
+def mirror_all(folders: Sequence[SweepFolder], console: Console) -> Place:
+    """Fill the store that shows these sweeps. It may be behind, or they logged to a server."""
+    place = place_of(folders)
+    for folder in folders:
+        if not place.is_shared and has_driver(folder.store):  # that launch keeps it up to date
+            continue
+        console.say(f"Bringing {folder.sweep.name} up to date in MLflow")
+        with nullcontext() if place.is_shared else driver_lock(folder.store):
+            mirror = Mirror(folder, None, console.warn, place)
+            mirror.may_run_code = False
+            bring_up_to_date(folder, mirror)
+    return place
+
+
+def _first_page(folders: Sequence[SweepFolder], place: Place, uri: str) -> tuple[str, str]:
+    experiment = open_client(uri).get_experiment_by_name(place.experiment)
+    if experiment is None:  # a launch has only just begun
+        return "#/experiments?workflowType=machine_learning", ""
+    return first_page(folders, experiment.experiment_id)
 
 
 def _answers(port: int) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 
+from blacksmith.common.storage.origin import Origin
 from blacksmith.common.storage.run_folder import RunFolder
 from blacksmith.common.storage.store import Store
 from blacksmith.sweeps.console import Console
@@ -45,6 +46,7 @@ def opened(sweep: Sweep, out: Location | None, console: Console) -> Iterator[Ope
     plan = planning.checked_plan(sweep, store, fetch=True)
     with ExitStack() as stack:
         launch = stack.enter_context(driver_lock(store))
+        launch.origin = Origin.here(sweep.provenance.file)
         planning.compare_with_folder(plan, store, console.say)
         folder = _store_plan(plan, store)
         console.say(f"{sweep.name}: {planning.size_text(plan)}, in {store}")

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 
 from blacksmith.analysis.compare.statistics import image_margin, paired_sample
-from blacksmith.common.facts import Advice, Verdict
+from blacksmith.common.facts import Advice, Candidate, Verdict
 from blacksmith.common.settings.blocks import to_number
 from blacksmith.common.settings.merging import flattened
 from blacksmith.common.storage.store import Store
@@ -16,6 +16,11 @@ from blacksmith.sweeps.storage.stored_search import StoredSearch
 
 _CONFIDENCE = 0.95
 _EDGE = 0.05  # of a range
+_SCORED_BY = {
+    "robust": "validation {} accuracy in %",
+    "clean": "validation clean accuracy in %",
+    "seconds": "training time in seconds",
+}
 
 
 def advice_of(search: StoredSearch, sweep: Store) -> Advice:
@@ -28,7 +33,15 @@ def advice_of(search: StoredSearch, sweep: Store) -> Advice:
     sentences = [_first_sentence(search, verdict, winner, command)]
     values = {} if winner is None else search.candidates[winner].values
     advice = Advice(
-        cell=search.cell.name, verdict=verdict, values=values, command=command, sentences=sentences
+        cell=search.cell.name,
+        verdict=verdict,
+        values=values,
+        command=command,
+        sentences=sentences,
+        defaults=search.values_of(None),
+        labels=_labels(search, attempt),
+        scored_by=_scored_by(search),
+        candidates=list(_candidates(search)),
     )
     if attempt is not None and attempt.has_rival:
         trial = _Confirmation(search, attempt)
@@ -42,6 +55,34 @@ def advice_of(search: StoredSearch, sweep: Store) -> Advice:
     if attempt is not None:
         advice.sentences.append(f"The advice as a sweep file: {search.store}/{WINNER_FILE}")
     return advice
+
+
+def _labels(search: StoredSearch, attempt: Attempt | None) -> dict[str, str]:
+    listed = attempt.listed() if attempt else ()
+    numbers = {tuning: number for _, _, number, tuning in listed}
+    return {tuning: search.values_text(number) for tuning, number in numbers.items()}
+
+
+def _scored_by(search: StoredSearch) -> str:
+    attacks = dict.fromkeys(candidate.score for candidate in search.candidates.values())
+    return _SCORED_BY[search.goal.objective].format(" or ".join(attacks).replace("pgd", "PGD"))
+
+
+def _candidates(search: StoredSearch) -> Iterator[Candidate]:
+    ranks = {number: rank for rank, number in enumerate(search.ranking, 1)}
+    scale = -1 if search.goal.objective == "seconds" else 100
+    for number, candidate in search.candidates.items():
+        result = search.results[number]
+        runs = {seed: search.statuses.get(run_id) for seed, run_id in candidate.runs.items()}
+        yield Candidate(
+            number=number,
+            values=flattened(search.values_of(number)),
+            is_default=not candidate.values,
+            state=result.state,
+            score=None if result.score is None else scale * result.score,
+            rank=ranks.get(number),
+            outcomes={seed: run.outcome for seed, run in runs.items() if run},
+        )
 
 
 def _first_sentence(

@@ -1,11 +1,14 @@
 """Picks runs of a folder by their recipe and seed, so that nobody has to copy an id."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from blacksmith.common.errors import InputError
+from blacksmith.common.rivals import PROBLEM_COLUMNS
 from blacksmith.common.words import first_few
+from blacksmith.sweeps.storage.frames import setting_columns
 from blacksmith.sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
+from blacksmith.trainable.run.review import weights_have_learnt
 
 MOST_COMPARED = 32  # runs; all of their models may be in memory at once
 
@@ -66,6 +69,38 @@ def only_run(runs: Sequence[StoredRun], advice: str) -> StoredRun:
         names = first_few([run.entry.name for run in runs])
         raise InputError(f"{len(runs)} runs fit: {names}. Choose one with {advice}")
     return runs[0]
+
+
+def merit(run: StoredRun, robust: float | None = None) -> tuple[bool, float, float]:
+    """Rank a final run without its tests. One that does not beat the majority class comes last."""
+    weights = run.record.selected_weights
+    assert weights is not None
+    probed = weights.val_pgd if weights.val_short_cascade is None else weights.val_short_cascade
+    has_learnt = weights_have_learnt(run.record, weights)
+    return has_learnt, probed if robust is None else robust, weights.val_clean
+
+
+def problem_of(run: StoredRun) -> dict[str, str]:
+    """Return the data and the threat model, within which runs can be ranked."""
+    settings = setting_columns(run)
+    return {column: str(settings.get(column)) for column in PROBLEM_COLUMNS}
+
+
+def chosen_models(runs: Sequence[StoredRun], advised: Container[str]) -> dict[str, list[str]]:
+    """Choose the best tested run of each problem, and the best of each cell's advised runs.
+
+    Returns why each is chosen, by its id.
+    """
+    contests: dict[tuple[str, ...], list[StoredRun]] = {}
+    for run in runs:
+        if run.results and run.entry.role != "search" and not (run.damage or run.record.elsewhere):
+            if run.entry.run_id in advised:
+                contests.setdefault(("advised", run.entry.cell.name), []).append(run)
+            contests.setdefault(("best", *problem_of(run).values()), []).append(run)
+    chosen: dict[str, list[str]] = {}
+    for (why, *_), rivals in sorted(contests.items()):
+        chosen.setdefault(max(rivals, key=merit).entry.run_id, []).append(why)
+    return chosen
 
 
 def _of_recipe(runs: list[StoredRun], wanted: str) -> list[StoredRun]:

@@ -97,6 +97,7 @@ def frames_of(folder: SweepFolder, runs: Sequence[StoredRun]) -> Results:
         searches=[advice_of(search, folder.store) for search in searches],
         sweep_file="" if any(run.record.elsewhere for run in runs) else folder.text(),
         environments=list(environments.values()),
+        origins=list({origin.id: origin for run in runs for origin in run.record.origins}.values()),
     ).attach_to(table)
     epochs = [row for run in runs for row in _epoch_rows(run)]
     return Results(table, _frame(epochs, _EPOCH_LEADING))
@@ -164,7 +165,7 @@ def setting_columns(run: StoredRun) -> Row:
     """Return a run's settings by their columns' names, with the digests of its files."""
     description = run.description
     assert description is not None
-    columns = {_column(key): value for key, value in flattened(description.settings).items()}
+    columns = {column_of(key): value for key, value in flattened(description.settings).items()}
     if label := columns.pop("data.label", None):
         columns |= {"dataset": label, "data.name": columns["dataset"]}
     if description.parent:
@@ -199,7 +200,8 @@ def _roles(table: pd.DataFrame, runs: Sequence[StoredRun]) -> dict[str, Role]:
     return roles
 
 
-def _column(key: str) -> str:
+def column_of(key: str) -> str:
+    """Return the column of a setting's dotted key."""
     if key.startswith("model.args."):
         return key
     return "dataset" if key in ("data", "data.name") else key.removesuffix(".name")
@@ -207,7 +209,7 @@ def _column(key: str) -> str:
 
 def _searched_columns(searches: Iterable[StoredSearch]) -> list[str]:
     candidates = (candidate for search in searches for candidate in search.candidates.values())
-    return list(dict.fromkeys(_column(key) for c in candidates for key in flattened(c.values)))
+    return list(dict.fromkeys(column_of(key) for c in candidates for key in flattened(c.values)))
 
 
 def _record_columns(record: Record) -> Row:
@@ -223,6 +225,10 @@ def _record_columns(record: Record) -> Row:
         "val_short_cascade": weights.val_short_cascade if weights else None,
         "val_cascade": record.val_cascade,
         "pretrained_digest": record.pretrained_digest,
+        "weights_checksum": weights.file.checksum_text if weights else None,
+        "data_digest": record.data_digest,
+        "git_commit": _listed(str(origin.commit or "none") for origin in record.origins),
+        "launched_as": _listed(origin.id for origin in record.origins),
     }
     return {
         "outcome": record.outcome,
@@ -239,7 +245,7 @@ def _record_columns(record: Record) -> Row:
         "train_passes": total("forward_passes", "backward_passes"),
         **_guard_and_alarm_columns(record),
         "peak_memory_gb": max((row["peak_memory_gb"] for row in history), default=None),
-        "device": " + ".join(dict.fromkeys(e["device"] for e in record.environments)) or None,
+        "device": _listed(environment["device"] for environment in record.environments),
         "shared_gpu": any(environment["shared_gpu"] for environment in record.environments),
         "precision_used": record.precision,
         "classes": record.shape.classes if record.shape else None,
@@ -253,6 +259,10 @@ def _record_columns(record: Record) -> Row:
         "val_pgd": weights.val_pgd if weights else None,
         **{name: value for name, value in optional.items() if value is not None},
     }
+
+
+def _listed(texts: Iterable[str]) -> str | None:
+    return " + ".join(dict.fromkeys(texts)) or None
 
 
 def _guard_and_alarm_columns(record: Record) -> Row:

@@ -53,7 +53,9 @@ def read_sweep(source: SweepSource, overrides: Overrides) -> Sweep:
         draft.add(dict(source), Path.cwd(), readers=())
         draft.content.setdefault("name", "sweep")
     else:
-        draft.add_file(_locate(os.fspath(source), Path.cwd(), ()), readers=())
+        file = _locate(os.fspath(source), Path.cwd(), ())
+        draft.add_file(file, readers=())
+        draft.provenance.file = None if file.parent == PRESETS else file
     for path, value in parse_overrides(overrides).items():
         draft.override(path, value)
     with explained():

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
@@ -173,6 +174,7 @@ class Provenance:
     layers: dict[str, list[Layer]] = field(default_factory=lambda: {"base": [], "overrides": []})
     # Of a stored sweep: the copies of the user's code, by the paths that its `file` keys give.
     code: dict[str, CodeBundle] = field(default_factory=dict)
+    file: Path | None = None  # the user's own, which a preset is not
 
 
 class Sweep(Block):

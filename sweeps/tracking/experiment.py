@@ -1,39 +1,50 @@
 """Brings MLflow's copy of a sweep up to date. Every step can be repeated without a duplicate."""
 
 import json
-import re
 import tempfile
-import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from blacksmith.common.errors import Damaged
-from blacksmith.common.settings.identity import PATH_KEYS, digest
-from blacksmith.common.storage.record import Row
+from blacksmith.common.settings.identity import digest
+from blacksmith.common.storage.origin import Origin
+from blacksmith.common.storage.record import Record, Row
 from blacksmith.common.storage.run_folder import SETTINGS_FILE
-from blacksmith.sweeps.storage.frames import setting_columns
 from blacksmith.sweeps.storage.sweep_folder import StoredRun, SweepFolder
 from blacksmith.sweeps.tracking import appearance
-from blacksmith.sweeps.tracking.store import CURVES_FILE, ERROR_FILE, SWEEP_TAG, WEIGHTS_FILE
+from blacksmith.sweeps.tracking.appearance import MOST_CHARACTERS, key_of
+from blacksmith.sweeps.tracking.curves import curve_points, summary_points
+from blacksmith.sweeps.tracking.models import LoggedModels
+from blacksmith.sweeps.tracking.search_view import SCORE, SearchView
+from blacksmith.sweeps.tracking.store import (
+    CURVES_FILE,
+    ERROR_FILE,
+    NOTE_TAG,
+    RUN_TAG,
+    SWEEP_TAG,
+    WEIGHTS_FILE,
+    Place,
+)
 
-RUN_TAG = "blacksmith.run_id"
 PARENT_TAG = "mlflow.parentRunId"
 # What has been logged: epochs, the last one's timestamp, and a digest of all the rest.
 _LOGGED_TAG = "blacksmith.logged"
 _ATTACHED_TAG = "blacksmith.attached"  # that digest, once the files that go with it are there
+_ADVISED_TAG = "blacksmith.advised"  # the names of the parent's parameters that hold advice
 # Users edit these in MLflow. Each is rewritten only while it holds what was last written here.
-_NOTE_TAG = "mlflow.note.content"
-_EDITABLE_TAGS = (_NOTE_TAG, "mlflow.runName", "mlflow.runColor")
+_EDITABLE_TAGS = (NOTE_TAG, "mlflow.runName", "mlflow.runColor")
 _WRITTEN_PREFIX = "blacksmith.wrote."  # before such a tag's key: the digest of what that was
 # In bytes. Larger weights would outlast the time limits on a slow link, and hold up all metrics.
 _LARGEST_UPLOAD = 10_000_000
+_ALL_UPLOADS = 100_000_000  # of a sweep's weights, so that its copy takes little disk
 _STATUSES = {"failed": "FAILED", "pruned": "KILLED", "unfinished": "KILLED"}
 
 
@@ -52,14 +63,17 @@ class Experiment:
     """One sweep in MLflow: a parent run, and a child for each of its runs."""
 
     def __init__(
-        self, client: Any, folder: SweepFolder, artifacts: Path | None, began: float
+        self, client: Any, folder: SweepFolder, place: Place, artifacts: Path | None, began: float
     ) -> None:
         """Open the copy. `artifacts` is a local store's folder, and `began` the sweep's start."""
         self._client = client
         self._folder = folder
         self._artifacts = artifacts
         location = artifacts.as_uri() if artifacts else None
-        self._id = self._experiment_id(folder.sweep.experiment or folder.sweep.name, location)
+        self.id = self._experiment_id(place.experiment, location)
+        self._sweep_filter = f"tags.`{SWEEP_TAG}` = '{folder.id}'"
+        most_runs = len(folder.cells) * folder.sweep.most_runs_in_a_cell
+        self._largest_copy = min(_LARGEST_UPLOAD, _ALL_UPLOADS / most_runs)
         self._appearance = appearance.Appearance(folder)
         self._copies: dict[str, _Copy] = {}  # by our run id; the parent's is ""
         for run in list(self._stored_runs()):  # a deletion would shift the later pages
@@ -84,7 +98,7 @@ class Experiment:
         if not (record.history or record.error):
             return
         copy = self._copy_of(run)
-        tags = self._appearance.tags(run.entry, row) | {PARENT_TAG: self._copies[""].id}
+        tags = self._appearance.tags(run, row) | {PARENT_TAG: self._copies[""].id}
         summary = appearance.summary_metrics(row)
         fingerprint = digest([tags, summary, len(record.history)])
         if fingerprint != copy.fingerprint:
@@ -114,13 +128,41 @@ class Experiment:
     def attach_to_parent(self, files: Mapping[str, bytes]) -> None:
         self._attach(self._copies[""], files)
 
-    def close(self, status: str, answer: str | None) -> None:
-        """End the open runs, and put `answer` into the parent's description unless it is None."""
+    def advise(self, searches: SearchView) -> None:
+        """Give the parent run the advice. Call this first, since it may need a new parent."""
         parent = self._copies[""]
-        if answer is not None:
-            # A description is Markdown, where indented lines stay text.
-            note = f"{appearance.METRICS_NOTE}\n\n{textwrap.indent(answer, '    ')}"
-            self._set_tags(parent, {_NOTE_TAG: note})
+        values = {key_of(key): str(value) for key, value in searches.advised_values().items()}
+        held = self._client.get_run(parent.id).data
+        if any(values.get(key) != held.params.get(key) for key in _advised_keys(held.tags)):
+            self._client.delete_run(parent.id)  # since MLflow never changes a parameter
+            parent = self._create("", self._folder.sweep.name, held.tags, parent.began)
+        params = [Param(key, text[:MOST_CHARACTERS]) for key, text in values.items()]
+        score = searches.parent_score()
+        scores = {} if score is None else {SCORE: score}
+        self._client.log_batch(parent.id, summary_points(Record(), scores), params)
+        note = f"{searches.note(self.id, self._sweep_filter)}\n\n{appearance.METRICS_NOTE}"
+        self._set_tags(parent, {NOTE_TAG: note.strip(), _ADVISED_TAG: json.dumps(list(values))})
+
+    def log_model(self, run: StoredRun, row: Row) -> str:
+        """Log a run's model unless it is there, after `update`. Returns its id."""
+        copy = self._copies[run.entry.run_id]
+        model = self.models.of(run)
+        is_lost = False
+        if model is not None and self._artifacts is not None:
+            is_lost = not (self._artifacts / "models" / model.model_id / "artifacts/data").exists()
+        model = self.models.log(run, copy.id, appearance.parameters(run), is_lost)
+        figures = summary_points(run.record, appearance.summary_metrics(row))
+        self.models.log_figures(model, copy.id, [f for f in figures if f.key.startswith("test_")])
+        return model.model_id
+
+    @cached_property
+    def models(self) -> LoggedModels:
+        return LoggedModels(self._client, self.id, self._folder.id)
+
+    def close(self, status: str, origin: Origin | None) -> None:
+        """End the open runs. `origin` is that of the latest launch that has trained one."""
+        parent = self._copies[""]
+        self._set_tags(parent, appearance.source_tags(origin) if origin else {})
         # The sweep ends with its last epoch, however often it is mirrored afterwards.
         parent.timestamp = max(parent.began, *(copy.timestamp for copy in self._copies.values()))
         for key, copy in self._copies.items():
@@ -141,10 +183,10 @@ class Experiment:
         return found.experiment_id
 
     def _stored_runs(self) -> Iterator[Any]:
-        query = f"tags.`{SWEEP_TAG}` = '{self._folder.id}'"
+        query = self._sweep_filter
         token = None
         while True:
-            page = self._client.search_runs([self._id], query, max_results=200, page_token=token)
+            page = self._client.search_runs([self.id], query, max_results=200, page_token=token)
             yield from page
             if not (token := page.token):
                 return
@@ -154,6 +196,8 @@ class Experiment:
         history = run.record.history
         copy = self._copies.get(key)
         tags = {RUN_TAG: key, PARENT_TAG: self._copies[""].id}
+        if run.record.origins and (user := run.record.origins[-1].user):
+            tags["mlflow.user"] = user  # MLflow reads it only as it creates a run
         if copy and copy.epochs:
             timestamps = [row["timestamp"] for row in history[copy.epochs - 1 : copy.epochs]]
             if timestamps != [copy.timestamp]:  # epochs were trained again, after damage
@@ -165,7 +209,7 @@ class Experiment:
 
     def _create(self, key: str, name: str, tags: dict[str, str], began: float | None) -> _Copy:
         tags = {SWEEP_TAG: self._folder.id, **tags}
-        run = self._client.create_run(self._id, began and int(1000 * began), tags, name)
+        run = self._client.create_run(self.id, began and int(1000 * began), tags, name)
         self._copies[key] = _Copy(run.info.run_id, "RUNNING", run.info.start_time / 1000)
         return self._copies[key]
 
@@ -175,34 +219,21 @@ class Experiment:
         for key, value in tags.items():
             if value in (None, "") or _is_edited(key, held):
                 continue
-            text = str(value)[:5000]
+            text = str(value)[:MOST_CHARACTERS]
             if key in _EDITABLE_TAGS:
                 texts[_WRITTEN_PREFIX + key] = digest(text)
-            texts[_name(key)] = text
+            texts[key_of(key)] = text
         self._client.log_batch(copy.id, tags=[RunTag(*pair) for pair in texts.items()])
 
     def _log(self, copy: _Copy, run: StoredRun, summary: Mapping[str, float]) -> None:
-        history = run.record.history
-        metrics = []
-        for done, row in enumerate(history[copy.epochs :], copy.epochs + 1):
-            milliseconds = int(1000 * row["timestamp"])
-            totals = {
-                key: sum(earlier.get(key, 0) for earlier in history[:done])
-                for key in appearance.TOTALS
-            }
-            for key, value in (row | totals).items():
-                if isinstance(value, int | float) and key not in ("epoch", "timestamp"):
-                    metrics.append(Metric(_name(key), float(value), milliseconds, row["epoch"]))
-            metrics += _alignment_within(row, run.record.alignment_parts.get(row["epoch"], []))
-        if history and run.record.outcome != "unfinished":
-            at = int(1000 * history[-1]["timestamp"]), history[-1]["epoch"]
-            metrics += [Metric(_name(key), value, *at) for key, value in summary.items()]
-        params = []
-        if not copy.fingerprint:  # MLflow refuses to change a parameter
-            for key, value in setting_columns(run).items():
-                if not (key in PATH_KEYS and isinstance(value, str)):  # a file may move
-                    params.append(Param(_name(key), str(value)[:5000]))
-        self._client.log_batch(copy.id, metrics, params)
+        record = run.record
+        metrics = list(curve_points(record, copy.epochs))
+        if record.outcome != "unfinished":
+            metrics += summary_points(record, summary)
+        params = {} if copy.fingerprint else appearance.parameters(run)
+        self._client.log_batch(copy.id, metrics, [Param(*pair) for pair in params.items()])
+        if record.data_digest and not copy.epochs:
+            self._client.log_inputs(copy.id, [_dataset_of(run, record.data_digest)])
 
     def _forget_error(self, copy: _Copy) -> None:
         if "error" in self._client.get_run(copy.id).data.tags:
@@ -211,7 +242,9 @@ class Experiment:
     def _has_lost_files(self, copy: _Copy, run: StoredRun) -> bool:
         if self._artifacts is None:
             return False
-        names = [SETTINGS_FILE, CURVES_FILE, *([WEIGHTS_FILE] if run.record.is_final else [])]
+        names = [SETTINGS_FILE, CURVES_FILE]
+        if run.record.is_final and (weights := run.record.selected_weights):
+            names += [WEIGHTS_FILE] if weights.file.size <= self._largest_copy else []
         return not all((self._artifacts / copy.id / "artifacts" / name).exists() for name in names)
 
     def _files_of(self, run: StoredRun) -> dict[str, bytes]:
@@ -225,7 +258,7 @@ class Experiment:
             files[ERROR_FILE] = record.error.encode()
         if record.is_final and record.selected_weights:
             weights = record.selected_weights.file
-            if self._artifacts is None and weights.size > _LARGEST_UPLOAD:
+            if weights.size > self._largest_copy:
                 files["weights-location.txt"] = f"{run.folder.store}/{weights.name}\n".encode()
             else:
                 with suppress(Damaged):  # a launch trains that run again, and this logs it anew
@@ -256,12 +289,23 @@ def start_of(run: StoredRun) -> float | None:
     return history[0]["timestamp"] - history[0]["train_seconds"] if history else None
 
 
+def _dataset_of(run: StoredRun, data_digest: str) -> DatasetInput:
+    data = run.settings["data"]
+    source = json.dumps({"uri": data.get("path") or data["name"]})
+    dataset = Dataset(data.get("label") or data["name"], data_digest, "local", source)
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
+
+
+def _advised_keys(tags: Mapping[str, str]) -> list[str]:
+    return json.loads(tags.get(_ADVISED_TAG, "[]"))
+
+
 def _is_edited(key: str, held: Mapping[str, str]) -> bool:
     if key not in _EDITABLE_TAGS or key not in held:
         return False
     if _WRITTEN_PREFIX + key in held:
         return digest(held[key]) != held[_WRITTEN_PREFIX + key]
-    if key != _NOTE_TAG:
+    if key != NOTE_TAG:
         return False
     # Release 0.2 kept no digest. Its note was the same sentences, and then indented lines.
     first, *rest = held[key].splitlines() or [""]
@@ -270,19 +314,4 @@ def _is_edited(key: str, held: Mapping[str, str]) -> bool:
 
 def _may_be_users(tag: str) -> bool:
     is_ours = tag in appearance.TAG_COLUMNS or tag.startswith(("mlflow.", "blacksmith."))
-    return tag == _NOTE_TAG or not is_ours
-
-
-def _alignment_within(row: Row, parts: list[float | None]) -> list[Metric]:
-    # MLflow's steps are whole numbers, so these count hundredths of an epoch.
-    metrics = []
-    for number, alignment in enumerate(parts, 1):
-        if alignment is not None:
-            step = 100 * row["epoch"] + 100 * number // len(parts)
-            metrics.append(Metric("alignment_fine", alignment, int(1000 * row["timestamp"]), step))
-    return metrics
-
-
-def _name(text: str) -> str:
-    # MLflow refuses most punctuation in a key.
-    return re.sub(r"[^\w.-]+", "_", text.replace("@", "_at_")).strip("_.") or "_"
+    return tag == NOTE_TAG or not is_ours

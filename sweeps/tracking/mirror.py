@@ -7,21 +7,26 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from blacksmith.common.settings.identity import MODEL_CODE
+from blacksmith.common.storage.record import Row
 from blacksmith.common.words import first_line, redacted
+from blacksmith.sweeps.storage.choosing import chosen_models
 from blacksmith.sweeps.storage.frames import run_row, run_rows
-from blacksmith.sweeps.storage.locking import local_home
 from blacksmith.sweeps.storage.sweep_folder import Entry, StoredRun, SweepFolder
+from blacksmith.sweeps.tracking.search_view import SearchView
 from blacksmith.sweeps.tracking.store import (
-    ANSWER_FILE,
     ARTIFACTS_FOLDER,
+    Place,
     configure_mlflow,
     local_uri,
     open_client,
+    place_of,
 )
 
 _ROUND_SECONDS = 5  # between looks at the runs that have changed
 _RETRY_SECONDS = 30
 _STALL_SECONDS = 30  # without a run logged, after which a launch ends without MLflow
+_SLOWEST_UPLOAD = 1_000_000  # bytes a second, for which a model's upload is waited
 # A launch's ending: its status, its runs and its files.
 _ABANDONED: tuple[str, Sequence[StoredRun], Mapping[str, bytes]] = ("KILLED", (), {})
 
@@ -29,8 +34,18 @@ _ABANDONED: tuple[str, Sequence[StoredRun], Mapping[str, bytes]] = ("KILLED", ()
 class Mirror:
     """Keeps MLflow up to date with a sweep's folder, and only warns if it cannot."""
 
-    def __init__(self, folder: SweepFolder, uri: str | None, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        folder: SweepFolder,
+        uri: str | None,
+        warn: Callable[[str], None],
+        place: Place | None = None,
+    ) -> None:
         configure_mlflow()
+        self.wanted_models: Sequence[str] = ()  # the ids of runs, beside the advised and the best
+        self.may_run_code = True  # that of a user's own model, which its logging needs
+        self.model_uris: dict[str, str] = {}  # by the run's id, after `finish`
+        self._place = place or place_of([folder])
         self._folder = folder
         self._warn = warn
         self._uri = uri or os.environ.get("MLFLOW_TRACKING_URI")
@@ -93,11 +108,10 @@ class Mirror:
         from blacksmith.sweeps.tracking.experiment import Experiment, start_of
 
         began = min([self._began, *filter(None, map(start_of, self._ending[1]))])
-        if self._uri:
-            return Experiment(open_client(self._uri), self._folder, None, began)
-        home = local_home(self._folder.store)
-        client = open_client(local_uri(home, self._folder.id))
-        return Experiment(client, self._folder, home / ARTIFACTS_FOLDER, began)
+        place = self._place
+        client = open_client(self._uri or local_uri(place.home, self._folder.id))
+        artifacts = None if self._uri else place.home / ARTIFACTS_FOLDER
+        return Experiment(client, self._folder, place, artifacts, began)
 
     def _log_changes(self) -> None:
         for run_id in list(self._changed):
@@ -111,13 +125,47 @@ class Mirror:
     def _log_all(self) -> None:
         status, runs, files = self._ending
         runs = [run for run in runs if run.description]
-        for run, row in zip(runs, run_rows(self._folder, runs), strict=True):
+        searches = SearchView(self._folder, runs)
+        if self._ending is not _ABANDONED:
+            self._experiment.advise(searches)
+        rows = {row["run_id"]: row for row in run_rows(self._folder, runs)}
+        for run in runs:
+            row = rows[run.entry.run_id] | searches.columns.get(run.entry.run_id, {})
             self._experiment.update(run, row, is_training=False)
             self._last_progress = time.monotonic()
-        self._experiment.close(status, files.get(ANSWER_FILE, b"").decode() if files else None)
+        trained = [run.record for run in runs if run.record.origins]
+        latest = max(trained, key=lambda record: record.history[-1]["timestamp"], default=None)
+        self._experiment.close(status, latest.origins[-1] if latest else None)
         self._upload(partial(self._experiment.attach_to_parent, files))
         for run in runs:
             self._upload(partial(self._experiment.attach_files, run))
+        if runs:
+            self._log_models(runs, rows, chosen_models(runs, searches.advised))
+
+    def _log_models(
+        self, runs: Sequence[StoredRun], rows: Mapping[str, Row], chosen: Mapping[str, list[str]]
+    ) -> None:
+        choices = {}
+        for run in runs:
+            run_id, weights = run.entry.run_id, run.record.selected_weights
+            if weights is None or run_id not in (*chosen, *self.wanted_models):
+                continue
+            assert run.description is not None
+            if MODEL_CODE in run.description.contents and not self.may_run_code:
+                model = self._experiment.models.of(run)
+                choices[model and model.model_id] = ", ".join(chosen.get(run_id, ()))
+                continue
+            self._last_progress = time.monotonic() + weights.file.size / _SLOWEST_UPLOAD
+            try:
+                model_id = self._experiment.log_model(run, rows[run_id])
+            except Exception as error:  # a model may not be traceable, or its upload may fail
+                self._warn(
+                    redacted(f"MLflow has no model of {run.entry.name}: {first_line(error)}")
+                )
+                continue
+            self.model_uris[run_id] = f"models:/{model_id}"
+            choices[model_id] = ", ".join(chosen.get(run_id, ()))
+        self._experiment.models.mark(choices)
 
     def _upload(self, step: Callable[[], None]) -> None:
         # Files fail more often than metrics do, and one that fails holds up no other.

@@ -7,18 +7,22 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
+from blacksmith.common.settings.identity import digest
 from blacksmith.common.storage.store import Store, cache_folder
-from blacksmith.sweeps.storage.locking import sqlite_uri
+from blacksmith.common.words import first_few
+from blacksmith.sweeps.storage.locking import local_home, sqlite_uri
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 
 DATABASE_FILE = "mlflow.db"
-ANSWER_FILE = "answer.txt"  # of a search; it is also the parent run's description
+ANSWER_FILE = "answer.txt"  # of a search
 REPORT_FILE = "report.html"
 CURVES_FILE = "curves.csv"
 ERROR_FILE = "error.txt"
@@ -26,6 +30,8 @@ WEIGHTS_FILE = "weights.safetensors"
 ARTIFACTS_FOLDER = "mlartifacts"
 SERVED_FOLDER = "mlflow-uploads"  # what others log through the server of `blacksmith ui`
 SWEEP_TAG = "blacksmith.sweep"  # on every run that a sweep logs
+NOTE_TAG = "mlflow.note.content"
+RUN_TAG = "blacksmith.run_id"
 # No telemetry and no price list. With the default retries, one call to a dead server takes 4 min.
 ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
@@ -38,6 +44,24 @@ ENVIRONMENT = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+
+
+class Place(NamedTuple):
+    """Where in MLflow a sweep is logged."""
+
+    experiment: str
+    home: Path  # of the SQLite store, if no server is named
+    is_shared: bool = False  # with other sweeps, to show them together
+
+
+def place_of(folders: Sequence[SweepFolder]) -> Place:
+    """Return a sweep's own place, or for several sweeps one in the cache."""
+    first, *others = folders
+    if not others:
+        return Place(first.sweep.experiment or first.sweep.name, local_home(first.store))
+    name = first_few((folder.sweep.name for folder in folders), most=2, between=" + ")
+    key = digest([folder.id for folder in folders])
+    return Place(name, cache_folder() / "together" / key, is_shared=True)
 
 
 def configure_mlflow() -> None:
@@ -155,5 +179,16 @@ def _follow_move(database: Path, artifacts: str, sweep_id: str) -> None:
             "UPDATE runs SET artifact_uri = :new || '/' || run_uuid || '/artifacts' "
             "WHERE artifact_uri != :new || '/' || run_uuid || '/artifacts' "
             f"AND run_uuid IN ({ours})",
+            values,
+        )
+        connection.execute(
+            "UPDATE logged_models SET artifact_location = :new || '/models/' || model_id || "
+            f"'/artifacts' WHERE source_run_id IN ({ours}) AND model_id IN "
+            "(SELECT model_id FROM logged_model_tags WHERE tag_key = :tag)",
+            values,
+        )
+        connection.execute(
+            "UPDATE model_versions SET storage_location = artifact_location FROM logged_models "
+            f"WHERE source = 'models:/' || model_id AND source_run_id IN ({ours})",
             values,
         )

@@ -5,9 +5,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
+import pytest
 
+from blacksmith.sweeps.commands.ui import mirror_all
 from blacksmith.sweeps.storage.locking import sqlite_uri
 from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from blacksmith.sweeps.tracking.store import ENVIRONMENT
@@ -43,6 +46,13 @@ def tracked(location, name):
     runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
     (parent,) = [run for run in runs if "blacksmith.run_id" not in run.data.tags]
     return client, parent, [run for run in runs if run is not parent]
+
+
+def mirrored(folder, warn=pytest.fail):
+    """Do what `blacksmith ui` does before it starts its server, and return what `tracked` does."""
+    stored = SweepFolder.at(folder)
+    place = mirror_all([stored], SimpleNamespace(say=print, warn=warn))
+    return tracked(folder, place.experiment)
 
 
 def assert_mirrored(location, folder):

@@ -207,11 +207,11 @@ def test_a_search_prunes_and_tests_only_its_confirmation(tmp_path):
     assert (result.runs["pgd10"].isna() == searching).all()
     assert_mirrored(tmp_path, tmp_path)
     won = result.searches[0].sentences[0]
-    assert won in tracked(tmp_path, "sweep")[1].data.tags["mlflow.note.content"]
+    assert won in html.unescape(tracked(tmp_path, "sweep")[1].data.tags["mlflow.note.content"])
     assert won in html.unescape((tmp_path / "report.html").read_text()).partition("<h2>Results")[0]
     assert "The λ schedules of the best" in (tmp_path / "report.html").read_text()
-    scores = {c.data.metrics.get("candidate_score") for c in tracked(tmp_path, "sweep")[2]} - {None}
-    assert scores == set(result.runs["candidate_score"].dropna())
+    scores = {c.data.metrics["candidate_score"] for c in tracked(tmp_path, "sweep")[2]}
+    assert scores == {0, *result.runs["candidate_score"].dropna()}
     assert "Search in blacksmith. Permutation importance" in (tmp_path / "report.html").read_text()
 
 

@@ -7,13 +7,14 @@ from contextlib import closing, contextmanager
 import pytest
 
 import blacksmith
-from blacksmith.sweeps.commands.ui import bring_up_to_date
+from blacksmith.sweeps.commands.ui import mirror_all
+from blacksmith.sweeps.console import Console
 from blacksmith.sweeps.storage.locking import sqlite_uri
 from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from blacksmith.sweeps.tracking.mirror import Mirror
 from blacksmith.sweeps.tracking.store import configure_mlflow
 from tests.support import ended, free_port, grid_without_ray, start, tiny
-from tests.sweeps.helpers import tracked
+from tests.sweeps.helpers import mirrored, tracked
 
 KEYS = {"name": "small", "base": tiny(), "seeds": [0, 1, 2], "evaluate": ["fgsm"]}
 
@@ -37,11 +38,6 @@ def client_class():
     from mlflow import MlflowClient
 
     return MlflowClient
-
-
-def mirrored(folder, warn=pytest.fail, experiment="small"):
-    bring_up_to_date(SweepFolder.at(folder), warn)
-    return tracked(folder, experiment)
 
 
 def test_the_list_has_a_run_s_totals_and_its_export_the_table_s_time(sweep, tmp_path):
@@ -106,7 +102,7 @@ def test_duplicates_are_deleted_without_skipping_a_page(sweep, monkeypatch, clie
             "search_runs",
             lambda *a, **keys: search_runs(*a, **keys | {"max_results": 2}),
         )
-        bring_up_to_date(SweepFolder.at(sweep), pytest.fail)
+        mirror_all([SweepFolder.at(sweep)], Console())
     assert len(tracked(sweep, "small")[2]) == 3
 
 
@@ -136,7 +132,8 @@ def test_a_store_of_an_earlier_release_of_mlflow_is_migrated_with_the_user_s_not
 
 def test_the_experiment_may_have_a_name_of_its_own(sweep):
     grid_without_ray(KEYS | {"experiment": "/Users/someone/small"}, sweep)
-    assert mirrored(sweep, experiment="/Users/someone/small")[1].info.run_name == "small"
+    mirrored(sweep)
+    assert tracked(sweep, "/Users/someone/small")[1].info.run_name == "small"
 
 
 @contextmanager

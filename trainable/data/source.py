@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -68,6 +69,15 @@ class Source:
     marks: np.ndarray | None = None  # of the training images, where none may repeat a held-out one
     former_marks: np.ndarray | None = None  # of those and the repeats, which release 0.2 kept
     division: str | None = None  # a digest of how its division differs from that of release 0.2
+
+    @cached_property
+    def digest(self) -> str:
+        """A digest of all pixels and labels, which a published data set has too."""
+        whole = hashlib.sha256()
+        for split in filter(None, (self.train, self.validation, self.test)):
+            for array in (split.images, split.labels):
+                whole.update(np.ascontiguousarray(array).reshape(-1).data)
+        return whole.hexdigest()[:16]
 
     @property
     def majority(self) -> float:

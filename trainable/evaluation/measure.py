@@ -34,6 +34,9 @@ class Tester:
 
     def measure(self, folder: RunFolder, chunk: Chunk) -> None:
         """Attack one chunk of a run's test images, and store which of them held."""
+        store_chunk(folder, chunk, self.measured(folder, chunk))
+
+    def measured(self, folder: RunFolder, chunk: Chunk) -> Measured:
         run = folder.description()
         precision = run.settings["precision"] if chunk.attack.is_pgd else "fp32"
         hardware = Hardware.pick(precision, self._device)
@@ -43,8 +46,7 @@ class Tester:
         with under_attack(network, hardware) as attacked:
             target = target_of(chunk, attacked, tensors, run.norm, run.batch_size)
             runner = runner_of(chunk.attack, self._assets.code)
-            measured = measure(runner, target, source.shape.classes)
-        store_chunk(folder, chunk, measured)
+            return measure(runner, target, source.shape.classes)
 
     def measure_or_exit(
         self, folder: RunFolder, chunk: Chunk, stall_minutes: float, is_first_try: bool = True

@@ -32,6 +32,7 @@ from blacksmith.trainable.run.natural_start import give_natural_start
 from blacksmith.trainable.run.review import could_collapse, was_robust
 from blacksmith.trainable.run.settings import RunSettings
 from blacksmith.trainable.run.trainer import Trainer
+from blacksmith.trainable.runtime.gpu import readings_of
 from blacksmith.trainable.runtime.hardware import Hardware
 
 _FEWEST_TO_TELL = 100  # images; a smaller probe cannot tell chance from twice as much
@@ -62,6 +63,7 @@ class Run:
         self._environment = self._hardware.describe() | {"shared_gpu": shared_gpu}
         source = assets.source(settings.data)
         self._shape = source.shape
+        self._data_digest = source.digest
         train, validation, _ = source.split(settings.data, settings.seed)
         self._batches = TrainingBatches(
             train, settings.batch_size, settings.data.augment, settings.seed, self._hardware.device
@@ -129,7 +131,7 @@ class Run:
             alarm = Alarm(earlier_level, probe_confirms)
         trained = trainer.train_epoch(schedule_epoch, rescuing, alarm)
         self._note_environment(record)
-        row: Row = {"epoch": len(record.history), **trained}
+        row: Row = {"epoch": len(record.history), **trained, **readings_of(self._hardware.device)}
         if "alignment" in row:
             record.alignment_parts[row["epoch"]] = trainer.alignments.by_part()
         if probe_seconds:
@@ -172,6 +174,7 @@ class Run:
 
     def _next_record(self) -> Record:
         old = self.record
+        origin = self._folder.origin
         published = None if old.history else self._assets.published_digest(self.settings)
         return old.model_copy(
             update={
@@ -188,6 +191,8 @@ class Run:
                 "precision": self._hardware.precision,
                 "pretrained_digest": old.pretrained_digest or published,
                 "environments": list(old.environments),
+                "origins": old.origins + ([] if origin in (None, *old.origins) else [origin]),
+                "data_digest": old.data_digest or self._data_digest,
             }
         )
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+from contextlib import suppress
 
 import torch
 
@@ -74,6 +75,17 @@ def free_cached_memory(device: torch.device) -> None:
     """Free PyTorch's cache, from which cuBLAS and cuDNN cannot take memory back."""
     if device.type in GPU_TYPES:
         torch.get_device_module(device).empty_cache()
+
+
+def readings_of(device: torch.device) -> dict[str, float]:
+    """Return what an NVIDIA GPU's driver says of its last second, for all processes on it."""
+    readings = {}
+    if device.type == "cuda":
+        with suppress(Exception):  # NVML has its own errors, as for a part of a divided GPU
+            readings["gpu_busy_percent"] = float(torch.cuda.utilization(device))
+            readings["gpu_memory_mb"] = torch.cuda.device_memory_used(device) / 1e6
+            readings["gpu_power_watts"] = torch.cuda.power_draw(device) / 1000
+    return readings
 
 
 def memory_of(device: torch.device) -> int | None:

@@ -13,7 +13,8 @@ RUN_FACTS = frozenset(
     "run_id name cell seed role candidate candidate_state candidate_score candidate_scored_by "
     "outcome epochs_done collapse_epoch collapse_batch rescues device shared_gpu precision_used "
     "classes selected_epoch selected_averaged aims_for_robustness beats_majority val_majority "
-    "masking error pretrained_digest candidate_rank".split()
+    "masking error pretrained_digest candidate_rank git_commit launched_as data_digest "
+    "weights_checksum".split()
 )
 VALIDATED = ("val_clean", "val_pgd", "val_short_cascade", "val_cascade")
 # A user's axis or attack becomes a column too, so it may not have one of these names.

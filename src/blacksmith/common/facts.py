@@ -6,8 +6,21 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from blacksmith.common.columns import Role
+from blacksmith.common.storage.origin import Origin
 
 Verdict = Literal["use", "keep", "unsettled"]
+
+
+class Candidate(BaseModel):
+    """One set of values that a search has tried."""
+
+    number: int
+    values: dict[str, Any]  # by dotted key
+    is_default: bool
+    state: str  # complete, pruned, collapsed and so on
+    score: float | None  # the mean on the validation images, in points or seconds
+    rank: int | None  # from 1, by the search's model
+    outcomes: dict[int, str]  # of its runs, by seed
 
 
 class Advice(BaseModel):
@@ -20,9 +33,18 @@ class Advice(BaseModel):
     interval: tuple[float | None, float | None] = (None, None)  # each end has 95% confidence
     command: str | None = None  # that settles it
     sentences: list[str]
+    sweep: str | None = None  # its name, where several are reported together
+    defaults: dict[str, Any] = {}  # of the searched settings, by dotted key
+    labels: dict[str, str] = {}  # the values that the rows `tuned` and `default` stand for
+    scored_by: str = "score"  # what the candidates' scores are
+    candidates: list[Candidate] = []
+
+    @property
+    def place(self) -> str:
+        return self.cell if self.sweep is None else f"{self.cell} of {self.sweep}"
 
     def __str__(self) -> str:
-        return "\n".join([f"The answer in {self.cell}:", *(f"  {s}" for s in self.sentences)])
+        return "\n".join([f"The answer in {self.place}:", *(f"  {s}" for s in self.sentences)])
 
 
 class Searches(list[Advice]):
@@ -47,6 +69,7 @@ class Facts(BaseModel):
     sweep_file: str = ""  # the text of one that repeats the sweep
     sweep_files: list[str] = []  # those of several sweeps that were joined
     environments: list[dict[str, Any]] = []  # versions and hardware
+    origins: list[Origin] = []  # of the launches that trained the runs
     ranks: dict[str, dict[str, int]] = {}  # by column and label, the order that a user asked for
 
     @classmethod

@@ -9,6 +9,7 @@ from typing import Self
 from pydantic import BaseModel, Field
 
 from blacksmith.common.errors import Damaged, Superseded
+from blacksmith.common.storage.origin import Origin
 from blacksmith.common.storage.store import Store
 
 LAUNCH_FILE = "launch.json"
@@ -39,6 +40,7 @@ class Launch:
     store: Store
     id: str  # ids of one folder sort in the order of their launches
     seconds_left: float | None = None  # as the driver last estimated it
+    origin: Origin | None = None  # which its runs record, if it trains any
 
     @classmethod
     def begin(cls, store: Store) -> Self:

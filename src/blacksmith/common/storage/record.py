@@ -7,6 +7,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import BaseModel
 
 from blacksmith.common.errors import InputError, suggest
+from blacksmith.common.storage.origin import Origin
 
 FORMAT = 1
 
@@ -49,6 +50,10 @@ class StoredFile(BaseModel):
     def checksum(self) -> tuple[int, int]:
         """The size and the CRC, which stand for the content. The name also says who wrote it."""
         return self.size, self.crc32
+
+    @property
+    def checksum_text(self) -> str:
+        return f"{self.crc32:08x}"
 
 
 class Weights(BaseModel):
@@ -138,6 +143,8 @@ class Record(BaseModel):
     precision: str | None = None  # what `precision` resolved to
     pretrained_digest: str | None = None  # of the weights that `pretrained: true` gave
     environments: list[dict[str, Any]] = []  # versions and hardware; several if the run moved
+    origins: list[Origin] = []  # of the launches that trained it; none up to release 0.2
+    data_digest: str | None = None  # of the whole data set's pixels and labels
     elsewhere: Elsewhere | None = None  # of a model that was only tested here: it has no history
 
     @property

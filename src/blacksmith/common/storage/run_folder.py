@@ -58,6 +58,7 @@ class RunFolder:
         self.starts = (sweep or store) / "starts"  # natural starts, which a sweep's runs share
         self._sweep = sweep
         self._launch = launch
+        self.origin = launch.origin if launch else None
         self._writer = launch.id if launch else secrets.token_hex(3)
 
     @classmethod
