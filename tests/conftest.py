@@ -5,9 +5,12 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from blacksmith.sweeps.garbage import collect_rarely
+
 _BESIDE_THE_CLONE = Path(__file__).parent.parent.parent / "shared"
 SHARED = Path(os.environ.get("BLACKSMITH_SHARED", _BESIDE_THE_CLONE)).resolve()
 
+collect_rarely()  # as the command does
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

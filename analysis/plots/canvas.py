@@ -55,6 +55,7 @@ class Plot:
         # The warnings are of missing glyphs.
         with rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
             self.figure.savefig(content, format=kind, dpi=dpi, metadata=undated)
+        self.figure.set_layout_engine("none")  # or another format would take as long again
         return content.getvalue()
 
     def write(self, file: Path, dpi: int = _SCREEN_DPI) -> None:

@@ -157,6 +157,7 @@ def test_kills_at_random_moments_change_no_result(tmp_path):
     assert weights_by_id(out) == weights_by_id(tmp_path / "calm")
 
 
+@pytest.mark.slow
 def test_a_capture_that_spoils_or_kills_its_process_costs_no_run(tmp_path):
     control, out = tmp_path / "control", tmp_path / "out"
     file = sweep_file(tmp_path, base=faulty(control), seeds=[0, 1])
