@@ -6,11 +6,11 @@ BIN := .venv/bin
 # The only step of `make demo` and `make test` that needs a network.
 setup: .venv/installed
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	@# The peer in tests and benchmarks. It pins a release of requests that MLflow refuses.
-	$(BIN)/pip install --quiet --no-deps torchattacks==3.5.1
+	@# The peers in tests and benchmarks. They pin releases of requests and timm that we refuse.
+	$(BIN)/pip install --quiet --no-deps torchattacks==3.5.1 robustbench==1.1.1
 	touch $@
 
 demo: setup

@@ -37,6 +37,7 @@ _MODELS = {
     r"resnet(\d+)(_cifar|\..*)?": r"ResNet-\1",
     r"preact_resnet(\d+)": r"PreActResNet-\1",
     r"wrn_(\d+)_(\d+)": r"WRN-\1-\2",
+    r"dm_wrn_(\d+)_(\d+)": r"DM-WRN-\1-\2",
     # Without the patch size, which `model.patch_size` may have changed.
     **{rf"vit_{size}_patch16_224(\..*)?": f"ViT-{letter}" for size, letter in _VIT_SIZES.items()},
     **{rf"deit_{size}_patch16_224(\..*)?": f"DeiT-{letter}" for size, letter in _VIT_SIZES.items()},

@@ -184,7 +184,7 @@ def test_lap_takes_sgd_alone_and_warns_at_another_radius():
     assert settings.optimizer.name == "sgd"
     assert "tuned for ε = 8/255" in ASSETS.warnings(settings)[0]
     assert not ASSETS.warnings(parse_settings(tiny(method="n_lap", epsilon="8/255")))
-    with pytest.raises(InputError, match="n_lap is defined for sgd only"):
+    with pytest.raises(InputError, match="n_lap is defined for plain sgd only"):
         parse_settings(tiny(method="n_lap", optimizer="adamw"))
 
 

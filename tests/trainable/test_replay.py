@@ -100,6 +100,7 @@ def test_a_replayed_and_resumed_method_ends_as_an_eager_one(graph_device, method
         ("n_fgsm", {"precision": "bf16", "optimizer": "adamw", "schedule": "one_cycle"}),
         ("n_fgsm", {"precision": "fp16", "optimizer": {"momentum": 0}}),
         ("fgsm_rs", {"norm": "l2", "epsilon": 0.5, "schedule": "cosine"}),
+        ("blacksmith", {"optimizer": {"name": "sgd", "nesterov": True, "layer_decay": 0.5}}),
         ("trades", {"norm": "l2", "epsilon": 0.5}),
         ("elle", {"method": {"name": "elle", "adaptive": True}}),
         ("liet", {"method": {"name": "liet", "refresh_period": 2}, "epsilon_ramp": 0}),

@@ -18,6 +18,7 @@ from blacksmith.common.storage.store import cache_folder
 from blacksmith.common.words import first_line
 from blacksmith.trainable.models.checkpoints import State, read_checkpoint, weights_of
 from blacksmith.trainable.models.settings import ModelSettings
+from blacksmith.trainable.models.spellings import refuse_other_twin
 
 # What checkpoints hold that has no part in a classifier's logits: layers that only training uses,
 # and tables that a model computes for itself. TRADES's WideResNets hold an unused `sub_block1`.
@@ -35,6 +36,7 @@ def fetch_weights(settings: ModelSettings, body: nn.Module) -> State:
     if settings.pretrained is True:
         return _published_by_timm(settings.name)
     checkpoint = checkpoint_of(settings)
+    refuse_other_twin(checkpoint, settings)
     needed = _body_tensors(body) or body.state_dict()  # a model may be only a head
     return weights_of(checkpoint, list(needed), settings.checkpoint_key)
 

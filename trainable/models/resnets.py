@@ -1,10 +1,14 @@
 """The FastAT Benchmark's two ResNets, for small images."""
 
 from collections.abc import Callable
+from functools import partial
 
 from torch import Tensor, nn
 
+from blacksmith.common.errors import unknown
 from blacksmith.trainable.models.small import FeaturesThenHead
+
+_SHORTCUTS = ("activated", "raw")  # what a block's strided 1×1 convolution reads
 
 
 def _convolution(inputs: int, outputs: int, side: int = 3, stride: int = 1) -> nn.Conv2d:
@@ -40,8 +44,9 @@ class BasicBlock(nn.Module):
 class PreActBlock(nn.Module):
     """A residual block with the activation before its convolutions."""
 
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, projects_raw: bool) -> None:
         super().__init__()
+        self._projects_raw = projects_raw
         self.activation = nn.Sequential(*_activation(inputs))
         self.branch = nn.Sequential(
             _convolution(inputs, outputs, stride=stride),
@@ -52,7 +57,10 @@ class PreActBlock(nn.Module):
 
     def forward(self, h: Tensor) -> Tensor:
         activated = self.activation(h)
-        return self.branch(activated).add_(h if self.shortcut is None else self.shortcut(activated))
+        branch = self.branch(activated)
+        if self.shortcut is None:
+            return branch.add_(h)
+        return branch.add_(self.shortcut(h if self._projects_raw else activated))
 
 
 def resnet18_cifar(num_classes: int, in_chans: int, img_size: int, width: int = 64) -> nn.Module:
@@ -62,17 +70,33 @@ def resnet18_cifar(num_classes: int, in_chans: int, img_size: int, width: int = 
     )
 
 
-def preact_resnet18(num_classes: int, in_chans: int, img_size: int, width: int = 64) -> nn.Module:
-    """PreActResNet-18 as the FastAT Benchmark has it, with no activation before the pool."""
-    return _resnet([_convolution(in_chans, width)], PreActBlock, width, num_classes)
+def preact_resnet18(
+    num_classes: int,
+    in_chans: int,
+    img_size: int,
+    width: int = 64,
+    shortcut: str = "activated",
+    last_norm: bool = False,
+) -> nn.Module:
+    """PreActResNet-18. By default it is the FastAT Benchmark's, with no last BatchNorm."""
+    if shortcut not in _SHORTCUTS:
+        raise unknown("model.args.shortcut", shortcut, _SHORTCUTS)
+    block = partial(PreActBlock, projects_raw=shortcut == "raw")
+    return _resnet([_convolution(in_chans, width)], block, width, num_classes, last_norm)
 
 
 def _resnet(
-    layers: list[nn.Module], block: Callable[[int, int, int], nn.Module], width: int, classes: int
+    layers: list[nn.Module],
+    block: Callable[[int, int, int], nn.Module],
+    width: int,
+    classes: int,
+    last_norm: bool = False,
 ) -> nn.Module:
     for stride in (1, 2, 2, 2):
         layers += [block(width, stride * width, stride), block(stride * width, stride * width, 1)]
         width *= stride
+    if last_norm:
+        layers += _activation(width)
     return FeaturesThenHead(
         nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten()), width, classes
     )

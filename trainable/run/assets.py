@@ -48,6 +48,7 @@ from blacksmith.trainable.run.parent import Parent, ancestors_of, read_parent
 from blacksmith.trainable.run.settings import RunSettings, parse_settings
 from blacksmith.trainable.run.trainer import rehearse
 from blacksmith.trainable.runtime.randomness import CPU, seeded_globally
+from blacksmith.trainable.training.layer_decay import number_layers
 from blacksmith.trainable.user_code.own_code import OwnCode
 
 
@@ -273,12 +274,16 @@ class Assets:
         needs_rehearsal = is_built_in(method) and bool(model.own or not built_in_model(model.name))
         check = method.check_network
         what = settings.method.name if needs_rehearsal else [check.__module__, check.__qualname__]
-        key = self._check_key(settings, [what, settings.init])
+        optimizers = filter(None, (settings.optimizer, settings.natural_optimizer))
+        has_decay = any(optimizer.layer_decay for optimizer in optimizers)
+        key = self._check_key(settings, [what, settings.init, has_decay])
         if key in self._checked:
             return
         shape = self.shape(settings.data)
         network = checked_network(model, shape)
         check(network, model.name)
+        if has_decay:
+            number_layers(network.body, model.name)
         if settings.init:
             self._parent(settings.init).give_to(network, model, shape)
         elif isinstance(model.pretrained, str):

@@ -125,8 +125,9 @@ class RunSettings(Block):
                 able = sorted(key for key, other in METHODS.items() if self.norm in other.norms)
                 advice = f"These have one: {', '.join(able)}"
             raise key_error("norm", f"{name} has no {self.threat.norm} form. {advice}")
-        if method.needs_sgd and self.optimizer.name != "sgd":
-            raise key_error("optimizer", f"{name} is defined for sgd only")
+        sgd = self.optimizer
+        if method.needs_sgd and (not isinstance(sgd, SGD) or sgd.nesterov or sgd.layer_decay):
+            raise key_error("optimizer", f"{name} is defined for plain sgd only")
         return self
 
     @model_validator(mode="after")

@@ -15,6 +15,7 @@ from blacksmith.trainable.threat import ThreatModel
 from blacksmith.trainable.training.alignment import AlignmentMeter
 from blacksmith.trainable.training.average import Average
 from blacksmith.trainable.training.compiled import CompiledNetwork
+from blacksmith.trainable.training.layer_decay import number_layers
 from blacksmith.trainable.training.loss_scale import LossScale
 from blacksmith.trainable.training.optimizers import ParameterGroup
 from blacksmith.trainable.training.schedules import Clock
@@ -47,6 +48,8 @@ class Engine:
         self.alignment = AlignmentMeter()
         self.loss_scale = LossScale(hardware)
         self.memory = PeakMemory(hardware.device)
+        if settings.optimizer.layer_decay:
+            number_layers(network.body)
         whole = ParameterGroup(
             network.parameters(), settings.optimizer, settings.schedule, settings.grad_clip
         )

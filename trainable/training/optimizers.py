@@ -3,17 +3,27 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import torch
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 from torch import Tensor, nn
 
-from blacksmith.common.settings.blocks import BelowOne, Named, NonNegative, Positive, choose
+from blacksmith.common.settings.blocks import (
+    BelowOne,
+    Named,
+    NonNegative,
+    Positive,
+    choose,
+    key_error,
+)
 from blacksmith.trainable.runtime.graphs import GRAPHS
 from blacksmith.trainable.runtime.host_numbers import HostNumber
+from blacksmith.trainable.training.layer_decay import by_rate
 from blacksmith.trainable.training.loss_scale import LossScale
 from blacksmith.trainable.training.schedules import Clock, Rates, ScheduleSettings
+
+Groups = list[dict[str, Any]]  # torch's groups of weights
 
 
 class OptimizerSettings(Named):
@@ -21,8 +31,10 @@ class OptimizerSettings(Named):
 
     lr: Positive  # the schedule's peak
     weight_decay: NonNegative  # on every weight, biases and norms too
+    # Each of a ViT's layers gets this share of the rate of the one above it.
+    layer_decay: Annotated[Positive, Field(le=1)] | None = None
 
-    def build(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
+    def build(self, groups: Groups) -> torch.optim.Optimizer:
         raise NotImplementedError
 
     def in_force(self, rates: Rates) -> dict[str, float]:
@@ -36,13 +48,17 @@ class SGD(OptimizerSettings):
     lr: Positive = 0.1
     weight_decay: NonNegative = 5e-4
     momentum: BelowOne = 0.9  # some schedules move it from here
+    nesterov: bool = False
 
-    def build(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-        sgd = torch.optim.SGD(
-            weights, self.lr, self.momentum, weight_decay=self.weight_decay, fused=True
-        )
-        sgd.register_step_pre_hook(_apply_momentum_on_device)
-        return sgd
+    def build(self, groups: Groups) -> torch.optim.Optimizer:
+        options: dict[str, Any] = {"weight_decay": self.weight_decay, "nesterov": self.nesterov}
+        return _FusedSgd(groups, self.lr, self.momentum, **options, fused=True)
+
+    @model_validator(mode="after")
+    def _refuse_idle_nesterov(self) -> Self:
+        if self.nesterov and not self.momentum:
+            raise key_error("nesterov", "needs a momentum above 0")
+        return self
 
     def in_force(self, rates: Rates) -> dict[str, float]:
         # No momentum stays none. Any other stays inside (0, 1), so that its buffers live on.
@@ -50,18 +66,33 @@ class SGD(OptimizerSettings):
         return super().in_force(rates) | {"momentum": shifted if self.momentum else 0.0}
 
 
-def _apply_momentum_on_device(sgd: Any, *_: object) -> None:
-    """Scale the buffers by a momentum in a tensor, which fused SGD does not take."""
-    (group,) = sgd.param_groups
-    momentum = group["momentum"]
-    if not isinstance(momentum, Tensor):
-        return
-    if (overflowed := getattr(sgd, "found_inf", None)) is not None:  # then the step is left out
-        momentum = torch.where(overflowed > 0, 1.0, momentum)
-    moving = [sgd.state.get(weight) for weight in group["params"] if weight.grad is not None]
-    if buffers := [state["momentum_buffer"] for state in moving if state]:
-        torch._foreach_mul_(buffers, momentum)
-    group["momentum"] = 1.0
+class _FusedSgd(torch.optim.SGD):
+    """torch's fused SGD, which here also takes a tensor as its momentum."""
+
+    def step(self) -> None:  # type: ignore[override]
+        corrections = []
+        for group in self.param_groups:
+            momentum = group["momentum"]
+            if not isinstance(momentum, Tensor):
+                continue
+            if (overflowed := getattr(self, "found_inf", None)) is not None:  # the step is left out
+                momentum = torch.where(overflowed > 0, 1.0, momentum)
+            moving = [weight for weight in group["params"] if weight.grad is not None]
+            # The kernel gets a momentum of 1, and buffers that are already scaled.
+            if buffers := self._buffers_of(moving):
+                torch._foreach_mul_(buffers, momentum)
+            group["momentum"] = 1.0
+            if group["nesterov"] and moving:  # its look ahead is then too long by this much
+                corrections.append((moving, group["lr"] * (1 - momentum)))
+        super().step()
+        with torch.no_grad():
+            for moving, size in corrections:
+                torch._foreach_add_(moving, torch._foreach_mul(self._buffers_of(moving), size))
+
+    def _buffers_of(self, weights: list[Tensor]) -> list[Tensor]:
+        return [
+            self.state[weight]["momentum_buffer"] for weight in weights if self.state.get(weight)
+        ]
 
 
 class AdamW(OptimizerSettings):
@@ -70,9 +101,12 @@ class AdamW(OptimizerSettings):
     name: str = "adamw"
     lr: Positive = 1e-3
     weight_decay: NonNegative = 0.01
+    betas: tuple[BelowOne, BelowOne] = (0.9, 0.999)
 
-    def build(self, weights: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(weights, self.lr, weight_decay=self.weight_decay, fused=True)
+    def build(self, groups: Groups) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            groups, self.lr, self.betas, weight_decay=self.weight_decay, fused=True
+        )
 
 
 OPTIMIZERS: dict[str, type[OptimizerSettings]] = {"sgd": SGD, "adamw": AdamW}
@@ -97,7 +131,10 @@ class ParameterGroup:
         self._settings = optimizer
         self._schedule = schedule
         self._grad_clip = grad_clip
-        self._optimizer = optimizer.build(self.weights)
+        layers = by_rate(self.weights, optimizer.layer_decay)
+        self._optimizer = optimizer.build(
+            [{"params": own, "share": share} for share, own in layers.items()]
+        )
         self._changing_rates = [
             name for name, peak in optimizer.in_force(Rates(1.0)).items() if peak
         ]
@@ -134,16 +171,18 @@ class ParameterGroup:
         self._optimizer.zero_grad()
 
     def _set_rates(self, clock: Clock) -> None:
-        (group,) = self._optimizer.param_groups
+        rates = self.rates(clock)
+        for group in self._optimizer.param_groups:
+            own = rates | {"lr": rates["lr"] * group["share"]}
+            group.update(own | {name: self._as_needed(own[name]) for name in self._changing_rates})
+            group["capturable"] = isinstance(clock.batch, HostNumber)  # or Adam refuses the capture
+
+    def _as_needed(self, rate: Any) -> Tensor | float:
+        """Put a rate into a tensor wherever there are graphs, so that eager steps round alike."""
         weight = self.weights[0]
-        for name, rate in self.rates(clock).items():
-            if isinstance(rate, HostNumber):
-                group[name] = rate.like(weight)
-            elif weight.device.type in GRAPHS and name in self._changing_rates:
-                group[name] = weight.new_full((), rate)  # so that it rounds as a replayed step does
-            else:
-                group[name] = rate
-        group["capturable"] = isinstance(clock.batch, HostNumber)  # or Adam refuses the capture
+        if isinstance(rate, HostNumber):
+            return rate.like(weight)
+        return weight.new_full((), rate) if weight.device.type in GRAPHS else rate
 
     def _start_momentum(self) -> None:
         # Fused SGD leaves its buffers as uninitialised memory if its first step is left out.

@@ -10,6 +10,10 @@ from typing import Any
 _OF_EVERY_RUN = {"norm": "linf"}
 _OF_TRAINING = {"compile": False, "natural_epochs": 0, "guard": False}
 _OF_THE_PROBE = {"alarm": True}
+_OF_OPTIMIZERS: dict[str, dict[str, Any]] = {
+    "sgd": {"layer_decay": None, "nesterov": False},
+    "adamw": {"layer_decay": None, "betas": [0.9, 0.999]},
+}
 
 
 def completed_settings(stored: dict[str, Any]) -> dict[str, Any]:
@@ -17,6 +21,9 @@ def completed_settings(stored: dict[str, Any]) -> dict[str, Any]:
     settings = _with(stored, _OF_EVERY_RUN)
     if "probe" not in stored:  # a model from elsewhere was never trained here
         return settings
+    for key in ("optimizer", "natural_optimizer"):
+        if optimizer := stored.get(key):
+            settings[key] = _with(optimizer, _OF_OPTIMIZERS.get(optimizer["name"], {}))
     return _with(settings, _OF_TRAINING) | {"probe": _with(stored["probe"], _OF_THE_PROBE)}
 
 
