@@ -9,8 +9,10 @@ setup: .venv/installed
 .venv/installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	@# The peers in tests and benchmarks. They pin releases of requests and timm that we refuse.
-	$(BIN)/pip install --quiet --no-deps torchattacks==3.5.1 robustbench==1.1.1
+	@# The peer in tests and benchmarks. It pins a release of requests that MLflow refuses.
+	$(BIN)/pip install --quiet --no-deps torchattacks==3.5.1
+	@# The tests' reference models. Its wheel has a package `tests`, which would hide ours.
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/peers robustbench==1.1.1
 	touch $@
 
 demo: setup

@@ -60,6 +60,7 @@ _SYNONYMS = {
 }
 _DIGEST_OF_PATH = {
     "data.path": "data.path_digest",
+    "data.extra.path": "data.extra.path_digest",
     "method.file": "method.file_digest",
     "model.file": "model.code_digest",
     "init": "init_digest",

@@ -75,7 +75,7 @@ def parse_overrides(overrides: Overrides) -> Layer:
         if not (equals and key):
             raise InputError(f"'{text}': expected KEY=VALUE")
         is_text = key in ("name", "experiment", "init", "base.init") or key.endswith(
-            ("data.path", ".warm_start", "data.label", ".file")
+            ("data.path", "data.extra.path", ".warm_start", "data.label", ".file")
         )
         if key.startswith(("grid.", "search.")) and value.startswith("["):
             is_text = False

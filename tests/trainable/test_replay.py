@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -49,8 +50,9 @@ def recipe(method, /, **changes):
 def trainer_of(given, device):
     settings = ASSETS.parse(given)
     hardware = Hardware.pick(settings.precision, device)
-    train, _, _ = ASSETS.source(settings.data).split(settings.data, settings.seed)
-    batches = TrainingBatches(train, settings.batch_size, True, settings.seed, hardware.device)
+    train, validation, _ = ASSETS.source(settings.data).split(settings.data, settings.seed)
+    options = settings.batch_size, settings.data.augment, settings.seed, hardware.device
+    batches = TrainingBatches(train, *options, 10, ASSETS.extra_of(settings, validation))
     return Trainer(settings, ASSETS.initial_network(settings), batches, 10, hardware)
 
 
@@ -83,6 +85,18 @@ def assert_ends_as_eagerly(given, device, **options):
         for column in eager_row.keys() - {"train_seconds", "peak_memory_gb"}:
             assert row[column] == pytest.approx(eager_row[column], abs=5 * rounding), column
     return [row["replayed_share"] for row in rows], replayed.eager_because
+
+
+def test_extra_images_and_every_augmentation_are_replayed_and_resumed(graph_device, tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(50, 8, 8), dtype="u1")
+    np.savez(tmp_path / "more.npz", image=images, label=np.arange(50) % 10)
+    data = RECIPE["data"] | {
+        "augment": ["randaugment", "crop", "flip", "cutout", "cutmix", "mixup"],
+        "extra": {"path": str(tmp_path / "more.npz"), "share": 0.5},
+    }
+    shares, cause = assert_ends_as_eagerly(recipe("n_fgsm", data=data), graph_device)
+    assert cause is None
+    assert min(shares) > 0
 
 
 @pytest.mark.parametrize("method", REPLAYED)

@@ -1,7 +1,8 @@
 """RobustBench's architectures for CIFAR, with random weights, as references for ours."""
 
 import runpy
-from importlib.metadata import distribution
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,13 +15,14 @@ from blacksmith.trainable.models.settings import ModelSettings
 from tests.pictures import write_folder
 from tests.support import finish, open_run, tiny
 
+ARCHITECTURES = Path(sys.prefix, "peers/robustbench/model_zoo/architectures")  # from `make setup`
 SHAPE = DataShape(class_names=list("0123456789"), channels=3, side=32)
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)
 
 
 def reference(file, build):
     """Its package pins other releases than ours, so only the architecture's own file is run."""
-    path = distribution("robustbench").locate_file(f"robustbench/model_zoo/architectures/{file}.py")
+    path = ARCHITECTURES / f"{file}.py"
     torch.manual_seed(0)
     model = build(runpy.run_path(str(path)))
     for _ in range(3):  # so that BatchNorm has statistics of its own

@@ -69,7 +69,7 @@ class MadeUpBatches:
         )
         split = Labelled(pixels, draws.integers(shape.classes, size=images))
         self._batches = TrainingBatches(
-            split, settings.batch_size, settings.data.augment, 0, device
+            split, settings.batch_size, settings.data.augment, 0, device, shape.classes
         )
         self.image_shape = self._batches.image_shape
         self.padding = self._batches.padding

@@ -12,6 +12,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from blacksmith.trainable.data.augmentation import (
+    DRAWS_PER_IMAGE,
+    cut_and_mixed,
+    rand_augmented,
+    words_of,
+)
 from blacksmith.trainable.data.source import Labelled
 from blacksmith.trainable.runtime.gpu import memory_of
 from blacksmith.trainable.runtime.host_numbers import HostNumber
@@ -39,8 +45,8 @@ class Batch:
     """The images and labels that a method's `step` trains on, and their place in the run."""
 
     images: Tensor  # B×C×H×W, in [0,1]
-    labels: Tensor  # the class numbers
-    indices: Tensor  # each sample's position in the training split
+    labels: Tensor  # the class numbers, or B×classes shares under CutMix and mixup
+    indices: Tensor  # each sample's position in the training split, which extra images follow
     epoch: int  # from 0
     number: int  # from 0 in each epoch
     # Gives, B×H×W, where each pixel was before augmentation: its number from 1, or 0 for padding.
@@ -92,21 +98,40 @@ def _where_they_fit(images: np.ndarray, device: torch.device) -> Tensor:
     return on_device(images, CPU)
 
 
+class Extra(NamedTuple):
+    """Further training images, which stay on the host, where runs share them."""
+
+    split: Labelled
+    rows: np.ndarray  # those that may be drawn
+    per_batch: int
+
+
 class TrainingBatches:
     """A new order and new augmentation each epoch, both a function of the seed and the epoch."""
 
     def __init__(
-        self, split: Labelled, batch_size: int, augment: bool | str, seed: int, device: torch.device
+        self,
+        split: Labelled,
+        batch_size: int,
+        augment: Any,
+        seed: int,
+        device: torch.device,
+        classes: int = -1,
+        extra: Extra | None = None,
     ) -> None:
         self.device = device
-        self.images = _where_they_fit(split.images, device)
-        self.labels = on_device(split.labels, device)
+        self.words = words_of(augment)
+        self.needs_host = extra is not None or "randaugment" in self.words
+        self.images = _where_they_fit(split.images, CPU if self.needs_host else device)
+        self.labels = on_device(split.labels, CPU)
+        self.extra = extra
+        self.classes = classes
         self.batch_size = batch_size
         self.seed = seed
         self.samples, side, _, channels = split.images.shape
         self.image_shape: tuple[int, ...] = (channels, side, side)
-        self.padding = min(4, side // 8) if augment in (True, "crop") else 0
-        self.flips = augment in (True, "flip")
+        self.padding = min(4, side // 8) if "crop" in self.words else 0
+        self.flips = "flip" in self.words
 
     def __len__(self) -> int:
         return batch_count(self.samples, self.batch_size)
@@ -124,13 +149,20 @@ class Epoch:
         self.count = len(data)
         draws = generator(data.seed, "data", epoch)
         self._order_on_host = torch.randperm(data.samples, generator=draws)
+        labels = data.labels[self._order_on_host]
+        if data.extra:
+            self._put_in_extra(data.extra, labels)
         self._order = self._order_on_host.to(data.device)
+        self._labels = labels.to(data.device)
         offsets = torch.randint(2 * data.padding + 1, (data.samples, 2), generator=draws)
         flipped = torch.rand(data.samples, generator=draws) < (0.5 if data.flips else 0.0)
         self._crops = Crops(offsets.to(data.device), flipped.to(data.device))
+        self._draws: Tensor | None = None
+        if {"cutout", "cutmix", "mixup"} & set(data.words):
+            self._draws = torch.rand(data.samples, DRAWS_PER_IMAGE, generator=draws).to(data.device)
         self._sent: Tensor | None = None  # the latest batch, of images that stay on the host
-        if data.images.device.type != data.device.type:
-            self._sent = data.images[: data.batch_size].to(data.device)
+        if data.needs_host or data.images.device.type != data.device.type:
+            self._sent = data.images[: data.batch_size].to(data.device, copy=True)
 
     def __len__(self) -> int:
         return self.count
@@ -151,8 +183,35 @@ class Epoch:
             crops = Crops(self._crops.offsets[rows], self._crops.flipped[rows])
             images = crop_and_flip(images, data.padding, *crops)
             origins = partial(self._origins, crops)
-        labels = data.labels[indices]
-        return Batch(to_pixels(images), labels, indices, self._epoch, number, origins, crops)
+        images, labels = to_pixels(images), self._labels[rows]
+        if self._draws is not None:
+            images, labels = cut_and_mixed(
+                images, labels, data.classes, data.words, self._draws[rows]
+            )
+        return Batch(images, labels, indices, self._epoch, number, origins, crops)
+
+    def _put_in_extra(self, extra: Extra, labels: Tensor) -> None:
+        """Give places to extra images, at even distances, so that a short batch has its share."""
+        data = self._data
+        places = torch.arange(data.samples) % data.batch_size
+        is_extra = places * extra.per_batch % data.batch_size < extra.per_batch
+        draws = generator(data.seed, "extra", self._epoch)
+        drawn = torch.randint(len(extra.rows), (int(is_extra.sum()),), generator=draws)
+        rows = extra.rows[drawn.numpy()]
+        self._order_on_host[is_extra] = torch.from_numpy(rows) + data.samples
+        labels[is_extra] = torch.from_numpy(extra.split.labels[rows])
+
+    def _from_host(self, number: int) -> Tensor:
+        data = self._data
+        indices = self._order_on_host[self._rows(number)]
+        images = data.images[indices.clamp(max=data.samples - 1)]
+        if data.extra:
+            is_extra = indices >= data.samples
+            rows = (indices[is_extra] - data.samples).numpy()
+            images[is_extra] = torch.from_numpy(data.extra.split.images[rows])
+        if "randaugment" in data.words:
+            return rand_augmented(images, data.seed, "randaugment", self._epoch, number)
+        return images
 
     def _rows(self, number: int) -> slice:
         return slice(number * self._data.batch_size, (number + 1) * self._data.batch_size)
@@ -161,7 +220,7 @@ class Epoch:
         if isinstance(number, HostNumber):
             number.trace.before_each_replay(lambda moment: self._streamed(moment.number, sent))
             return sent
-        images = self._data.images[self._order_on_host[self._rows(number)]]
+        images = self._from_host(number)
         if sent.is_cuda:
             images = images.pin_memory()  # or the copy would wait for the steps before it
         # MPS may still be reading a tensor that has been freed, unless the copy blocks.

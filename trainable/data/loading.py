@@ -17,8 +17,8 @@ DATA_BLOCKS: dict[str, type[DataSettings]] = {
     name: class_of(kind) for name, kind in DATA_SETS.items()
 }
 Data = Annotated[SerializeAsAny[DataSettings], BeforeValidator(partial(choose, kinds=DATA_BLOCKS))]
-# These name a source, pick from it or augment it, so runs that differ in them alone share one.
-SPLIT_KEYS = {*SplitSettings.model_fields, "augment", "label"} - {"name"}
+# These name a source, pick from it or add to it, so runs that differ in them alone share one.
+SPLIT_KEYS = {*SplitSettings.model_fields, "augment", "extra", "label"} - {"name"}
 
 
 def data_of(run: Description) -> DataSettings:

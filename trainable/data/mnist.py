@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.augmentation import Augment
 from blacksmith.trainable.data.local import Found
 from blacksmith.trainable.data.npz import at_size, only_npz_in, read_arrays, source_of
 from blacksmith.trainable.data.published import downloading
-from blacksmith.trainable.data.settings import Augment, DataSettings, existing
+from blacksmith.trainable.data.settings import DataSettings, existing
 from blacksmith.trainable.data.source import Labelled, Source, published_source
 
 INSTALLED_FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist

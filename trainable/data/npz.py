@@ -9,12 +9,14 @@ from pathlib import Path
 import numpy as np
 
 from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.augmentation import Augment
 from blacksmith.trainable.data.images import MOST_GIB, resized
 from blacksmith.trainable.data.local import Found, local_source
-from blacksmith.trainable.data.settings import Augment, DataSettings, PixelRange, existing
+from blacksmith.trainable.data.settings import DataSettings, PixelRange, existing
 from blacksmith.trainable.data.source import Labelled, Source
 
 _ARRAY = re.compile(r"([xy])_(train|test|val)(?:id|idation)?", re.IGNORECASE)
+_OF_GENERATED_DATA = {"x_train": "image", "y_train": "label"}  # as DeepMind and Wang et al. publish
 _CHANNELS = (1, 3)
 _ROUNDING = 1e-4  # by which arithmetic may have left a pixel outside its range
 _DARKEST_BYTES = 16  # whole numbers that never exceed this are levels of some other scale
@@ -31,6 +33,13 @@ class Npz(DataSettings):
     def read(self) -> Source:
         file = only_npz_in(existing(self.path, may_be_file=True))
         return source_of(read_arrays(file, self.pixel_range), self.image_size)
+
+    def training_images(self) -> tuple[Labelled, list[str]]:
+        # Without the copies that a division makes, since such files hold millions of images.
+        found = read_arrays(only_npz_in(existing(self.path, may_be_file=True)), self.pixel_range)
+        if found.train is None:
+            raise InputError(f"data: {self.path} has no training split")
+        return at_size(found.train, self.image_size), found.class_names
 
 
 def source_of(found: Found, side: int | None) -> Source:
@@ -103,8 +112,12 @@ def _load(file: Path) -> dict[str, np.ndarray]:
             raise InputError(f"data: {file} holds {gib:.0f} GiB, over the limit of {MOST_GIB}")
         with np.load(file, allow_pickle=False) as arrays:
             found = list(arrays)
-            matches = filter(None, map(_ARRAY.fullmatch, found))
-            stored = {f"{match[1]}_{match[2]}".lower(): arrays[match[0]] for match in matches}
+            if set(found) == set(_OF_GENERATED_DATA.values()):
+                names = _OF_GENERATED_DATA
+            else:
+                matches = filter(None, map(_ARRAY.fullmatch, found))
+                names = {f"{match[1]}_{match[2]}".lower(): match[0] for match in matches}
+            stored = {ours: arrays[theirs] for ours, theirs in names.items()}
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:

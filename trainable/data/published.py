@@ -12,8 +12,9 @@ from blacksmith.common.catalogue import DATA_SETS, Download
 from blacksmith.common.errors import InputError
 from blacksmith.common.settings.blocks import Count
 from blacksmith.common.storage.store import cache_folder
+from blacksmith.trainable.data.augmentation import Augment
 from blacksmith.trainable.data.images import resized
-from blacksmith.trainable.data.settings import Augment, DataSettings, Side, existing
+from blacksmith.trainable.data.settings import DataSettings, Side, existing
 from blacksmith.trainable.data.source import Labelled, Source, published_source
 
 _DIGITS_TO_TRAIN_AND_VALIDATE = 1408 + 256

@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import AfterValidator, Field, field_validator
 
 from blacksmith.common.catalogue import DATA_SETS, Download
 from blacksmith.common.errors import InputError
-from blacksmith.common.settings.blocks import Block, Count, Number, Whole
-from blacksmith.trainable.data.source import Source, SplitSettings
+from blacksmith.common.settings.blocks import BelowOne, Block, Count, Number, Whole
+from blacksmith.trainable.data.augmentation import Augment
+from blacksmith.trainable.data.source import Labelled, Source, SplitSettings
 
 MOST_SIDE = 2048  # pixels
 
@@ -21,7 +23,28 @@ def _within_limit(side: int) -> int:
 
 
 Side = Annotated[Count, AfterValidator(_within_limit)]
-Augment = Literal[True, False, "crop", "flip"]
+
+
+def _rising(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] >= span[1]:
+        raise ValueError("expected [LOW, HIGH], with HIGH above LOW")
+    return span
+
+
+PixelRange = Annotated[tuple[Number, Number], AfterValidator(_rising)]
+
+
+class ExtraSettings(Block):
+    """The `data.extra` block: further training images."""
+
+    path: str
+    share: BelowOne  # of each batch
+    format: str | None = None  # a `data.name`; by default npz, parquet or folder, by the files
+    label_column: str | None = None
+    pixel_range: PixelRange | None = None
+
+    def per_batch(self, batch_size: int) -> int:
+        return round(self.share * batch_size)
 
 
 class DataSettings(SplitSettings, ABC):
@@ -30,6 +53,13 @@ class DataSettings(SplitSettings, ABC):
     image_size: Side | None = None  # pixels a side; by default the images' own
     augment: Augment = True
     label: str | None = Field(None, coerce_numbers_to_str=True)  # its name in tables
+    extra: ExtraSettings | None = None
+
+    @field_validator("extra")
+    @classmethod
+    def _drop_idle_extra(cls, extra: ExtraSettings | None) -> ExtraSettings | None:
+        # A grid over the share may include 0, and that run must keep its id.
+        return extra if extra and extra.share else None
 
     @property
     def download(self) -> Download | None:
@@ -40,6 +70,14 @@ class DataSettings(SplitSettings, ABC):
     def read(self) -> Source:
         """Read the whole data set, and download it first if need be."""
 
+    def training_images(self) -> tuple[Labelled, list[str]]:
+        """Return all images that the files hold for training, and the names of their classes."""
+        source = self.read()
+        train = source.train
+        if source.is_test_held_out:
+            train = Labelled(*map(np.concatenate, zip(train, source.test, strict=True)))
+        return train, source.shape.class_names
+
 
 def existing(text: str, *, may_be_file: bool = False) -> Path:
     """Return the path that `data.path` gives, and refuse one that is not there."""
@@ -47,15 +85,6 @@ def existing(text: str, *, may_be_file: bool = False) -> Path:
     if not (path.is_dir() or (may_be_file and path.is_file())):
         raise InputError(f"data.path: there is no {'file or ' if may_be_file else ''}folder {path}")
     return path
-
-
-def _rising(span: tuple[float, float]) -> tuple[float, float]:
-    if span[0] >= span[1]:
-        raise ValueError("expected [LOW, HIGH], with HIGH above LOW")
-    return span
-
-
-PixelRange = Annotated[tuple[Number, Number], AfterValidator(_rising)]
 
 
 class SplitNames(Block):

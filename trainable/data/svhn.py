@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.augmentation import Augment
 from blacksmith.trainable.data.local import Found
 from blacksmith.trainable.data.npz import at_size, source_of
 from blacksmith.trainable.data.published import downloading
-from blacksmith.trainable.data.settings import Augment, DataSettings, existing
+from blacksmith.trainable.data.settings import DataSettings, existing
 from blacksmith.trainable.data.source import Labelled, Source, published_source
 
 

@@ -20,6 +20,7 @@ class RsAaer(SingleStep):
 
     citation = "Lin, Yu and Liu, NeurIPS 2023"
     smooth_attack = False
+    takes_mixed_labels = True
 
     class Settings(StepSettings):
         only_with: ClassVar = {"loss_drop_weight": "loss_drop_gradient"}

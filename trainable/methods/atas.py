@@ -18,6 +18,7 @@ class Atas(Method):
     citation = "Huang et al., IEEE Transactions on Image Processing 2023, arXiv 2206.02417"
     starts: Tensor  # N×H×W×C, with the padding
     squared_norms: Tensor  # of each sample's gradient, as a moving average
+    remembers_images = True
 
     class Settings(MethodSettings):
         warmup_epochs: Whole | None = None  # by default a sixth of the epochs

@@ -17,6 +17,7 @@ class Awp(MultiStep):
     citation = "Wu, Xia and Wang, NeurIPS 2020, arXiv 2004.05884"
     norms = BOTH_NORMS
     warmup_share = 0.0  # of the epochs, unless `awp_first_epoch` is stated
+    takes_mixed_labels = True
 
     @classmethod
     def first_epoch(cls, run: TrainingSettings) -> int:

@@ -64,6 +64,8 @@ class Method(nn.Module):
     # The norms that it has a form for. Its starts, steps and projections follow the run's.
     norms: ClassVar[tuple[str, ...]] = ("linf",)
     needs_sgd: ClassVar[bool] = False
+    takes_mixed_labels: ClassVar[bool] = False  # each class's share, under CutMix and mixup
+    remembers_images: ClassVar[bool] = False  # it keeps a row for each of `batch.indices`
 
     def __init__(self, settings: MethodSettings, engine: Engine) -> None:
         super().__init__()

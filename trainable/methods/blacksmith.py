@@ -23,6 +23,7 @@ class Blacksmith(SingleStep):
     citation = "Salmani et al., 2023, arXiv 2310.18975"
     smooth_attack = False
     norms = EVERY_NORM
+    takes_mixed_labels = True
 
     class Settings(StepSettings):
         noise_ratio: NonNegative = 0.0

@@ -20,6 +20,7 @@ class Elle(SingleStep):
     smooth_attack = False
     weight: Tensor
     moments: Tensor
+    takes_mixed_labels = True
 
     class Settings(StepSettings):
         only_with: ClassVar = {"spike_sigmas": "adaptive", "weight_fade": "adaptive"}
@@ -44,7 +45,7 @@ class Elle(SingleStep):
         a, b = (twice + self.noise(twice, self.epsilon)).chunk(2)
         share = self.uniform(len(x), 1, 1, 1)
         logits = self.forward(torch.cat([a, b, a.lerp(b, share)]))
-        losses = functional.cross_entropy(logits, y.repeat(3), reduction="none")
+        losses = functional.cross_entropy(logits, torch.cat([y, y, y]), reduction="none")
         at_a, at_b, between = losses.chunk(3)
         curvature = functional.mse_loss(between, at_a.lerp(at_b, share.flatten()))
         self.update(loss + self.weight * curvature)

@@ -12,6 +12,7 @@ class Fgsm(SingleStep):
 
     citation = "Goodfellow, Shlens and Szegedy, 2015, arXiv 1412.6572"
     norms = EVERY_NORM
+    takes_mixed_labels = True
 
     class Settings(StepSettings):
         noise_ratio: NonNegative = 0.0
@@ -25,6 +26,7 @@ class RsFgsm(SingleStep):
 
     citation = "Wong, Rice and Kolter, 2020, arXiv 2001.03994"
     norms = EVERY_NORM
+    takes_mixed_labels = True
 
     class Settings(StepSettings):
         pass

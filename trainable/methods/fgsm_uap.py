@@ -21,6 +21,7 @@ class Uap(Method):
     citation = "Pan, Li and Yao, AAAI 2024"
     priors: Tensor  # each pixel −1, 0 or 1, in units of the priors' radius
     history: Tensor
+    takes_mixed_labels = True
 
     class Settings(MethodSettings):
         step_ratio: Positive = 1.0
@@ -33,7 +34,7 @@ class Uap(Method):
 
     def route(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Return the images that the priors are added to, and each one's slot."""
-        return batch.images, torch.zeros_like(batch.labels)
+        return batch.images, torch.zeros_like(batch.indices)
 
     @property
     def prior_radius(self) -> float:
@@ -75,6 +76,8 @@ class Uap(Method):
 @register_method("fgsm_cuap")
 class ClassUap(Uap):
     """FGSM-CUAP: start from a universal perturbation of the sample's class."""
+
+    takes_mixed_labels = False
 
     def slot_count(self) -> int:
         return self.engine.classes

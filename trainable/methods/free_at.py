@@ -14,6 +14,7 @@ class FreeAt(Method):
     citation = "Shafahi et al., NeurIPS 2019"
     norms = EVERY_NORM
     carried: Tensor
+    takes_mixed_labels = True
 
     class Settings(MethodSettings):
         replays: Count = 4

@@ -25,6 +25,7 @@ class GradAlign(SingleStep):
 
     citation = "Andriushchenko and Flammarion, NeurIPS 2020"
     smooth_attack = False
+    takes_mixed_labels = True
 
     class Settings(StepSettings):
         noise_ratio: NonNegative = 0.0

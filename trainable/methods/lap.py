@@ -25,6 +25,7 @@ class Lap(Method):
     citation = "Lin, Yu, Han, Su and Liu, ICML 2024, arXiv 2405.16262"
     needs_sgd = True
     defaults: ClassVar = {"optimizer": "sgd"}
+    takes_mixed_labels = True
 
     @classmethod
     def warnings(cls, run: TrainingSettings) -> list[str]:

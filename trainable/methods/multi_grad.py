@@ -15,6 +15,7 @@ class MultiGrad(Method):
     """MultiGrad: a pixel moves only where the gradients from several random starts agree."""
 
     citation = "Golgooni, Saberi, Eskandar and Rohban, 2021, arXiv 2103.15476"
+    takes_mixed_labels = True
 
     class Settings(MethodSettings):
         noise_ratio: Positive = 1.0

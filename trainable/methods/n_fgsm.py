@@ -12,6 +12,7 @@ class NFgsm(SingleStep):
 
     citation = "de Jorge et al., NeurIPS 2022"
     norms = EVERY_NORM
+    takes_mixed_labels = True
 
     class Settings(StepSettings):
         noise_ratio: NonNegative = 2.0

@@ -10,6 +10,7 @@ class Natural(Method):
 
     adversarial = False
     norms = EVERY_NORM
+    takes_mixed_labels = True
 
     def step(self, batch: Batch) -> None:
         self.update(self.loss(self.forward(batch.images), batch.labels))

@@ -15,6 +15,7 @@ class Pgd10(Method):
     single_step = False
     norms = EVERY_NORM
     attack_in_train_mode = True
+    takes_mixed_labels = True
 
     class Settings(MethodSettings):
         attack_steps: Count = 10

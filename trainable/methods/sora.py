@@ -17,6 +17,7 @@ class Sora(Method):
 
     citation = "Teymourian, Moslemi, Rahmani and Rohban, ICML 2026, arXiv 2606.00738"
     linearity: Tensor
+    takes_mixed_labels = True
 
     class Settings(MethodSettings):
         noise_ratio: NonNegative = 1.0

@@ -21,6 +21,7 @@ class Trades(MultiStep):
     citation = "Zhang et al., ICML 2019, arXiv 1901.08573"
     norms = BOTH_NORMS
     linf_step_ratio = TRADES_STEP_RATIO
+    takes_mixed_labels = True
 
     class Settings(MultiStepSettings):
         start_std: Positive = 0.001  # it only makes the first gradient non-zero

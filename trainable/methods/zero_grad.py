@@ -15,6 +15,7 @@ class ZeroGrad(SingleStep):
 
     citation = "Golgooni, Saberi, Eskandar and Rohban, Intelligent Systems with Applications, 2023"
     smooth_attack = False
+    takes_mixed_labels = True
 
     class Settings(StepSettings):
         step_ratio: Positive = 2.0

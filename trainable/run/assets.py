@@ -16,10 +16,11 @@ from blacksmith.common.settings.merging import merge
 from blacksmith.common.storage.description import Description
 from blacksmith.common.storage.record import DataShape
 from blacksmith.common.storage.run_folder import RunFolder
-from blacksmith.trainable.data.batches import on_device
+from blacksmith.trainable.data.batches import Extra, on_device
+from blacksmith.trainable.data.extra import ExtraImages, read_extra
 from blacksmith.trainable.data.loading import SPLIT_KEYS, load_source
 from blacksmith.trainable.data.settings import DataSettings
-from blacksmith.trainable.data.source import Source, split_sizes
+from blacksmith.trainable.data.source import Labelled, Source, split_sizes
 from blacksmith.trainable.methods.registry import is_built_in, method_class
 from blacksmith.trainable.methods.trades import Trades
 from blacksmith.trainable.models.building import (
@@ -43,7 +44,7 @@ from blacksmith.trainable.models.pretrained import (
 )
 from blacksmith.trainable.models.settings import ModelSettings, Normalization
 from blacksmith.trainable.run.majority import is_imbalanced
-from blacksmith.trainable.run.overlap import check_unseen
+from blacksmith.trainable.run.overlap import check_extra_unseen, check_unseen
 from blacksmith.trainable.run.parent import Parent, ancestors_of, read_parent
 from blacksmith.trainable.run.settings import RunSettings, parse_settings
 from blacksmith.trainable.run.trainer import rehearse
@@ -95,6 +96,7 @@ class Assets:
         self.code = OwnCode()
         self.kept_ids: set[str] = set()  # as in RunSpec, once a launch has reviewed its folder
         self._sources: dict[str, Source] = {}
+        self._extras: dict[str, ExtraImages] = {}
         self._weights: dict[str, dict[str, np.ndarray]] = {}
         self._file_digests: dict[str, str] = {}
         self._parents: dict[str, Parent] = {}
@@ -126,6 +128,8 @@ class Assets:
             if is_imbalanced(source.majority, source.shape.classes):
                 # Release 0.1 selected a constant classifier on such data, so its runs are others.
                 contents["data.majority"] = identity.digest(round(source.majority, 4))
+        if settings.data.extra:
+            contents[identity.EXTRA_DATA] = self.extra_images(settings.data).content
         if isinstance(settings.model.pretrained, str):
             contents["model.pretrained"] = self._weights_digest(settings.model)
         method = settings.method
@@ -174,6 +178,11 @@ class Assets:
             return
         ancestors, is_whole = ancestors_of(self._parent(settings.init))
         compared = [check_unseen(settings, ancestor, self.source) for ancestor in ancestors]
+        compared += [
+            check_extra_unseen(settings, ancestor, self.source, self.extra_images)
+            for ancestor in ancestors
+            if identity.EXTRA_DATA in ancestor.contents
+        ]
         if not (is_whole and all(compared)):
             self._uncompared.add(settings.init)
         self._checked.add(key)
@@ -195,7 +204,13 @@ class Assets:
     def data_summary(self, data: DataSettings) -> list[str]:
         """Say what the data holds and how it was read, once it has been downloaded."""
         source = self._sources.get(_source_key(data))
-        return [] if source is None else source.summary(data)
+        if source is None:
+            return []
+        lines = source.summary(data)
+        if data.extra:
+            count = len(self.extra_images(data).marks)
+            lines.append(f"{data.extra.path} has {count} extra training images")
+        return lines
 
     def warnings(self, settings: RunSettings) -> list[str]:
         """Return what the user should know before a run with these settings."""
@@ -217,6 +232,22 @@ class Assets:
         if key not in self._sources:
             self._sources[key] = load_source(data)
         return self._sources[key]
+
+    def extra_images(self, data: DataSettings) -> ExtraImages:
+        """Read `data.extra`. Published data is downloaded first, for its classes' names."""
+        assert data.extra is not None
+        key = identity.digest([_source_key(data), data.extra.model_dump(exclude={"share"})])
+        if key not in self._extras:
+            self._extras[key] = read_extra(data.extra, self.source(data).shape)
+        return self._extras[key]
+
+    def extra_of(self, settings: RunSettings, validation: Labelled) -> Extra | None:
+        """Return what a run with these validation images mixes into its batches."""
+        if (extra := settings.data.extra) is None:
+            return None
+        images = self.extra_images(settings.data)
+        rows = images.rows_apart_from(self.source(settings.data), validation)
+        return Extra(images.split, rows, extra.per_batch(settings.batch_size))
 
     def initial_network(self, settings: RunSettings) -> Network:
         source = self.source(settings.data)

@@ -18,6 +18,7 @@ _OWN_CODE = "its code has changed, or calls a module of yours that its id did no
 _CORRECTED = {
     DATA_DIVISION: "its validation images are now your own split or a part of every file, and "
     "no held-out image is trained on",
+    "data.extra.path": "its extra data has changed",
     "data.path": "its data has changed, or is now read differently",
     FP16_ATTACK: "its attack overflowed in fp16",
     "method.file": _OWN_CODE,

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from blacksmith.common.errors import InputError
-from blacksmith.common.settings.identity import DATA_DIVISION
+from blacksmith.common.settings.identity import DATA_DIVISION, EXTRA_DATA
 from blacksmith.common.storage.description import Description
+from blacksmith.trainable.data.extra import ExtraImages
 from blacksmith.trainable.data.loading import data_of
 from blacksmith.trainable.data.settings import DataSettings
 from blacksmith.trainable.data.source import Source
@@ -42,6 +43,28 @@ def check_unseen(
         seen = theirs.train.take(theirs.training_rows(data, seed)).marks()
     else:  # it divided the images otherwise, so it may have seen any of them
         seen = theirs.train.marks() if theirs.former_marks is None else theirs.former_marks
+    _, validation, test = ours.split(settings.data, settings.seed)
+    _refuse("validation", np.isin(validation.marks(), seen), ancestor)
+    _refuse("test", np.isin(test.marks(), seen), ancestor)
+    return True
+
+
+def check_extra_unseen(
+    settings: RunSettings,
+    ancestor: Description,
+    source_of: Callable[[DataSettings], Source],
+    extra_of: Callable[[DataSettings], ExtraImages],
+) -> bool:
+    """Refuse images of the ancestor's `data.extra`. Return false if those cannot be had."""
+    data = data_of(ancestor)
+    ours = source_of(settings.data)
+    try:
+        theirs, extra = source_of(data), extra_of(data)
+    except InputError:
+        return False
+    if extra.content != ancestor.contents[EXTRA_DATA] or theirs.shape.side != ours.shape.side:
+        return False
+    seen = extra.marks[extra.rows_apart_from(theirs, theirs.split(data, ancestor.seed).validation)]
     _, validation, test = ours.split(settings.data, settings.seed)
     _refuse("validation", np.isin(validation.marks(), seen), ancestor)
     _refuse("test", np.isin(test.marks(), seen), ancestor)

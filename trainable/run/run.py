@@ -66,7 +66,13 @@ class Run:
         self._data_digest = source.digest
         train, validation, _ = source.split(settings.data, settings.seed)
         self._batches = TrainingBatches(
-            train, settings.batch_size, settings.data.augment, settings.seed, self._hardware.device
+            train,
+            settings.batch_size,
+            settings.data.augment,
+            settings.seed,
+            self._hardware.device,
+            source.shape.classes,
+            assets.extra_of(settings, validation),
         )
         self._probe = probe_of(settings, validation, self._hardware)
         self._trainer = self._trainer_at(self.record.resume)

@@ -22,6 +22,7 @@ from blacksmith.common.settings.blocks import (
 from blacksmith.common.settings.merging import merge
 from blacksmith.trainable.collapse.probe import ProbeSettings
 from blacksmith.trainable.collapse.rescue import RescueSettings
+from blacksmith.trainable.data.augmentation import MIXING_LABELS, words_of
 from blacksmith.trainable.data.loading import Data
 from blacksmith.trainable.methods.base import MethodSettings
 from blacksmith.trainable.methods.registry import METHODS, is_built_in, method_class, parse_method
@@ -128,6 +129,28 @@ class RunSettings(Block):
         sgd = self.optimizer
         if method.needs_sgd and (not isinstance(sgd, SGD) or sgd.nesterov or sgd.layer_decay):
             raise key_error("optimizer", f"{name} is defined for plain sgd only")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_unfit_batches(self) -> Self:
+        method = method_class(self.method)
+        name = self.method.name
+        extra = self.data.extra
+        for word in words_of(self.data.augment):
+            if word in MIXING_LABELS and not method.takes_mixed_labels:
+                cause = f"{word} mixes labels, and {name} needs one class for each image"
+                if not is_built_in(method):
+                    cause += ". If it does not, give its class `takes_mixed_labels = True`"
+                raise key_error("data.augment", cause)
+            if word == "randaugment" and method.remembers_images:
+                cause = f"{name} remembers where each image's pixels are, and {word} moves them"
+                raise key_error("data.augment", cause)
+        if extra and method.remembers_images:
+            cause = f"{name} remembers each image from epoch to epoch, and extra ones seldom return"
+            raise key_error("data.extra", cause)
+        if extra and not 0 < extra.per_batch(self.batch_size) < self.batch_size:
+            cause = f"leaves a batch of {self.batch_size} without a real or without an extra image"
+            raise key_error("data.extra.share", cause)
         return self
 
     @model_validator(mode="after")

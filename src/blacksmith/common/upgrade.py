@@ -8,6 +8,7 @@ from typing import Any
 # Settings that came after release 0.1, with the values that its runs had in effect. Without them,
 # old and new runs would share no mean.
 _OF_EVERY_RUN = {"norm": "linf"}
+_OF_THE_DATA = {"extra": None}
 _OF_TRAINING = {"compile": False, "natural_epochs": 0, "guard": False}
 _OF_THE_PROBE = {"alarm": True}
 _OF_OPTIMIZERS: dict[str, dict[str, Any]] = {
@@ -19,6 +20,7 @@ _OF_OPTIMIZERS: dict[str, dict[str, Any]] = {
 def completed_settings(stored: dict[str, Any]) -> dict[str, Any]:
     """Return a run's stored settings, with those that its release did not have."""
     settings = _with(stored, _OF_EVERY_RUN)
+    settings["data"] = _with(stored["data"], _OF_THE_DATA)
     if "probe" not in stored:  # a model from elsewhere was never trained here
         return settings
     for key in ("optimizer", "natural_optimizer"):

@@ -19,6 +19,7 @@ class Guided(Method):
 
     attack_in_train_mode = True
     weight: float  # of the distance, in this epoch
+    takes_mixed_labels = True
 
     def distance(self, clean: Tensor, attacked: Tensor) -> Tensor:
         raise NotImplementedError

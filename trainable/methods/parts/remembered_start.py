@@ -18,6 +18,8 @@ class RememberedSettings(MethodSettings):
 class RememberedStart(Method):
     """A method that keeps a perturbation for each sample between epochs."""
 
+    remembers_images = True
+
     def setup(self) -> None:
         self.starts = Memory.of_perturbations(self)
 

@@ -10,14 +10,23 @@ from blacksmith.common.settings.blocks import Block
 from blacksmith.common.settings.merging import flattened
 
 # The settings that name local files. A file counts by its content, wherever it lies.
-PATH_KEYS = ("data.path", "model.pretrained", "model.file", "method.file", "init", "evaluate.file")
+EXTRA_DATA = "data.extra.path"
+PATH_KEYS = (
+    "data.path",
+    EXTRA_DATA,
+    "model.pretrained",
+    "model.file",
+    "method.file",
+    "init",
+    "evaluate.file",
+)
 MODEL_CODE = "model.code"  # among a run's contents: the digest of a user's own model
 DATA_DIVISION = "data.division"  # and that of `Source.division_of`
 FP16_ATTACK = "method.fp16"  # marks the runs of methods whose attack overflowed in release 0.2
 # Of the rules that judge a run. Up to release 0.2, PGD did, and runs had their base ids.
 REVISION = 2
 # These say only where in such files to look, and the content's digest covers what is found there.
-_LOCATORS = ("data.splits",)
+_LOCATORS = ("data.splits", "data.extra.format", "data.extra.label_column")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _WEIGHTS_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".tar", ".pkl", ".npz")
 
