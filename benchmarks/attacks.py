@@ -59,7 +59,7 @@ def briefly_trained(scale: Scale) -> tuple[Network, Labelled]:
         source = Digits(name="digits", image_size=32).read()
     recipe = {"batch_size": 64, "epsilon": "8/255"} if scale.data else {"batch_size": 32}
     settings = _settings(scale, **recipe)
-    in_colour = np.repeat(source.train.images, 3 // source.shape.channels, axis=3)
+    in_colour = np.repeat(source.train.images[:], 3 // source.shape.channels, axis=3)
     images = Labelled(in_colour, source.train.labels)
     count = 32 if scale.tiny else 16_000 if scale.data else 1000
     train = images.take(slice(-512)).take(slice(count))

@@ -118,7 +118,7 @@ def _compare(case: Case, scale: Scale) -> Comparison:
         network = Hardware.pick("fp32").place(load_model(scratch))
     # Digits have few test images. The validation images chose nothing here, so they follow.
     _, validation, test = assets.source(spec.settings.data).split(spec.settings.data, 0)
-    pixels = np.concatenate([test.images, validation.images])[: case.images]
+    pixels = np.concatenate([test.images[:], validation.images[:]])[: case.images]
     classes = np.concatenate([test.labels, validation.labels])[: case.images]
     images = to_pixels(on_device(pixels, scale.hardware.device))
     labels = on_device(classes, scale.hardware.device)

@@ -11,6 +11,7 @@ from blacksmith.common.errors import InputError, StorageFull
 from blacksmith.common.storage.record import Cause
 from blacksmith.sweeps.launch.opening import OpenSweep
 from blacksmith.sweeps.launch.state import QueuedRun
+from blacksmith.sweeps.tune.copying import send_cached_images_by_name
 from blacksmith.trainable.messages import RunEnding, RunOrder
 from blacksmith.trainable.run.assets import Assets
 from blacksmith.trainable.tune import AdversarialTrainable, SweepContext
@@ -137,6 +138,7 @@ class LaunchSearcher(SweepSearcher):
 
 def make_shippable(assets: Assets) -> None:
     """Have Ray send the user's own modules by value, since workers may be unable to import them."""
+    send_cached_images_by_name()
     for module in assets.code.program_modules:
         if module != "__main__" and module in sys.modules:
             cloudpickle.register_pickle_by_value(sys.modules[module])

@@ -141,7 +141,7 @@ def test_a_rescue(tmp_path, monkeypatch):
 def test_data_that_is_too_large_streams_from_the_host(tmp_path, monkeypatch, waits_in_steps):
     monkeypatch.setattr("blacksmith.trainable.data.batches.memory_of", lambda _: 1000)
     settings = tiny(**SMALL) | {"data.augment": True}
-    assert open_run(tmp_path / "new", settings, ASSETS, "gpu")._batches.images.is_cpu
+    assert open_run(tmp_path / "new", settings, ASSETS, "gpu")._batches.images is None
     assert_resumes_as_the_cpu_trains(tmp_path, settings)
     assert waits_in_steps == [[]] * 5
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 
+import numpy as np
 import pytest
 from packaging.requirements import Requirement
 
@@ -62,13 +63,20 @@ def nodes_from(monkeypatch, script, *arguments):
 @pytest.mark.slow
 def test_a_grid_survives_a_node_kill_and_a_driver_kill(tmp_path, monkeypatch, bucket):
     control = tmp_path / "control"
+    # Large enough for the cache, which the driver does not share with the second node.
+    images = np.random.default_rng(0).integers(256, size=(6000, 32, 32, 3), dtype="u1")
+    np.savez(tmp_path / "large.npz", x_train=images, y_train=np.arange(6000) % 10)
+    data = {"name": "npz", "path": "large.npz", "image_size": 8}
     base = faulty(control, epochs=10, average_decay=0.9)
+    base["data"] = base["data"] | data
+    monkeypatch.setenv("BLACKSMITH_CACHE", str(tmp_path / "node"))
     file = sweep_file(tmp_path, base=base, seeds=[0, 1], grid={"optimizer.lr": [0.1, 0.2]})
     (control / "slow").touch()
     with (
         nodes_from(monkeypatch, "two_nodes.py", 0) as (address, cluster),
         mlflow_server(tmp_path / "mlflow", free_port()) as uri,
     ):
+        monkeypatch.setenv("BLACKSMITH_CACHE", str(tmp_path / "driver"))
         arguments = ["run", file, "--out", bucket, "--address", address, "--tracking-uri", uri]
         driver = start(*arguments)
         wait_for(lambda: len(begun(control)) >= 15, "training")
@@ -85,6 +93,8 @@ def test_a_grid_survives_a_node_kill_and_a_driver_kill(tmp_path, monkeypatch, bu
         assert done.out == command("report", bucket).out  # with no word of Ray's on the dead node
         assert_mirrored(uri, bucket)
     assert len(begun(control)) <= 4 * 10 + (2 + 1) * 2
+    (copy,), (original,) = ((tmp_path / n).rglob("training.bytes") for n in ("node", "driver"))
+    assert copy.read_bytes() == original.read_bytes()
 
     (control / "slow").unlink()
     assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0

@@ -55,12 +55,18 @@ def test_an_array_s_header_is_checked_before_its_memory_is_taken(tmp_path):
     with zipfile.ZipFile(tmp_path / "data.npz", "w") as archive:
         archive.writestr("x_train.npy", header.getvalue())
     base = tiny() | {"data": {"name": "npz", "path": "data.npz"}}
-    assert_refused(command("run", sweep_file(tmp_path, base=base), "--dry-run"), "limit of 32")
+    assert_refused(command("run", sweep_file(tmp_path, base=base), "--dry-run"), "its header says")
 
 
-@pytest.mark.parametrize(("side", "limit"), [(4000, "limit of 2,048"), (2000, "memory")])
-def test_images_that_are_too_large(side, limit):
-    assert_refused(capped("run", "quickstart", f"base.data.image_size={side}", "--dry-run"), limit)
+@pytest.mark.parametrize(
+    ("side", "limit"), [(4000, "limit of 2,048"), (2048, "need 39,062.57 GiB")]
+)
+def test_images_that_are_too_large(tmp_path, side, limit):
+    count = 10**7
+    images, labels = np.zeros((count, 1, 1), np.uint8), np.zeros(count, np.uint8)
+    np.savez_compressed(tmp_path / "data.npz", x_train=images, y_train=labels)
+    base = tiny() | {"data": {"name": "npz", "path": "data.npz", "image_size": side}}
+    assert_refused(command("run", sweep_file(tmp_path, base=base), "--dry-run"), limit)
 
 
 @pytest.mark.parametrize(

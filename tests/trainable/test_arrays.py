@@ -114,7 +114,7 @@ def test_svhn_s_layout_and_its_label_for_zero(tmp_path):
 def test_mnist_keeps_its_published_order(shared, name):
     file = shared / "data/mnist/mnist.npz"
     source = load(name, file)
-    assert np.array_equal(source.test.images[..., 0], np.load(file)["x_test"])
+    assert np.array_equal(source.test.images[:][..., 0], np.load(file)["x_test"])
     assert (source.content is None) == (name == "mnist")
     assert (source.mean, source.std) == ((0.1307,), (0.3081,))
     with pytest.raises(InputError, match="holds mnist, not fashion-mnist"):

@@ -42,7 +42,7 @@ def test_each_batch_has_its_share_and_an_epoch_keeps_its_length(tmp_path):
         assert np.array_equal(as_bytes(batch)[is_extra], images[rows])
         assert np.array_equal(batch.labels[is_extra], labels[rows])
         real = batch.indices[~is_extra]
-        assert np.array_equal(as_bytes(batch)[~is_extra], batches.images[real])
+        assert np.array_equal(as_bytes(batch)[~is_extra], batches.stored[real])
         assert batch.labels[~is_extra].equal(batches.labels[real])
         counts.append((int(is_extra.sum()), len(real)))
     assert counts == [(24, 8), (24, 8), (24, 8), (15, 5)]
@@ -124,4 +124,4 @@ def test_a_grid_tables_each_share_and_augmentation_by_itself(tmp_path):
     (tmp_path / "more.npz").unlink()
     run = next((tmp_path / "out" / "runs").iterdir())
     assert len(blacksmith.load_test_data(run)[1]) == 40
-    assert len(blacksmith.summarize(tmp_path / "out")) == 4
+    assert len(blacksmith.summarize(tmp_path / "out", metrics=["pgd2"])) == 4

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import blacksmith
 from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.cache import Cache
 from blacksmith.trainable.data.local import Found, local_source
 from blacksmith.trainable.data.npz import Npz
 from blacksmith.trainable.data.source import Labelled
@@ -50,7 +51,7 @@ def test_no_held_out_image_is_ever_trained_on(drawn, seed):
     pool = Labelled(images[..., None], labels)
     found = Found(["a", "b"], pool.take(np.array([*drawn, *range(151, 200)])), pool.take(slice(20)))
     data = Npz(name="npz", path="", val_split="last" if seed is None else "seeded")
-    train, validation, test = local_source(found, []).split(data, seed or 0)
+    train, validation, test = local_source(found, [], Cache.none()).split(data, seed or 0)
     assert not numbers(train) & (numbers(validation) | numbers(test))
     assert not numbers(validation) & numbers(test)
 

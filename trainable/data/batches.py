@@ -1,7 +1,8 @@
 """Images held as bytes, on the training device where they fit, and augmented a batch at a time."""
 
+import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -18,12 +19,15 @@ from blacksmith.trainable.data.augmentation import (
     rand_augmented,
     words_of,
 )
+from blacksmith.trainable.data.cache_files import CachedImages
+from blacksmith.trainable.data.pieces import Images, pieces_of
 from blacksmith.trainable.data.source import Labelled
 from blacksmith.trainable.runtime.gpu import memory_of
 from blacksmith.trainable.runtime.host_numbers import HostNumber
 from blacksmith.trainable.runtime.randomness import CPU, generator
 
 _MOST_OF_MEMORY = 0.1  # of a GPU's. Larger data stays on the host, and is sent a batch at a time
+_BATCHES_AHEAD = 4  # that the disk is asked for while a batch trains
 
 
 class Crops(NamedTuple):
@@ -91,19 +95,34 @@ def fits_on(device: torch.device, image_bytes: int) -> bool:
     return memory is None or image_bytes <= _MOST_OF_MEMORY * memory
 
 
-def _where_they_fit(images: np.ndarray, device: torch.device) -> Tensor:
-    if fits_on(device, images.nbytes):
+def _held_on(device: torch.device, images: Images) -> Tensor | None:
+    """Return all images on the device, or None if they are to be sent a batch at a time."""
+    if device.type == "cpu":  # where a copy would be this run's alone
+        return on_device(images, CPU) if isinstance(images, np.ndarray) else None
+    if fits_on(device, math.prod(images.shape)):
         with suppress(torch.OutOfMemoryError):
-            return on_device(images, device)
-    return on_device(images, CPU)
+            held = torch.empty(images.shape, dtype=torch.uint8, device=device)
+            start = 0
+            for piece in pieces_of(images):
+                held[start : start + len(piece)] = on_device(piece, CPU)
+                start += len(piece)
+            return held
+    return None
 
 
 class Extra(NamedTuple):
     """Further training images, which stay on the host, where runs share them."""
 
     split: Labelled
-    rows: np.ndarray  # those that may be drawn
+    barred: np.ndarray  # the rows that may not be drawn, in their order
     per_batch: int
+
+    def draw(self, count: int, draws: torch.Generator) -> np.ndarray:
+        """Draw rows with replacement, without making a list of all that are allowed."""
+        allowed = len(self.split.labels) - len(self.barred)
+        drawn = torch.randint(allowed, (count,), generator=draws).numpy()
+        allowed_before_each = self.barred - np.arange(len(self.barred))
+        return drawn + np.searchsorted(allowed_before_each, drawn, side="right")
 
 
 class TrainingBatches:
@@ -121,8 +140,9 @@ class TrainingBatches:
     ) -> None:
         self.device = device
         self.words = words_of(augment)
-        self.needs_host = extra is not None or "randaugment" in self.words
-        self.images = _where_they_fit(split.images, CPU if self.needs_host else device)
+        needs_host = extra is not None or "randaugment" in self.words
+        self.stored = split.images
+        self.images = None if needs_host else _held_on(device, split.images)
         self.labels = on_device(split.labels, CPU)
         self.extra = extra
         self.classes = classes
@@ -161,8 +181,9 @@ class Epoch:
         if {"cutout", "cutmix", "mixup"} & set(data.words):
             self._draws = torch.rand(data.samples, DRAWS_PER_IMAGE, generator=draws).to(data.device)
         self._sent: Tensor | None = None  # the latest batch, of images that stay on the host
-        if data.needs_host or data.images.device.type != data.device.type:
-            self._sent = data.images[: data.batch_size].to(data.device, copy=True)
+        if data.images is None:
+            shape = (min(data.samples, data.batch_size), *data.stored.shape[1:])
+            self._sent = torch.zeros(shape, dtype=torch.uint8, device=data.device)
 
     def __len__(self) -> int:
         return self.count
@@ -177,7 +198,7 @@ class Epoch:
         else:
             raise IndexError(number)
         indices = self._order[rows]
-        images = data.images[indices] if self._sent is None else self._streamed(number, self._sent)
+        images = self._streamed(number) if data.images is None else data.images[indices]
         origins = crops = None
         if data.padding or data.flips:
             crops = Crops(self._crops.offsets[rows], self._crops.flipped[rows])
@@ -196,19 +217,29 @@ class Epoch:
         places = torch.arange(data.samples) % data.batch_size
         is_extra = places * extra.per_batch % data.batch_size < extra.per_batch
         draws = generator(data.seed, "extra", self._epoch)
-        drawn = torch.randint(len(extra.rows), (int(is_extra.sum()),), generator=draws)
-        rows = extra.rows[drawn.numpy()]
+        rows = extra.draw(int(is_extra.sum()), draws)
         self._order_on_host[is_extra] = torch.from_numpy(rows) + data.samples
         labels[is_extra] = torch.from_numpy(extra.split.labels[rows])
 
+    def _parts_of(self, number: int) -> Iterator[tuple[Images, np.ndarray, np.ndarray]]:
+        """Yield each of a batch's sources, the rows that it gives, and which places they take."""
+        data = self._data
+        indices = self._order_on_host[self._rows(number)].numpy()
+        is_real = indices < data.samples
+        yield data.stored, indices[is_real], is_real
+        if data.extra:
+            yield data.extra.split.images, indices[~is_real] - data.samples, ~is_real
+
     def _from_host(self, number: int) -> Tensor:
         data = self._data
-        indices = self._order_on_host[self._rows(number)]
-        images = data.images[indices.clamp(max=data.samples - 1)]
-        if data.extra:
-            is_extra = indices >= data.samples
-            rows = (indices[is_extra] - data.samples).numpy()
-            images[is_extra] = torch.from_numpy(data.extra.split.images[rows])
+        for source, rows, _ in self._parts_of(number + _BATCHES_AHEAD):
+            if isinstance(source, CachedImages):
+                source.read_ahead(rows)
+        count = len(self._order_on_host[self._rows(number)])
+        pixels = np.empty((count, *data.stored.shape[1:]), np.uint8)
+        for source, rows, places in self._parts_of(number):
+            pixels[places] = source[rows]
+        images = torch.from_numpy(pixels)
         if "randaugment" in data.words:
             return rand_augmented(images, data.seed, "randaugment", self._epoch, number)
         return images
@@ -216,9 +247,11 @@ class Epoch:
     def _rows(self, number: int) -> slice:
         return slice(number * self._data.batch_size, (number + 1) * self._data.batch_size)
 
-    def _streamed(self, number: Any, sent: Tensor) -> Tensor:
+    def _streamed(self, number: Any) -> Tensor:
+        sent = self._sent
+        assert sent is not None
         if isinstance(number, HostNumber):
-            number.trace.before_each_replay(lambda moment: self._streamed(moment.number, sent))
+            number.trace.before_each_replay(lambda moment: self._streamed(moment.number))
             return sent
         images = self._from_host(number)
         if sent.is_cuda:
@@ -242,4 +275,4 @@ def crop_and_flip(images: Tensor, padding: int, offsets: Tensor, flipped: Tensor
 
 def as_tensors(split: Labelled, device: torch.device) -> tuple[Tensor, Tensor]:
     """Return a split's images as pixels in [0,1], and its labels, on a device."""
-    return to_pixels(on_device(split.images, device)), on_device(split.labels, device)
+    return to_pixels(on_device(split.images[:], device)), on_device(split.labels, device)

@@ -1,6 +1,5 @@
 """`data.extra`: further images, such as generated ones, that fill a share of each batch."""
 
-import hashlib
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +10,11 @@ from blacksmith.common.errors import InputError
 from blacksmith.common.settings.blocks import choose, explained
 from blacksmith.common.storage.record import DataShape
 from blacksmith.trainable.data.loading import DATA_BLOCKS
+from blacksmith.trainable.data.pieces import sha256_of
 from blacksmith.trainable.data.settings import ExtraSettings
 from blacksmith.trainable.data.source import Labelled, Source
 
+_MARKS_AT_ONCE = 2**20  # NumPy compares them by sorting a copy
 _KEY_OF_DATA = re.compile(r"^data(?=:)|\bdata(?=\.(path|pixel_range|label_column)\b)")
 
 
@@ -24,11 +25,12 @@ class ExtraImages(NamedTuple):
     marks: np.ndarray
     content: str  # a digest of the pixels and the labels
 
-    def rows_apart_from(self, source: Source, validation: Labelled) -> np.ndarray:
-        """Return the rows that repeat no validation image, and none of the whole test split."""
+    def held_out_rows(self, source: Source, validation: Labelled) -> np.ndarray:
+        """Return the rows that repeat a validation image, or one of the whole test split."""
         held_out = np.concatenate([validation.marks(), source.test.marks()])
-        rows = np.flatnonzero(~np.isin(self.marks, held_out))
-        if not len(rows):
+        pieces = np.array_split(self.marks, 1 + len(self.marks) // _MARKS_AT_ONCE)
+        rows = np.flatnonzero(np.concatenate([np.isin(piece, held_out) for piece in pieces]))
+        if len(rows) == len(self.marks):
             raise InputError("data.extra: each of its images is a validation or test image")
         return rows
 
@@ -52,7 +54,7 @@ def read_extra(settings: ExtraSettings, shape: DataShape) -> ExtraImages:
         )
     split = Labelled(images, _class_numbers(class_names, shape.class_names)[labels])
     marks = split.marks()
-    content = hashlib.sha256(marks.tobytes() + split.labels.tobytes()).hexdigest()[:16]
+    content = sha256_of([marks, split.labels]).hex()[:16]
     return ExtraImages(split, marks, content)
 
 

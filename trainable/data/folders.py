@@ -1,5 +1,6 @@
 """Class folders of images: PATH/train/CLASS/ with PATH/test/CLASS/, or just PATH/CLASS/."""
 
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from blacksmith.common.errors import InputError, suggest
+from blacksmith.trainable.data.cache import Cache
 from blacksmith.trainable.data.images import Decoder, Encoded
 from blacksmith.trainable.data.local import Found, local_source
+from blacksmith.trainable.data.pieces import with_progress
 from blacksmith.trainable.data.settings import LocalImages, SplitNames, existing
 from blacksmith.trainable.data.source import Labelled, Source
 from blacksmith.trainable.data.split_names import is_only_a_split_name, plainest, role_of
@@ -87,29 +90,33 @@ def source_from_files(
     def counts(split: ByClass) -> list[int]:
         return [len(split.get(name, ())) for name in class_names]
 
-    def labelled(split: ByClass) -> Labelled | None:
+    def labelled(name: str, split: ByClass) -> Labelled | None:
         if not split:
             return None
         labels = np.repeat(np.arange(len(class_names)), counts(split))
-        return Labelled(decoder.decode(listed(split)), labels)
+        return Labelled(decoder.decode(name, listed(split)), labels)
 
-    def content() -> Iterator[bytes]:
+    def content() -> Iterator[list[bytes]]:
         for split in (train, test):
-            yield str(counts(split)).encode()
-            yield from (file.read() for file in listed(split))
-        yield from decoder.rule.content()
+            yield [str(counts(split)).encode()]
+            parts = ([file.read()] for file in listed(split))
+            yield from with_progress(parts, "taking a digest", sum(counts(split)))
+        yield from ([part] for part in decoder.rule.content())
 
     _refuse_shared_files(train, test)
-    decoder = Decoder([listed(train), listed(test), listed(validation)], settings)
+    in_order = (train, test, validation)
+    files = (file for split in in_order for name in class_names for file in split.get(name, ()))
+    cache = Cache.of_files(settings.origin, files, list(map(counts, in_order)), may_repeat)
+    decoder = Decoder(list(map(listed, in_order)), settings, cache)
     found = Found(
         class_names,
-        labelled(train),
-        labelled(test),
-        labelled(validation),
+        labelled("training", train),
+        labelled("test", test),
+        labelled("validation", validation),
         _origins([train[name] for name in class_names if name in train]),
         [*notes, *decoder.rule.notes()],
     )
-    return local_source(found, content(), may_repeat)
+    return local_source(found, content(), cache, may_repeat)
 
 
 def is_stray(name: str) -> bool:
@@ -258,10 +265,13 @@ def _images_in(folder: Path) -> Iterator[Path]:
 
 def _files_in(folder: Path) -> Iterator[Path]:
     """List the files at any depth. A link to a folder is not followed, and counts as a file."""
-    for path in folder.rglob("*"):
-        is_hidden = any(map(is_stray, path.relative_to(folder).parts))
-        if not is_hidden and (path.is_symlink() or not path.is_dir()):
-            yield path
+    for entry in list(os.scandir(folder)):
+        if is_stray(entry.name):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files_in(folder / entry.name)
+        else:
+            yield folder / entry.name
 
 
 def _subfolders(folder: Path) -> dict[str, Path]:

@@ -1,4 +1,7 @@
-"""Turns image files of any size and mode into one array of square RGB bytes."""
+"""Turns image files of any size and mode into square RGB bytes.
+
+The processes that decode import this module, so it must not import torch.
+"""
 
 import io
 import re
@@ -6,20 +9,26 @@ import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
+from dataclasses import astuple
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image, ImageOps
 from PIL.ImageFile import ImageFile
 
 from blacksmith.common.errors import InputError
-from blacksmith.trainable.data.pixels import PixelSurvey
-from blacksmith.trainable.data.settings import LocalImages
+from blacksmith.trainable.data.pieces import Images, batched, rows_in_piece, with_progress
+from blacksmith.trainable.data.pixels import PixelRule, PixelSurvey
 
-MOST_GIB = 32  # of decoded images in one split
+if TYPE_CHECKING:
+    from blacksmith.trainable.data.cache import Cache
+    from blacksmith.trainable.data.settings import LocalImages
+
 _SIDE_SAMPLE = 500
+_MOST_FILES_AT_ONCE = 128
 _WORD_LAYOUT = re.compile(r"(RGB[AX]?|LA);16([BLN])")
 
 
@@ -33,45 +42,76 @@ class Encoded(NamedTuple):
         return self.content.read_bytes() if isinstance(self.content, Path) else self.content
 
 
+class EncodedSplit(Protocol):
+    """A split's images, which can be gone through many times without being held."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Encoded]: ...
+
+
 class Decoder:
     """Decodes all images of one data set to one size, by one rule for their pixels."""
 
-    def __init__(self, splits: Sequence[Sequence[Encoded]], settings: LocalImages) -> None:
+    def __init__(
+        self, splits: Sequence[EncodedSplit], settings: "LocalImages", cache: "Cache"
+    ) -> None:
         """Take the images' size from the first split that has any."""
-        self._side = settings.image_size or _usual_side(next(filter(None, splits)))
-        _check_size(max(map(len, splits)), self._side, 3)
-        survey = PixelSurvey()
-        for file in chain(*splits):
-            with _opened(file) as image:
-                survey.add(file.name, image, _colour_words(file, image))
-        self.rule = survey.rule(settings)
+        self._cache = cache
+        first = next(filter(None, splits))
+        self._side = settings.image_size or cache.remembered("side", lambda: _usual_side(first))
+        count = sum(map(len, splits))
+        cache.make_room(count, (self._side, self._side, 3))
 
-    def decode(self, files: Sequence[Encoded]) -> np.ndarray:
+        def surveyed() -> tuple[Any, ...]:
+            pieces = batched(chain(*splits), _MOST_FILES_AT_ONCE)
+            whole = PixelSurvey()
+            for survey in cache.map(_survey, with_progress(pieces, "checking images", count)):
+                whole.merge(survey)
+            return astuple(whole.rule(settings.pixel_range, settings.background))
+
+        self.rule = PixelRule.restored(*cache.remembered("rule", surveyed))
+
+    def decode(self, name: str, files: EncodedSplit) -> Images:
         """Scale each image's shorter side to the data's size, and keep the centre."""
-        size = (self._side, self._side)
-        images = np.empty((len(files), *size, 3), np.uint8)
-        for row, file in enumerate(files):
-            with _opened(file) as image:
-                if (words := _colour_words(file, image)) is not None:
-                    self.rule.put_colours(image, words)
-                upright = self.rule.to_rgb(ImageOps.exif_transpose(image))
-                images[row] = np.asarray(ImageOps.fit(upright, size, Image.Resampling.BILINEAR))
-        return images
+        shape = (len(files), self._side, self._side, 3)
+        at_once = min(_MOST_FILES_AT_ONCE, rows_in_piece(shape))
+
+        def pieces_from(start: int) -> Iterator[np.ndarray]:
+            pieces = batched(islice(files, start, None), at_once)
+            return self._cache.map(partial(_decoded, self.rule, self._side), pieces)
+
+        return self._cache.images(name, shape, pieces_from)
 
 
-def resized(images: np.ndarray, side: int | None) -> np.ndarray:
-    """Resize N×H×W×C bytes to squares of `side`, by default the shorter one, around the centre."""
-    count, height, width, channels = images.shape
-    side = side or min(height, width)
-    if side == height == width:
-        return images
-    _check_size(count, side, channels)
+def resized(side: int, images: np.ndarray) -> np.ndarray:
+    """Resize N×H×W×C bytes to squares of `side`, around the centre."""
+    count, _, _, channels = images.shape
     result = np.empty((count, side, side, channels), np.uint8)
     for row, pixels in enumerate(images):
         image = Image.fromarray(pixels[..., 0] if channels == 1 else pixels)
         fitted = ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)
         result[row] = np.atleast_3d(np.asarray(fitted))
     return result
+
+
+def _survey(files: list[Encoded]) -> PixelSurvey:
+    survey = PixelSurvey()
+    for file in files:
+        with _opened(file) as image:
+            survey.add(file.name, image, _colour_words(file, image))
+    return survey
+
+
+def _decoded(rule: PixelRule, side: int, files: list[Encoded]) -> np.ndarray:
+    images = np.empty((len(files), side, side, 3), np.uint8)
+    for row, file in enumerate(files):
+        with _opened(file) as image:
+            if (words := _colour_words(file, image)) is not None:
+                rule.put_colours(image, words)
+            upright = rule.to_rgb(ImageOps.exif_transpose(image))
+            images[row] = np.asarray(ImageOps.fit(upright, (side, side), Image.Resampling.BILINEAR))
+    return images
 
 
 def _colour_words(file: Encoded, image: ImageFile) -> np.ndarray | None:
@@ -97,22 +137,13 @@ def _raw_mode(decoder_arguments: Any) -> str:
     return str(decoder_arguments[0] if type(decoder_arguments) is tuple else decoder_arguments)
 
 
-def _usual_side(files: Sequence[Encoded]) -> int:
+def _usual_side(files: EncodedSplit) -> int:
     """Return the median shorter side, over an even sample of the files."""
     sides = []
-    for file in files[:: max(1, len(files) // _SIDE_SAMPLE)]:
+    for file in islice(files, 0, None, max(1, len(files) // _SIDE_SAMPLE)):
         with _opened(file) as image:
             sides.append(min(image.size))
     return statistics.median_low(sides)
-
-
-def _check_size(count: int, side: int, channels: int) -> None:
-    gib = count * side * side * channels / 2**30
-    if gib > MOST_GIB:
-        raise InputError(
-            f"data: {count} images of {side}×{side} would take {gib:.0f} GiB, over the limit of "
-            f"{MOST_GIB}. Set a smaller data.image_size"
-        )
 
 
 @contextmanager

@@ -1,20 +1,21 @@
 """A user's own images as a data set whose splits are fair samples, and share no image."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from blacksmith.common.errors import InputError
 from blacksmith.common.settings.identity import digest
+from blacksmith.trainable.data.cache import Cache
 from blacksmith.trainable.data.ordering import dealt, fair_order
+from blacksmith.trainable.data.pieces import sha256_of
 from blacksmith.trainable.data.source import (
     Labelled,
     Source,
+    content_of,
     default_validation_size,
-    published_source,
 )
 
 
@@ -29,14 +30,16 @@ class Found(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def local_source(found: Found, content: Iterable[bytes], may_repeat: bool = False) -> Source:
-    """Make a source of the user's images. `content` is what they were read from.
+def local_source(
+    found: Found, content: Iterable[Iterable[Any]], cache: Cache, may_repeat: bool = False
+) -> Source:
+    """Make a source of the user's images. `content` is what they were read from, in parts.
 
     Only published splits `may_repeat` an image, since they must stay as others have used them.
     """
     if len(found.class_names) < 2:
         raise InputError(f"data: a classifier needs 2 classes or more; found {found.class_names}")
-    parts = [hashlib.sha256(part).digest() for part in content]
+    corrections = []
     notes = list(found.notes)
     division = []
     train, test = found.train, found.test
@@ -47,23 +50,26 @@ def local_source(found: Found, content: Iterable[bytes], may_repeat: bool = Fals
             train = train.take(dealt(found.origins))
             division.append("files take turns")
             if test is None:  # then the test images are others too
-                parts.append(b"files take turns")
+                corrections.append(b"files take turns")
         train, test, is_reordered = _in_fair_order(train, test, notes)
     assert test is not None
     test_order = fair_order(test.labels)
     test = test.take(test_order.rows)
     if is_reordered or test_order.is_corrected:
-        parts.append(b"classes dealt into turns")
-    content_digest = hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+        corrections.append(b"classes dealt into turns")
+    parts = chain(map(sha256_of, content), corrections)
+    content_digest = cache.remembered("content", lambda: sha256_of(parts).hex()[:16])
     if train is None:
-        source = published_source(test, test, found.class_names)
-        return replace(source, train=test.take(slice(0)), content=content_digest, notes=(*notes,))
+        no_images = test.take(slice(0))
+        return Source.of(
+            found.class_names, cache, no_images, test, content=content_digest, notes=(*notes,)
+        )
 
     validation = found.validation
     marks = former_marks = None
     if validation is not None:
         validation = validation.take(fair_order(validation.labels).rows)
-        division.append(hashlib.sha256(b"".join(validation.content())).hexdigest())
+        division.append(cache.remembered("validation", lambda: content_of(validation)))
     if not may_repeat:
         former_marks = train.marks()
         train = _without(train, "training", test, "test", notes)
@@ -75,10 +81,13 @@ def local_source(found: Found, content: Iterable[bytes], may_repeat: bool = Fals
             cause = "has no training image that is not also a test or validation image"
             _check_classes(train, found.class_names, cause)
         marks = train.marks()
-    return replace(
-        published_source(train, test, found.class_names),
+    return Source.of(
+        found.class_names,
+        cache,
+        train,
+        test,
+        validation,
         is_test_held_out=found.test is None,
-        validation=validation,
         marks=marks,
         former_marks=former_marks,
         content=content_digest,
@@ -114,7 +123,7 @@ def _without(
     notes.append(
         f"{is_repeat.sum()} {name} images are left out, since they are {other_name} images"
     )
-    return split.take(~is_repeat)
+    return split.take(np.flatnonzero(~is_repeat))
 
 
 def _check_classes(train: Labelled, class_names: list[str], cause: str) -> None:

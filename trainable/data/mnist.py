@@ -1,7 +1,6 @@
 """MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Xiao, Rasul and Vollgraf, 2017)."""
 
 import gzip
-import hashlib
 import zlib
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.arrays import cache_of, published_source, source_of
 from blacksmith.trainable.data.augmentation import Augment
+from blacksmith.trainable.data.cache import Cache
 from blacksmith.trainable.data.local import Found
-from blacksmith.trainable.data.npz import at_size, only_npz_in, read_arrays, source_of
+from blacksmith.trainable.data.npz import members_of, only_npz_in, read_arrays
 from blacksmith.trainable.data.published import downloading
 from blacksmith.trainable.data.settings import DataSettings, existing
-from blacksmith.trainable.data.source import Labelled, Source, published_source
+from blacksmith.trainable.data.source import Labelled, Source, content_of
 
 INSTALLED_FASHION = Path("/usr/share/datasets/fashion-mnist")  # Debian's dataset-fashion-mnist
 # Of the published pixels and labels, so that any copy gives the same run ids as a download.
@@ -29,16 +30,15 @@ class Mnist(DataSettings):
     augment: Augment = False
 
     def read(self) -> Source:
-        name, side = self.name, self.image_size
+        name = self.name
         path = existing(self.path, may_be_file=True) if self.path else None
         kind = _torchvision_class(name)
         class_names = list("0123456789") if name == "mnist" else kind.classes
         where = path or _installed_or_downloaded(name)
         found = _read(where, kind.__name__, class_names)
-        published = _PUBLISHED.get(_digest(found))
+        published = _PUBLISHED.get(content_of(found.train, found.test)[:16])
         if published == name and found.train and found.test:
-            train = at_size(found.train, side)
-            return published_source(train, at_size(found.test, side), class_names)
+            return published_source(Found(class_names, found.train, found.test), self)
         if published is not None:
             raise InputError(f"data.path: {where} holds {published}, not {name}")
         if path is None:
@@ -46,7 +46,7 @@ class Mnist(DataSettings):
                 f"data: the copy of {name} in {where} is damaged. Delete or reinstall it"
             )
         notes = [*found.notes, f"These are not the published images of {name}"]
-        return source_of(found._replace(notes=notes), side)
+        return source_of(found._replace(notes=notes), self.image_size, cache_of(found, self))
 
 
 def _torchvision_class(name: str) -> Any:
@@ -69,11 +69,14 @@ def _installed_or_downloaded(name: str) -> Path:
 def _read(path: Path, torchvision_name: str, class_names: list[str]) -> Found:
     for folder in (path / torchvision_name / "raw", path / "raw", path):
         if _idx_file(folder, "train-images") is not None:
-            train = _read_split(folder, "train")
-            return Found(class_names, train, _read_split(folder, "t10k"))
+            return Found(class_names, _read_split(folder, "train"), _read_split(folder, "t10k"))
     if path.is_dir() and not any(path.glob("*.npz")):
         raise InputError(f"data.path: {path} holds neither train-images-idx3-ubyte nor an .npz")
-    return read_arrays(only_npz_in(path))
+    found = read_arrays(members_of(only_npz_in(path)), None, Cache.none())
+    train, validation, test = (
+        split and split.take(slice(None)) for split in (found.train, found.validation, found.test)
+    )
+    return found._replace(train=train, validation=validation, test=test)  # now in memory
 
 
 def _read_split(folder: Path, split: str) -> Labelled:
@@ -102,8 +105,3 @@ def _read_idx(folder: Path, stem: str, dimensions: int) -> np.ndarray:
         return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
     except (gzip.BadGzipFile, zlib.error, EOFError, ValueError) as error:
         raise InputError(f"data: {file} is not a whole IDX file: {error}") from None
-
-
-def _digest(found: Found) -> str:
-    content = [part for split in (found.train, found.test) if split for part in split.content()]
-    return hashlib.sha256(b"".join(content)).hexdigest()[:16]

@@ -1,17 +1,19 @@
 """Images and labels as NumPy arrays in one .npz file."""
 
-import math
 import re
 import zipfile
-import zlib
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.arrays import at_size, source_of
 from blacksmith.trainable.data.augmentation import Augment
-from blacksmith.trainable.data.images import MOST_GIB, resized
-from blacksmith.trainable.data.local import Found, local_source
+from blacksmith.trainable.data.cache import Cache
+from blacksmith.trainable.data.local import Found
+from blacksmith.trainable.data.npz_members import Member, explaining_npz_errors
+from blacksmith.trainable.data.pieces import pieces_of, with_progress
 from blacksmith.trainable.data.settings import DataSettings, PixelRange, existing
 from blacksmith.trainable.data.source import Labelled, Source
 
@@ -20,7 +22,6 @@ _OF_GENERATED_DATA = {"x_train": "image", "y_train": "label"}  # as DeepMind and
 _CHANNELS = (1, 3)
 _ROUNDING = 1e-4  # by which arithmetic may have left a pixel outside its range
 _DARKEST_BYTES = 16  # whole numbers that never exceed this are levels of some other scale
-_ROWS_AT_ONCE = 1024  # images; a float copy of them all could be eight times the file's size
 
 
 class Npz(DataSettings):
@@ -31,29 +32,55 @@ class Npz(DataSettings):
     augment: Augment = False
 
     def read(self) -> Source:
-        file = only_npz_in(existing(self.path, may_be_file=True))
-        return source_of(read_arrays(file, self.pixel_range), self.image_size)
+        found, cache = self._found()
+        return source_of(found, self.image_size, cache)
 
     def training_images(self) -> tuple[Labelled, list[str]]:
-        # Without the copies that a division makes, since such files hold millions of images.
-        found = read_arrays(only_npz_in(existing(self.path, may_be_file=True)), self.pixel_range)
-        if found.train is None:
+        # Without the passes that a division takes, since such files hold millions of images.
+        found, cache = self._found()
+        if (train := at_size(found, self.image_size, cache).train) is None:
             raise InputError(f"data: {self.path} has no training split")
-        return at_size(found.train, self.image_size), found.class_names
+        return train, found.class_names
+
+    def _found(self) -> tuple[Found, Cache]:
+        file = only_npz_in(existing(self.path, may_be_file=True))
+        cache = Cache.of_files(self.origin, [file])
+        stored = members_of(file)
+        shapes = [_shape_of(stored[name], name) for name in stored if name.startswith("x")]
+        side = self.image_size or min(shapes[0][1:3])
+        cache.make_room(sum(shape[0] for shape in shapes), (side, side, shapes[0][3]))
+        return read_arrays(stored, self.pixel_range, cache), cache
 
 
-def source_of(found: Found, side: int | None) -> Source:
-    """Make a source whose run ids depend on its pixels and labels, however they were stored."""
-    content = [part for split in (found.train, found.test) if split for part in split.content()]
-    train, validation, test = (
-        split and at_size(split, side) for split in (found.train, found.validation, found.test)
-    )
-    return local_source(found._replace(train=train, validation=validation, test=test), content)
+@dataclass(frozen=True)
+class _Pixels:
+    """A stored array of images, whose slices are N×H×W×C bytes."""
 
+    stored: Member
+    shape: tuple[int, ...]
+    low: float  # the stored values of black and white
+    high: float
 
-def at_size(split: Labelled, side: int | None) -> Labelled:
-    """Return the split with square images of that side."""
-    return Labelled(resized(split.images, side), split.labels)
+    @property
+    def is_bytes(self) -> bool:
+        return self.stored.dtype == np.uint8 and (self.low, self.high) == (0, 255)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        values = self.stored[rows]
+        if values.ndim == 4 and values.shape[1] in _CHANNELS:
+            values = values.transpose(0, 2, 3, 1)
+        values = values.reshape(-1, *self.shape[1:])
+        return values if self.is_bytes else np.rint(self._levels(values)).astype(np.uint8)
+
+    def worst_rounding(self) -> float:
+        """Return the most that a pixel is rounded by, in levels."""
+        if self.is_bytes:
+            return 0.0
+        pieces = with_progress(pieces_of(self.stored), "checking images", self.shape[0])
+        return max(float(abs(exact - np.rint(exact)).max()) for exact in map(self._levels, pieces))
+
+    def _levels(self, values: np.ndarray) -> np.ndarray:
+        return (values.astype(np.float64) - self.low) * (255 / (self.high - self.low))
 
 
 def only_npz_in(path: Path) -> Path:
@@ -66,29 +93,32 @@ def only_npz_in(path: Path) -> Path:
     return files[0]
 
 
-def read_arrays(file: Path, pixel_range: tuple[float, float] | None = None) -> Found:
-    """Read the splits of an .npz file. Nothing in it is unpickled."""
-    stored = _load(file)
+def read_arrays(
+    stored: dict[str, Member], pixel_range: tuple[float, float] | None, cache: Cache
+) -> Found:
+    """Check the arrays of an .npz file, and give its splits. Their images stay in the file."""
     names = [name for name in ("train", "val", "test") if f"x_{name}" in stored]
-    low, high = pixel_range or _pixel_range({f"x_{name}": stored[f"x_{name}"] for name in names})
-    classes = np.unique(_label_values(stored[f"y_{names[0]}"], f"y_{names[0]}"))
+    images = {f"x_{name}": stored[f"x_{name}"] for name in names}
+    shapes = {name: _shape_of(member, name) for name, member in images.items()}
+    extremes = cache.remembered("extremes", lambda: {n: _extremes(images[n]) for n in images})
+    low, high = pixel_range or _pixel_range(images, max(most for _, most in extremes.values()))
+    classes = np.unique(_label_values(stored[f"y_{names[0]}"].whole, f"y_{names[0]}"))
     splits: dict[str, Labelled] = {}
-    worst_rounding = 0.0
+    pixels = []
     for name in names:
-        pixels = _channels_last(stored[f"x_{name}"], f"x_{name}")
-        images, rounding = _as_bytes(pixels, low, high, f"x_{name}")
-        worst_rounding = max(worst_rounding, rounding)
-        labels = _class_numbers(stored[f"y_{name}"], classes, f"y_{name}")
-        if len(labels) != len(images):
+        x, first = f"x_{name}", f"x_{names[0]}"
+        _check_range(*extremes[x], low, high, x)
+        labels = _class_numbers(stored[f"y_{name}"].whole, classes, f"y_{name}")
+        if len(labels) != shapes[x][0]:
             raise InputError(
-                f"data: x_{name} has {len(images)} images, but y_{name} has {len(labels)} labels"
+                f"data: {x} has {shapes[x][0]} images, but y_{name} has {len(labels)} labels"
             )
-        splits[name] = Labelled(images, labels)
-        if images.shape[1:] != splits[names[0]].images.shape[1:]:
-            shapes = f"{stored[f'x_{names[0]}'].shape} and {stored[f'x_{name}'].shape}"
-            raise InputError(
-                f"data: x_{names[0]} and x_{name} hold images of different shapes: {shapes}"
-            )
+        if shapes[x][1:] != shapes[first][1:]:
+            both = f"{stored[first].shape} and {stored[x].shape}"
+            raise InputError(f"data: {first} and {x} hold images of different shapes: {both}")
+        pixels.append(_Pixels(stored[x], shapes[x], low, high))
+        splits[name] = Labelled(pixels[-1], labels)
+    worst_rounding = cache.remembered("rounding", lambda: max(map(_Pixels.worst_rounding, pixels)))
 
     class_names = list(map(str, classes))
     notes = []
@@ -104,24 +134,19 @@ def read_arrays(file: Path, pixel_range: tuple[float, float] | None = None) -> F
     )
 
 
-def _load(file: Path) -> dict[str, np.ndarray]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            gib = sum(_declared_bytes(archive, member) for member in archive.infolist()) / 2**30
-        if gib > MOST_GIB:
-            raise InputError(f"data: {file} holds {gib:.0f} GiB, over the limit of {MOST_GIB}")
-        with np.load(file, allow_pickle=False) as arrays:
-            found = list(arrays)
-            if set(found) == set(_OF_GENERATED_DATA.values()):
-                names = _OF_GENERATED_DATA
-            else:
-                matches = filter(None, map(_ARRAY.fullmatch, found))
-                names = {f"{match[1]}_{match[2]}".lower(): match[0] for match in matches}
-            stored = {ours: arrays[theirs] for ours, theirs in names.items()}
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError) as error:
-        raise InputError(f"data: {file} is not a readable .npz of plain arrays: {error}") from None
+def members_of(file: Path) -> dict[str, Member]:
+    """Open the arrays of an .npz file, under names such as x_train."""
+    with explaining_npz_errors(file):
+        archive = zipfile.ZipFile(file)
+    with archive:
+        members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        found = list(members)
+        if set(found) == set(_OF_GENERATED_DATA.values()):
+            names = _OF_GENERATED_DATA
+        else:
+            matches = filter(None, map(_ARRAY.fullmatch, found))
+            names = {f"{match[1]}_{match[2]}".lower(): match[0] for match in matches}
+        stored = {ours: Member(file, archive, members[theirs]) for ours, theirs in names.items()}
     splits = {name.partition("_")[2] for name in stored}
     if len(found) > len(stored) or not stored:  # another array may be a split under another name
         splits |= {"train", "test"}
@@ -129,26 +154,20 @@ def _load(file: Path) -> dict[str, np.ndarray]:
     if missing := ", ".join(name for name in wanted if name not in stored):
         raise InputError(f"data: {file} lacks {missing}. It holds {', '.join(found) or 'nothing'}")
     for name, array in stored.items():
-        if not array.size or not array.ndim:
+        if not array.shape or not all(array.shape):
             raise InputError(f"data: {name} in {file} is empty")
         if name.startswith("x") and array.dtype.kind not in "buif":
             raise InputError(f"data: {name} in {file} holds {array.dtype}, which are not pixels")
     return stored
 
 
-def _declared_bytes(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
-    # NumPy allocates what an array's header declares, whatever the file holds.
-    if not member.filename.endswith(".npy"):
-        return member.file_size
-    with archive.open(member) as stream:
-        if np.lib.format.read_magic(stream) == (1, 0):
-            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
-        else:
-            shape, _, dtype = np.lib.format.read_array_header_2_0(stream)
-    return math.prod(shape) * dtype.itemsize
+def _extremes(images: Member) -> tuple[float, float]:
+    pieces = with_progress(pieces_of(images), "checking images", images.shape[0])
+    extremes = np.array([(piece.min(), piece.max()) for piece in pieces], np.float64)
+    return float(extremes.min()), float(extremes.max())
 
 
-def _pixel_range(images: dict[str, np.ndarray]) -> tuple[float, float]:
+def _pixel_range(images: dict[str, Member], brightest: float) -> tuple[float, float]:
     # Whole numbers are bytes, and anything else is in [0,1].
     are_whole = {array.dtype.kind in "ui" for array in images.values()}
     if len(are_whole) > 1:
@@ -156,49 +175,34 @@ def _pixel_range(images: dict[str, np.ndarray]) -> tuple[float, float]:
         raise InputError(f"data: {kinds}. Store both alike, or set data.pixel_range=[LOW, HIGH]")
     if are_whole == {False}:
         return 0, 1
-    brightest = max(array.max() for array in images.values())
     if brightest <= _DARKEST_BYTES:
         raise InputError(
-            f"data: no pixel exceeds {brightest}, so as bytes the images are black. Say what black "
-            f"and white are, as in data.pixel_range=[0, {brightest or 1}]"
+            f"data: no pixel exceeds {brightest:g}, so as bytes the images are black. Say what "
+            f"black and white are, as in data.pixel_range=[0, {brightest or 1:g}]"
         )
     return 0, 255
 
 
-def _channels_last(images: np.ndarray, name: str) -> np.ndarray:
-    if images.ndim == 3:
-        return images[..., None]
-    if images.ndim == 4:
-        is_first = images.shape[1] in _CHANNELS
-        is_last = images.shape[3] in _CHANNELS
-        if is_first != is_last:
-            return images.transpose(0, 2, 3, 1) if is_first else images
+def _shape_of(images: Member, name: str) -> tuple[int, ...]:
+    """Return the shape that the images have with their channels last."""
+    match images.shape:
+        case count, height, width:
+            return count, height, width, 1
+        case count, first, middle, last if (first in _CHANNELS) != (last in _CHANNELS):
+            return (count, middle, last, first) if first in _CHANNELS else images.shape
     raise InputError(
         f"data: {name} has the shape {images.shape}. Expected N×H×W, N×C×H×W or N×H×W×C, with 1 or "
         "3 channels and images that are larger than that"
     )
 
 
-def _as_bytes(images: np.ndarray, low: float, high: float, name: str) -> tuple[np.ndarray, float]:
-    """Return the pixels as bytes, and the most that one was rounded by, in levels."""
-    least = float(images.min())
-    most = float(images.max())
+def _check_range(least: float, most: float, low: float, high: float, name: str) -> None:
     slack = _ROUNDING * (high - low)
     if not low - slack <= least <= most <= high + slack:
         raise InputError(
             f"data: the pixels of {name} run from {least:g} to {most:g}, outside [{low:g}, "
             f"{high:g}]. Store them without normalisation, or set data.pixel_range=[LOW, HIGH]"
         )
-    if images.dtype == np.uint8 and (low, high) == (0, 255):
-        return np.ascontiguousarray(images), 0.0
-    result = np.empty(images.shape, np.uint8)
-    rounding = 0.0
-    for start in range(0, len(images), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
-        levels = (images[rows].astype(np.float64) - low) * (255 / (high - low))
-        result[rows] = np.rint(levels)
-        rounding = max(rounding, float(np.abs(levels - result[rows]).max()))
-    return result, rounding
 
 
 def _label_values(labels: np.ndarray, name: str) -> np.ndarray:

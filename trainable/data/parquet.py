@@ -1,10 +1,11 @@
 """Parquet files in the Hugging Face layout: train-*.parquet and test-*.parquet."""
 
-import hashlib
+import filecmp
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from blacksmith.common.errors import InputError, suggest
-from blacksmith.trainable.data.images import Decoder, Encoded
+from blacksmith.trainable.data.cache import Cache
+from blacksmith.trainable.data.images import Decoder
 from blacksmith.trainable.data.local import Found, local_source
 from blacksmith.trainable.data.parquet_files import all_files, files_of, matching
+from blacksmith.trainable.data.parquet_images import ImageColumn, blocks_of, opened
 from blacksmith.trainable.data.settings import LocalImages, SplitNames, existing
 from blacksmith.trainable.data.source import Labelled, Source
 from blacksmith.trainable.data.split_names import Role, role_of
@@ -27,21 +30,14 @@ _SPLIT_COLUMN = "split"
 class _Rows:
     name: str  # says where they are from, in messages
     files: list[Path]
-    images: list[Encoded]
+    images: ImageColumn
     labels: list[Any]  # None where an image has no label
     splits: list[Any]  # what the column `split` says of each
-    origins: list[int]  # the number of each one's file
 
     def of_role(self, role: str) -> "_Rows":
         rows = [row for row, name in enumerate(self.splits) if role_of(str(name)) == role]
-        return _Rows(
-            f"the {role} rows",
-            [],
-            [self.images[row] for row in rows],
-            [self.labels[row] for row in rows],
-            [],
-            [self.origins[row] for row in rows],
-        )
+        labels = [self.labels[row] for row in rows]
+        return _Rows(f"the {role} rows", [], self.images.take(rows), labels, [])
 
 
 class Parquet(LocalImages):
@@ -61,7 +57,7 @@ def _read_parquet(root: Path, settings: Parquet) -> Source:
         raise InputError(f"data.path: {root} holds no train-*.parquet file")
     reader = _Reader((train_files or _test_files(root, named))[0], settings.label_column)
     train = reader.rows(train_files)
-    content = [file.read_bytes() for file in train_files]
+    content: list[Iterable[bytes]] = list(map(blocks_of, train_files))
     has_split_column = named.test == "auto" and len(set(map(str, train.splits))) > 1
 
     notes: list[str] = []
@@ -71,7 +67,7 @@ def _read_parquet(root: Path, settings: Parquet) -> Source:
         test = reader.rows(_test_files(root, named))
     elif settings.splits is not False and has_split_column:
         test, validation = _held_out(train.of_role, named, notes)
-        content.append(b"divided by its split column")
+        content.append([b"divided by its split column"])
         train = _training_rows(train)
     elif settings.splits is not False:
 
@@ -91,30 +87,32 @@ def _read_parquet(root: Path, settings: Parquet) -> Source:
         notes.append(f"Parquet files not read: {len(unread)}, such as {unread[0].name}")
 
     class_names, number_of = reader.classes(train.labels or (test.labels if test else []))
-    decoder = Decoder([rows.images for rows in (train, test, validation) if rows], settings)
+    cache = Cache.of_files(settings.origin, sorted(used))
+    decoder = Decoder([rows.images for rows in (train, test, validation) if rows], settings, cache)
 
-    def labelled(rows: _Rows | None) -> Labelled | None:
+    def labelled(name: str, rows: _Rows | None) -> Labelled | None:
         if rows is None or not rows.images:
             return None
-        for image, label in zip(rows.images, rows.labels, strict=True):
-            if label is None:
-                raise InputError(f"data: {image.name} has no label, though other rows do")
+        for row, label in enumerate(rows.labels):
             if label not in number_of:
-                raise InputError(f"data: {image.name} has the label {label!r}, which is no class")
+                cause = f"has the label {label!r}, which is no class"
+                if label is None:
+                    cause = "has no label, though other rows do"
+                raise InputError(f"data: {rows.images.name_of(row)} {cause}")
         numbers = np.array([number_of[label] for label in rows.labels])
-        return Labelled(decoder.decode(rows.images), numbers)
+        return Labelled(decoder.decode(name, rows.images), numbers)
 
-    content += [*(file.read_bytes() for file in test_files), *decoder.rule.content()]
+    content += [*map(blocks_of, test_files), *([part] for part in decoder.rule.content())]
     notes += decoder.rule.notes()
     found = Found(
         class_names,
-        labelled(train),
-        labelled(test),
-        labelled(validation),
-        np.array(train.origins),
+        labelled("training", train),
+        labelled("test", test),
+        labelled("validation", validation),
+        train.images.file_numbers,
         notes,
     )
-    return local_source(found, content)
+    return local_source(found, content, cache)
 
 
 def _training_files(root: Path, named: SplitNames) -> list[Path]:
@@ -139,27 +137,27 @@ class _Reader:
     """Reads the columns that the first training file has."""
 
     def __init__(self, first: Path, label_column: str | None) -> None:
-        schema = _read(first).schema
+        with opened(first) as parquet:
+            schema = parquet.schema_arrow
         self._first = first
         self._image_column = _image_column(schema)
         self._label_column = _label_column(schema, label_column)
         self._class_names = self._names_in(schema)
 
     def rows(self, files: list[Path]) -> _Rows:
-        images: list[Encoded] = []
         labels: list[Any] = []
         splits: list[Any] = []
-        origins: list[int] = []
-        for number, file in enumerate(files):
-            table = _read(file)
-            if self._image_column not in table.column_names:
-                raise InputError(f"data: {file} has no column '{self._image_column}'")
-            for row, image in enumerate(table[self._image_column].to_pylist()):
-                images.append(Encoded(f"row {row} of {file}", (image or {}).get("bytes") or b""))
-            labels += self._labels(table, file)
-            splits += _column(table, _SPLIT_COLUMN)
-            origins += [number] * len(table)
-        return _Rows(files[0].name if files else "", files, images, labels, splits, origins)
+        counts = []
+        for file in files:
+            with opened(file) as parquet:
+                if self._image_column not in parquet.schema_arrow.names:
+                    raise InputError(f"data: {file} has no column '{self._image_column}'")
+                self._check_classes(parquet.schema_arrow, file)
+                counts.append(parquet.metadata.num_rows)
+                labels += self._labels(_column(parquet, self._label_column), file)
+                splits += _column(parquet, _SPLIT_COLUMN)
+        images = ImageColumn.whole(self._image_column, files, counts)
+        return _Rows(files[0].name if files else "", files, images, labels, splits)
 
     def classes(self, labels: list[Any]) -> tuple[list[str], dict[Any, int]]:
         """Return the class names, and the class number of each label."""
@@ -173,13 +171,15 @@ class _Reader:
             raise InputError(f"data: no training row has a label in '{self._label_column}'")
         return list(map(str, distinct)), {label: number for number, label in enumerate(distinct)}
 
-    def _labels(self, table: pa.Table, file: Path) -> list[Any]:
-        if self._names_in(table.schema) not in (None, self._class_names) and self._class_names:
+    def _check_classes(self, schema: pa.Schema, file: Path) -> None:
+        if self._names_in(schema) not in (None, self._class_names) and self._class_names:
             raise InputError(
                 f"data: {file} and {self._first} list different classes, or in different orders"
             )
+
+    def _labels(self, stored: list[Any], file: Path) -> list[Any]:
         labels = []
-        for label in _column(table, self._label_column):
+        for label in stored:
             if isinstance(label, list | dict):
                 raise InputError(
                     f"data: '{self._label_column}' in {file} holds values such as {label}, but a "
@@ -238,24 +238,18 @@ def _held_out(
 
 
 def _refuse_shared_files(train: list[Path], test: list[Path]) -> None:
-    trained = {hashlib.sha256(file.read_bytes()).digest(): file for file in train}
-    for file in test:
-        if twin := trained.get(hashlib.sha256(file.read_bytes()).digest()):
+    for file, twin in product(test, train):
+        if filecmp.cmp(file, twin, shallow=False):
             raise InputError(
                 f"data: the test split's {file} is the same file as the training split's {twin}. "
                 "Set data.splits.test=null to hold out a test split"
             )
 
 
-def _column(table: pa.Table, name: str) -> list[Any]:
-    return table[name].to_pylist() if name in table.column_names else [None] * len(table)
-
-
-def _read(file: Path) -> pa.Table:
-    try:
-        return pq.ParquetFile(file).read()
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"data: {file} is not a readable Parquet file: {error}") from None
+def _column(parquet: pq.ParquetFile, name: str) -> list[Any]:
+    if name not in parquet.schema_arrow.names:
+        return [None] * parquet.metadata.num_rows
+    return parquet.read([name])[name].to_pylist()
 
 
 def _image_column(schema: pa.Schema) -> str:

@@ -3,14 +3,14 @@
 The choice is made once for a whole data set, so that one value means the same in every image.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
 from blacksmith.common.errors import InputError
-from blacksmith.trainable.data.settings import LocalImages
 
 _BACKGROUNDS = {255: "white", 0: "black", 128: "grey"}  # in the order in which they are tried
 _VISIBLE_CONTRAST = 32  # grey levels
@@ -29,6 +29,11 @@ class PixelRule:
     span: tuple[float, float] | None = None  # of black and of white; None if no image is deep
     background: int | None = None  # a grey level; None if no image is transparent
     is_rescaled: bool = False  # whether the span is another than Pillow and release 0.1 assume
+
+    @classmethod
+    def restored(cls, span: Sequence[float] | None, *others: Any) -> Self:
+        """Make a rule of its fields, as JSON gives them back."""
+        return cls((span[0], span[1]) if span else None, *others)
 
     def to_rgb(self, image: Image.Image) -> Image.Image:
         if _is_deep(image):
@@ -90,17 +95,24 @@ class PixelSurvey:
         elif image.has_transparency_data:
             self._add_transparent(name, np.asarray(image.convert("RGBA")))
 
-    def rule(self, settings: LocalImages) -> PixelRule:
+    def merge(self, later: "PixelSurvey") -> None:
+        self._deep_modes |= later._deep_modes
+        self._lowest = min(self._lowest, later._lowest)
+        self._highest = max(self._highest, later._highest)
+        self._is_transparent |= later._is_transparent
+        self._hidden_on = later._hidden_on | self._hidden_on
+
+    def rule(self, pixel_range: tuple[float, float] | None, stated_grey: int | None) -> PixelRule:
         span = None
         if self._deep_modes:
-            span = settings.pixel_range or self._evident_span()
-        elif settings.pixel_range not in (None, _BYTES):
+            span = pixel_range or self._evident_span()
+        elif pixel_range not in (None, _BYTES):
             raise InputError(
                 "data.pixel_range: these images have 8 bits a channel, from 0 to 255. Leave it out"
             )
         background = None
         if self._is_transparent:
-            background = self._background() if settings.background is None else settings.background
+            background = self._background() if stated_grey is None else stated_grey
         assumed = {_WORDS if mode == "I;16" else _BYTES for mode in self._deep_modes}
         return PixelRule(span, background, is_rescaled=bool(assumed - {span}))
 

@@ -12,10 +12,11 @@ from blacksmith.common.catalogue import DATA_SETS, Download
 from blacksmith.common.errors import InputError
 from blacksmith.common.settings.blocks import Count
 from blacksmith.common.storage.store import cache_folder
+from blacksmith.trainable.data.arrays import published_source
 from blacksmith.trainable.data.augmentation import Augment
-from blacksmith.trainable.data.images import resized
+from blacksmith.trainable.data.local import Found
 from blacksmith.trainable.data.settings import DataSettings, Side, existing
-from blacksmith.trainable.data.source import Labelled, Source, published_source
+from blacksmith.trainable.data.source import Labelled, Source
 
 _DIGITS_TO_TRAIN_AND_VALIDATE = 1408 + 256
 _STALL_SECONDS = 60  # without a byte, after which a download fails
@@ -33,10 +34,10 @@ class Digits(DataSettings):
 
         digits = load_digits()
         grey = np.rint(digits.images * (255 / 16)).astype(np.uint8)[..., None]
-        whole = Labelled(resized(grey, self.image_size), digits.target.astype(np.int64))
+        whole = Labelled(grey, digits.target.astype(np.int64))
         train = whole.take(slice(_DIGITS_TO_TRAIN_AND_VALIDATE))
         test = whole.take(slice(_DIGITS_TO_TRAIN_AND_VALIDATE, None))
-        return published_source(train, test, list("0123456789"))
+        return published_source(Found(list("0123456789"), train, test), self)
 
 
 class Cifar(DataSettings):
@@ -68,10 +69,9 @@ class Cifar(DataSettings):
             ) from None
 
         def labelled(split: datasets.CIFAR10) -> Labelled:
-            images = resized(np.ascontiguousarray(split.data), self.image_size)
-            return Labelled(images, np.array(split.targets, np.int64))
+            return Labelled(np.ascontiguousarray(split.data), np.array(split.targets, np.int64))
 
-        return published_source(labelled(train), labelled(test), train.classes)
+        return published_source(Found(train.classes, labelled(train), labelled(test)), self)
 
 
 @contextmanager

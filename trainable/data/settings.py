@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import AfterValidator, Field, field_validator
 
 from blacksmith.common.catalogue import DATA_SETS, Download
@@ -66,6 +65,12 @@ class DataSettings(SplitSettings, ABC):
         """The sizes of the published images, unless a `path` may hold others."""
         return None if getattr(self, "path", None) else DATA_SETS[self.name].download
 
+    @property
+    def origin(self) -> dict[str, Any]:
+        """The keys that say what is read. Runs that differ only in the others share one source."""
+        others = {*SplitSettings.model_fields, "augment", "extra", "label"} - {"name"}
+        return self.model_dump(exclude=others)
+
     @abstractmethod
     def read(self) -> Source:
         """Read the whole data set, and download it first if need be."""
@@ -73,9 +78,7 @@ class DataSettings(SplitSettings, ABC):
     def training_images(self) -> tuple[Labelled, list[str]]:
         """Return all images that the files hold for training, and the names of their classes."""
         source = self.read()
-        train = source.train
-        if source.is_test_held_out:
-            train = Labelled(*map(np.concatenate, zip(train, source.test, strict=True)))
+        train = source.train.joined(source.test) if source.is_test_held_out else source.train
         return train, source.shape.class_names
 
 

@@ -1,16 +1,20 @@
 """A whole data set as bytes, and its division into training, validation and test images."""
 
-import hashlib
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+from PIL import Image
 
 from blacksmith.common.errors import InputError
 from blacksmith.common.settings.blocks import Count, Named
 from blacksmith.common.settings.identity import digest
 from blacksmith.common.storage.record import DataShape
+from blacksmith.trainable.data.cache import Cache
+from blacksmith.trainable.data.cache_files import CachedImages
+from blacksmith.trainable.data.pieces import Images, marks_of, pieces_of, sha256_of, with_progress
 
 _MOST_CLASSES_NAMED = 10
 _MOST_VALIDATION_IMAGES = 1000  # unless `val_size` says otherwise
@@ -20,20 +24,42 @@ _FEW_CLASSES = 0.6  # of those that a random sample of the split's size would ho
 class Labelled(NamedTuple):
     """Images with their class numbers."""
 
-    images: np.ndarray  # uint8, N×H×W×C
+    images: Images
     labels: np.ndarray  # int64, N
 
     def take(self, rows: np.ndarray | slice) -> "Labelled":
+        if isinstance(self.images, CachedImages):
+            return Labelled(self.images.take(rows), self.labels[rows])
         return Labelled(self.images[rows], self.labels[rows])
 
-    def content(self) -> list[bytes]:
-        """Return what a digest of the arrays covers, whatever file they came from."""
-        return [str(self.images.shape).encode(), self.images.tobytes(), self.labels.tobytes()]
+    def joined(self, other: "Labelled") -> "Labelled":
+        """Put together two parts that were taken from one split."""
+        labels = np.concatenate([self.labels, other.labels])
+        ours, theirs = self.images, other.images
+        if isinstance(ours, CachedImages) and isinstance(theirs, CachedImages):
+            rows = np.concatenate([ours.places(slice(None)), theirs.places(slice(None))])
+            return Labelled(replace(ours, rows=rows), labels)
+        return Labelled(np.concatenate([ours[:], theirs[:]]), labels)
+
+    def pieces(self, doing: str) -> Iterator[np.ndarray]:
+        return with_progress(pieces_of(self.images), doing, len(self.labels))
+
+    def content(self) -> list[Iterable[Any]]:
+        """Return the parts that a digest covers, whatever file they came from, each in blocks."""
+        shape = str(self.images.shape).encode()
+        return [[shape], self.pieces("taking a digest"), [self.labels.tobytes()]]
 
     def marks(self) -> np.ndarray:
         """Return a number for each image, which only images with the same pixels share."""
-        digests = (hashlib.sha256(image.tobytes()).digest()[:8] for image in self.images)
-        return np.frombuffer(b"".join(digests), np.uint64)
+        if isinstance(self.images, CachedImages):
+            return self.images.marks()
+        return marks_of(self.images[:])
+
+
+def content_of(*splits: Labelled | None) -> str:
+    """Return one digest of the splits' shapes, pixels and labels."""
+    parts = (part for split in splits if split for part in split.content())
+    return sha256_of(chain.from_iterable(parts)).hex()
 
 
 class SplitSettings(Named):
@@ -55,14 +81,15 @@ class Splits(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """A data set in plain arrays, which Ray's object store shares between workers as they are."""
+    """A data set. Ray's object store shares its arrays, and the cache its larger images."""
 
     train: Labelled
     test: Labelled
     shape: DataShape
     mean: tuple[float, ...]  # of each channel of the training images, in [0,1]
     std: tuple[float, ...]
-    content: str | None  # a digest of local files; None for a published data set
+    digest: str  # of all pixels and labels
+    content: str | None = None  # a digest of local files; None for a published data set
     notes: tuple[str, ...] = ()  # what the user should know of how the files were read
     is_test_held_out: bool = False  # of the training images, for lack of a test split
     validation: Labelled | None = None  # the user's own split
@@ -70,14 +97,24 @@ class Source:
     former_marks: np.ndarray | None = None  # of those and the repeats, which release 0.2 kept
     division: str | None = None  # a digest of how its division differs from that of release 0.2
 
-    @cached_property
-    def digest(self) -> str:
-        """A digest of all pixels and labels, which a published data set has too."""
-        whole = hashlib.sha256()
-        for split in filter(None, (self.train, self.validation, self.test)):
-            for array in (split.images, split.labels):
-                whole.update(np.ascontiguousarray(array).reshape(-1).data)
-        return whole.hexdigest()[:16]
+    @classmethod
+    def of(
+        cls,
+        class_names: list[str],
+        cache: Cache,
+        train: Labelled,
+        test: Labelled,
+        validation: Labelled | None = None,
+        **details: Any,
+    ) -> Self:
+        """Make a source of these splits as they are, and measure their images."""
+        _, side, _, channels = test.images.shape
+        shape = DataShape(class_names=class_names, channels=channels, side=side)
+        measured = train if len(train.labels) else test
+        statistics = cache.remembered("statistics", lambda: _statistics(measured))
+        mean, std = zip(*statistics, strict=True)
+        whole = cache.remembered("digest", lambda: _digest(train, validation, test))
+        return cls(train, test, shape, mean, std, whole, validation=validation, **details)
 
     @property
     def majority(self) -> float:
@@ -199,15 +236,6 @@ class Source:
             )
 
 
-def published_source(train: Labelled, test: Labelled, class_names: list[str]) -> Source:
-    """Make a source of a data set in its publishers' own splits and order."""
-    _, side, _, channels = train.images.shape
-    statistics = [_statistics(train.images[..., channel]) for channel in range(channels)]
-    mean, std = zip(*statistics, strict=True)
-    shape = DataShape(class_names=class_names, channels=channels, side=side)
-    return Source(train, test, shape, mean, std, content=None)
-
-
 def split_sizes(settings: SplitSettings, total: int, test_total: int) -> tuple[int, int, int]:
     """Count the training, validation and test images that are taken from splits of these sizes."""
     validation = settings.val_size or default_validation_size(total)
@@ -233,11 +261,22 @@ def _test_size(settings: SplitSettings, total: int) -> int:
     return settings.test_size or total
 
 
-def _statistics(channel: np.ndarray) -> tuple[float, float]:
-    # A histogram by pieces, because a float copy of the images would be eight times their size.
-    pieces = np.array_split(channel, max(1, channel.size // 2**22))
-    counts = np.sum([np.bincount(piece.ravel(), minlength=256) for piece in pieces], axis=0)
+def _digest(*splits: Labelled | None) -> str:
+    parts = (part for split in splits if split for part in split.content()[1:])
+    return sha256_of(chain.from_iterable(parts)).hex()[:16]
+
+
+def _statistics(split: Labelled) -> list[tuple[float, float]]:
+    """Return each channel's mean and deviation."""
+    channels = split.images.shape[3]
+    counts = np.zeros(channels * 256, np.int64)
+    for piece in split.pieces("measuring the colours"):
+        strip = piece.reshape(1, -1, channels)
+        counts += Image.fromarray(strip[..., 0] if channels == 1 else strip).histogram()
     levels = np.arange(256) / 255
-    mean = np.average(levels, weights=counts)
-    std = np.sqrt(np.average((levels - mean) ** 2, weights=counts))
-    return round(float(mean), 4), round(float(std), 4) or 1.0
+    statistics = []
+    for weights in counts.reshape(channels, 256):
+        mean = np.average(levels, weights=weights)
+        std = np.sqrt(np.average((levels - mean) ** 2, weights=weights))
+        statistics.append((round(float(mean), 4), round(float(std), 4) or 1.0))
+    return statistics

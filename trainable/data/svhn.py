@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from blacksmith.common.errors import InputError
+from blacksmith.trainable.data.arrays import cache_of, published_source, source_of
 from blacksmith.trainable.data.augmentation import Augment
 from blacksmith.trainable.data.local import Found
-from blacksmith.trainable.data.npz import at_size, source_of
 from blacksmith.trainable.data.published import downloading
 from blacksmith.trainable.data.settings import DataSettings, existing
-from blacksmith.trainable.data.source import Labelled, Source, published_source
+from blacksmith.trainable.data.source import Labelled, Source
 
 
 class Svhn(DataSettings):
@@ -24,7 +24,6 @@ class Svhn(DataSettings):
         from torchvision.datasets import SVHN
         from torchvision.datasets.utils import check_md5, download_url
 
-        side = self.image_size
         files = [SVHN.split_list[split] for split in ("train", "test")]  # address, name, MD5
         if self.path:
             path = existing(self.path)
@@ -34,12 +33,11 @@ class Svhn(DataSettings):
                 for address, name, checksum in files:
                     download_url(address, path, name, checksum)
         train, test = (_read_split(path / name) for _, name, _ in files)
-        digits = list("0123456789")
+        found = Found(list("0123456789"), train, test)
         if all(check_md5(path / name, checksum) for _, name, checksum in files):
-            return published_source(at_size(train, side), at_size(test, side), digits)
-        return source_of(
-            Found(digits, train, test, notes=["These are not SVHN's published files"]), side
-        )
+            return published_source(found, self)
+        found = found._replace(notes=["These are not SVHN's published files"])
+        return source_of(found, self.image_size, cache_of(found, self))
 
 
 def _read_split(file: Path) -> Labelled:

@@ -18,7 +18,7 @@ from blacksmith.common.storage.record import DataShape
 from blacksmith.common.storage.run_folder import RunFolder
 from blacksmith.trainable.data.batches import Extra, on_device
 from blacksmith.trainable.data.extra import ExtraImages, read_extra
-from blacksmith.trainable.data.loading import SPLIT_KEYS, load_source
+from blacksmith.trainable.data.loading import load_source
 from blacksmith.trainable.data.settings import DataSettings
 from blacksmith.trainable.data.source import Labelled, Source, split_sizes
 from blacksmith.trainable.methods.registry import is_built_in, method_class
@@ -246,8 +246,8 @@ class Assets:
         if (extra := settings.data.extra) is None:
             return None
         images = self.extra_images(settings.data)
-        rows = images.rows_apart_from(self.source(settings.data), validation)
-        return Extra(images.split, rows, extra.per_batch(settings.batch_size))
+        barred = images.held_out_rows(self.source(settings.data), validation)
+        return Extra(images.split, barred, extra.per_batch(settings.batch_size))
 
     def initial_network(self, settings: RunSettings) -> Network:
         source = self.source(settings.data)
@@ -360,7 +360,7 @@ def _weights_key(model: ModelSettings) -> str:
 
 
 def _source_key(data: DataSettings) -> str:
-    return identity.digest(data.model_dump(exclude=SPLIT_KEYS))
+    return identity.digest(data.origin)
 
 
 def statistics_of(source: Source) -> Normalization:

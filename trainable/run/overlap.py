@@ -64,7 +64,8 @@ def check_extra_unseen(
         return False
     if extra.content != ancestor.contents[EXTRA_DATA] or theirs.shape.side != ours.shape.side:
         return False
-    seen = extra.marks[extra.rows_apart_from(theirs, theirs.split(data, ancestor.seed).validation)]
+    barred = extra.held_out_rows(theirs, theirs.split(data, ancestor.seed).validation)
+    seen = np.delete(extra.marks, barred)
     _, validation, test = ours.split(settings.data, settings.seed)
     _refuse("validation", np.isin(validation.marks(), seen), ancestor)
     _refuse("test", np.isin(test.marks(), seen), ancestor)
