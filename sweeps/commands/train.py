@@ -14,6 +14,7 @@ from blacksmith.common.words import redacted
 from blacksmith.sweeps.commands.results import SweepResult, write_results
 from blacksmith.sweeps.console import Console, probe_text
 from blacksmith.sweeps.execution.evaluation import evaluate_here
+from blacksmith.sweeps.interrupts import NOTICE_MINUTES, sigterm_as_notice
 from blacksmith.sweeps.storage.locking import driver_lock
 from blacksmith.sweeps.storage.ownership import check_folder_for_run
 from blacksmith.sweeps.storage.sweep_folder import SingleRun
@@ -103,12 +104,13 @@ def _train_or_fail(
 
 
 def _train(run: Run, spec: RunSpec, console: Console) -> None:
-    try:
-        while not run.record.is_final:
-            row = run.advance(wait=False)
-            for warning in run.take_warnings():
-                console.warn(warning)
-            console.say(f"epoch {row['epoch'] + 1}/{spec.settings.epochs}: {probe_text(row)}")
-    finally:
-        run.wait_for_commit()
+    with sigterm_as_notice(NOTICE_MINUTES) as has_come:
+        try:
+            while not (run.record.is_final or has_come()):
+                row = run.advance(wait=False)
+                for warning in run.take_warnings():
+                    console.warn(warning)
+                console.say(f"epoch {row['epoch'] + 1}/{spec.settings.epochs}: {probe_text(row)}")
+        finally:
+            run.wait_for_commit()
     console.say(f"{run.record.outcome} after {len(run.record.history)} epochs")

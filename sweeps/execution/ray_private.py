@@ -27,6 +27,16 @@ def command_line_redacted() -> AbstractContextManager[None]:
     return _replaced(utils, "get_entrypoint_name", lambda: line)
 
 
+def killed_without_sigterm() -> AbstractContextManager[None]:
+    """End a node's processes at once. Ray would wait a second for each that blocks SIGTERM."""
+    kill = node.Node.kill_all_processes
+
+    def kill_at_once(self: node.Node, **options: Any) -> None:
+        kill(self, **options | {"allow_graceful": False})
+
+    return _replaced(node.Node, "kill_all_processes", kill_at_once)
+
+
 def forget_token() -> None:
     """Make Ray drop the first token that this process used, which no other cluster accepts."""
     AuthenticationTokenLoader.instance().reset_cache()

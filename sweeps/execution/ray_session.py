@@ -8,7 +8,7 @@ import secrets
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import psutil
 from blacksmith.common.errors import InputError
 from blacksmith.common.storage.store import METADATA_SWITCH
 from blacksmith.common.words import first_line, redacted
-from blacksmith.sweeps.interrupts import handlers_kept
+from blacksmith.sweeps.interrupts import children_spared_sigterm, handlers_kept
 from blacksmith.trainable.runtime.graphs import EAGER_SWITCH
 from blacksmith.trainable.runtime.hardware import usable_cpus
 
@@ -55,9 +55,8 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
             return
         if is_own:
             _make_room_for_sockets(stack)
-        earlier = set(psutil.Process().children(recursive=True))
-        stack.callback(_end_processes_but, earlier)
-        stack.callback(_shut_down)
+            stack.enter_context(ray_private.killed_without_sigterm())
+        stack.enter_context(_own_processes_ended())
         # Workers get the driver's folder on their path, where a user's file may hide a library.
         empty = stack.enter_context(tempfile.TemporaryDirectory(prefix="blacksmith-"))
         if is_own:
@@ -70,6 +69,7 @@ def ray_session(address: str | None = None) -> Iterator[bool]:
             ray_private.forget_token()
         with (
             chdir(empty),
+            children_spared_sigterm() if is_own else nullcontext(),
             handlers_kept(),
             ray_private.command_line_redacted(),
             warnings.catch_warnings(action="ignore"),
@@ -148,9 +148,18 @@ def _shut_down() -> None:
             gc.enable()
 
 
-def _end_processes_but(earlier: set[psutil.Process]) -> None:
-    # Ray's shutdown misses what it was starting when it was interrupted.
-    for process in set(psutil.Process().children(recursive=True)) - earlier:
-        with suppress(psutil.Error):
-            if any("ray::" in word or "/ray/" in word for word in process.cmdline()):
-                process.kill()
+@contextmanager
+def _own_processes_ended() -> Iterator[None]:
+    """Shut Ray down after the block. It misses its workers, and what it was only just starting."""
+    earlier = set(psutil.Process().children(recursive=True))
+    try:
+        yield
+    finally:
+        started = set(psutil.Process().children(recursive=True)) - earlier
+        try:
+            _shut_down()
+        finally:
+            for process in started:
+                with suppress(psutil.Error):
+                    if any("ray::" in word or "/ray/" in word for word in process.cmdline()):
+                        process.kill()

@@ -5,14 +5,18 @@ Each launch is a fresh Tune experiment. The run folders are the record, so Tune 
 
 import tempfile
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Trial
 
+from blacksmith.common.storage.launch import Launch
+from blacksmith.common.storage.requests import Requests
 from blacksmith.sweeps.console import Console
 from blacksmith.sweeps.execution.cluster import Allocation, WaitNotice
 from blacksmith.sweeps.execution.ray_session import environment
+from blacksmith.sweeps.interrupts import sigterm_as_notice
 from blacksmith.sweeps.launch.opening import OpenSweep
 from blacksmith.sweeps.tracking.mirror import Mirror
 from blacksmith.sweeps.tune.callbacks import LaunchCallback, SweepCallback
@@ -46,6 +50,22 @@ class _WaitCallback(LaunchCallback):
         self._notice.update(has_a_place=bool(self._placed))
 
 
+class _NoticeCallback(LaunchCallback):
+    """Pauses the launch once a notice of pre-emption has come."""
+
+    def __init__(self, has_come: Callable[[], bool], launch: Launch, console: Console) -> None:
+        self._has_come = has_come
+        self._launch = launch
+        self._console = console
+        self._has_paused = False
+
+    def on_step_end(self, **_: Any) -> None:
+        if self._has_come() and not self._has_paused:
+            self._has_paused = True
+            Requests(self._launch.store).pause(self._launch.id)
+            self._console.say("SIGTERM: ending once the epochs in training are stored")
+
+
 def train_all(sweep: OpenSweep, allocation: Allocation, mirror: Mirror, console: Console) -> None:
     """Train until the sweep's queue is empty and every run has ended."""
     # One run waits beyond the slots, because Tune keeps an idle actor only for a waiting run.
@@ -70,7 +90,9 @@ def train_all(sweep: OpenSweep, allocation: Allocation, mirror: Mirror, console:
         environment(_TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(most_waiting)}),
         tempfile.TemporaryDirectory(prefix="blacksmith-") as scratch,
         warnings.catch_warnings(action="ignore"),
+        sigterm_as_notice(sweep.plan.sweep.resources.notice_minutes) as has_come,
     ):
+        callbacks.append(_NoticeCallback(has_come, sweep.state.launch, console))
         run_config = tune.RunConfig(
             storage_path=scratch,
             callbacks=callbacks,

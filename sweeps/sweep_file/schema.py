@@ -27,6 +27,7 @@ from blacksmith.common.settings.blocks import (
     to_number,
 )
 from blacksmith.common.settings.merging import Layer
+from blacksmith.sweeps.interrupts import NOTICE_MINUTES
 from blacksmith.trainable.attacks.settings import (
     DEFAULT_ATTACKS,
     Attack,
@@ -144,6 +145,7 @@ class Resources(Block):
     # By default 1 where Ray has GPUs. `auto` is then the share that trains the most.
     gpu: Annotated[float | Literal["auto"] | None, BeforeValidator(_to_gpu_share)] = None
     stall_minutes: Positive = 60.0  # without a batch done, after which its worker is replaced
+    notice_minutes: Positive = NOTICE_MINUTES  # that the epochs in training get after a SIGTERM
 
     @property
     def device(self) -> str:

@@ -57,6 +57,8 @@ class Faulty(RsFgsm):
                 os.kill(os.getpid(), signal.SIGKILL)
             case "die":
                 os.kill(os.getpid(), signal.SIGKILL)
+            case "be pre-empted":
+                os.kill(os.getpid(), signal.SIGTERM)
             case "fill the disk":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, resource.RLIM_INFINITY))
             case "spoil the GPU":

@@ -1,5 +1,6 @@
 """Drivers in processes of their own, which are killed, interrupted and cut off from MLflow."""
 
+import contextlib
 import json
 import os
 import random
@@ -37,6 +38,7 @@ def family(driver):
 def test_interrupts_a_second_driver_and_a_kill(tmp_path):
     control, out = tmp_path / "control", tmp_path / "out"
     file = sweep_file(tmp_path, base=faulty(control, epochs=12), seeds=[0, 1])
+    brief = "resources.notice_minutes=0.01"  # the held epoch would never end
     # A user's own modules, with our packages' names, must not get in the way.
     (tmp_path / "sweeps").mkdir()
     for name in ("analysis.py", "trainable.py", "sweeps/__init__.py"):
@@ -44,7 +46,7 @@ def test_interrupts_a_second_driver_and_a_kill(tmp_path):
 
     for epoch, number in ((1, signal.SIGINT), (2, signal.SIGTERM)):
         (control / f"hold-{epoch}").touch()
-        driver = start("run", file, "--out", out, cwd=tmp_path, process_group=0)
+        driver = start("run", file, brief, "--out", out, cwd=tmp_path, process_group=0)
         wait_for(lambda epoch=epoch: epoch in [line[1] for line in begun(control)], "training")
         second = command("run", file, "--out", out)
         assert (second.code, "in use by another driver" in second.err) == (2, True)
@@ -58,6 +60,19 @@ def test_interrupts_a_second_driver_and_a_kill(tmp_path):
         assert "Traceback" not in done.err
         wait_for(lambda processes=processes: not alive(processes), "Ray to end", seconds=20)
         (control / f"hold-{epoch}").unlink()
+
+    # Slurm gives its notice to every process of a job.
+    (control / "hold-3").touch()
+    driver = start("run", file, "--out", out, cwd=tmp_path, process_group=0)
+    wait_for(lambda: [line[1] for line in begun(control)].count(3) == 2, "both runs")
+    for process in (driver, *family(driver)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+    wait_for(lambda: "SIGTERM" in driver.stderr.readline(), "the notice")
+    (control / "hold-3").unlink()
+    done = ended(driver)
+    assert (done.code, done.err.count("\n")) == (143, 1), done.err
+    assert [len(run.record.history) for run in SweepFolder.at(out).runs()] == [4, 4]
 
     driver = start("run", file, "--out", out, cwd=tmp_path)
     wait_for(lambda: 5 in [line[1] for line in begun(control)], "training")

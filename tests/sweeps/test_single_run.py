@@ -1,5 +1,6 @@
 """`train`, and `evaluate` on its folder. Neither needs Ray."""
 
+import json
 import shutil
 
 import pandas as pd
@@ -60,6 +61,14 @@ def test_a_run_that_failed_before_any_epoch_is_reported_in_every_format(tmp_path
     done = command("report", tmp_path / "run", "--format", format)
     assert done.code == 0
     assert format == "csv" or "1F" in done.out
+
+
+def test_a_sigterm_lets_the_epoch_end_and_be_stored(tmp_path):
+    control = tmp_path / "control"
+    settings = [f"{key}={json.dumps(value)}" for key, value in faulty(control).items()]
+    (control / "fault-0-1").write_text("be pre-empted")
+    assert command("train", *settings, "--out", tmp_path / "out").code == 143
+    assert len(SweepFolder.at(tmp_path / "out").runs()[0].record.history) == 2
 
 
 def test_train_overwrites_nothing_that_is_not_its_own(folder, tmp_path):
