@@ -231,6 +231,11 @@ def _text(estimate: Estimate, sweep: Sweep, hardware: Hardware, at_once: int) ->
         lines.append(f"  {name:10}{hours} ({duration(least)} to {duration(most)})")
     lines.append(f"  {'memory':10}{memory:.2f} GiB at the peak of a run")
     lines.append(f"  {'disk':10}{(estimate.stored_bytes + checkpoints) / 2**30:.3f} GiB")
+    if fewer := [pace.fewer_images for pace in paces if pace.fewer_images]:
+        lines.append(
+            f"A step is so slow here that batches of only {min(fewer)} images were timed. So the "
+            "times are rough, and a whole batch takes more memory."
+        )
     lines.append(_gpu_sentence(hardware, memory))
     least, middle, most = map(duration, estimate.total / at_once)
     lines.append(f"With {at_once} at once, it takes {least} to {most} here.")

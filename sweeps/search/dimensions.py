@@ -25,6 +25,7 @@ _LEVELS = 20
 _MOST_STEPS = 10_000
 # Varying these would change the test, not the candidate.
 FIXED_KEYS = ("epsilon", "norm", "probe", "data", "seed")
+_OF_TRAINING_ALONE = ("data.augment.", "data.extra.")
 
 
 class Range(Block):
@@ -108,13 +109,13 @@ def dimensions_of(space: Mapping[str, Any], prefix: str = "") -> Iterator[Dimens
     """Read a sweep file's `search.space`."""
     for name, given in space.items():
         key = f"{prefix}{name}"
-        if key.partition(".")[0] in FIXED_KEYS:
+        if is_group_of_dimensions(given):
+            yield from dimensions_of(given, f"{key}.")
+        elif key.partition(".")[0] in FIXED_KEYS and not f"{key}.".startswith(_OF_TRAINING_ALONE):
             raise InputError(
                 f"search.space.{key}: a search may not vary this, since it would only choose the "
                 "easiest test. Put it in the grid"
             )
-        if is_group_of_dimensions(given):
-            yield from dimensions_of(given, f"{key}.")
         else:
             yield _dimension(key, given)
 

@@ -71,6 +71,14 @@ def test_an_estimate_times_each_distinct_cell_and_downloads_and_writes_nothing(t
     assert not (tmp_path / "out").exists()
 
 
+def test_a_step_that_is_too_slow_for_a_cpu_is_timed_on_fewer_images(tmp_path, monkeypatch):
+    monkeypatch.setattr("blacksmith.trainable.checkup.pace._LONGEST_CPU_STEP_SECONDS", 0)
+    monkeypatch.setattr("blacksmith.trainable.checkup.pace._SECONDS", 1e-9)
+    file = sweep_file(tmp_path, base=tiny(data={"augment": "cutmix"}), resources={"gpu": 0})
+    done = command("run", file, "--out", tmp_path / "out", "--estimate")
+    assert "batches of only 2 images were timed" in done.out
+
+
 def test_an_estimate_s_sums_are_those_worked_out_by_hand(tmp_path, monkeypatch):
     pace = Pace(
         image_seconds=1e-3,

@@ -1,5 +1,6 @@
 """The long presets run to the end, with their data, models and epochs shrunk."""
 
+import numpy as np
 import pytest
 import safetensors.torch
 import timm
@@ -8,6 +9,7 @@ import blacksmith
 from blacksmith.sweeps.sweep_file.plan import make_plan
 from blacksmith.sweeps.sweep_file.reading import presets, read_sweep
 from blacksmith.trainable.training.schedules import Clock
+from tests.support import command
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("local_ray")]
 SHRUNK = {
@@ -29,6 +31,15 @@ def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
     if preset.startswith("baselines"):
         overrides["base.model"] = {"name": "small_cnn", "normalize": True}
     whole = read_sweep(preset, ())
+    if "extra" in whole.base["data"]:
+        images = np.random.default_rng(0).integers(256, size=(20, 16, 16, 1), dtype="u1")
+        np.savez(tmp_path / "more.npz", image=images, label=np.arange(20) % 10)
+        shrunk = {key: whole.base["data"].get(key, False) for key in ("extra", "augment")}
+        shrunk["extra"] = shrunk["extra"] | {"path": tmp_path / "more.npz"}
+        overrides["base.data"] = SHRUNK["base.data"] | shrunk
+    if "wrn" in str(whole.base["model"]):
+        smallest = whole.base["model"]["name"].replace("28_10", "10_1")
+        overrides["base.model"] = whole.base["model"] | {"name": smallest, "normalize": True}
     if "epsilon" in (whole.grid or {}):
         overrides["grid.epsilon"] = whole.grid["epsilon"][:1]
     if whole.search:
@@ -45,6 +56,16 @@ def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
     attacks = [attack.name for attack in whole.attacks[: 1 if whole.search else None]]
     assert len(tabled)
     assert tabled[attacks].notna().all(axis=None)
+
+
+@pytest.mark.parametrize("preset", ["rebuffi-2021", "wang-2023", "beyond-blacksmith"])
+def test_a_preset_is_planned_without_its_extra_images_but_not_launched(tmp_path, preset):
+    small = ["base.model=small_vit"] if preset.startswith("beyond") else []
+    planned = command("run", preset, *small, "--dry-run")
+    assert planned.code == 0
+    assert "base.data.extra.path=" in planned.err
+    launched = command("run", preset, *small, "base.data.name=digits", "--out", tmp_path / "out")
+    assert (launched.code, "error: data.extra.path" in launched.err) == (2, True)
 
 
 def test_the_baselines_have_their_papers_rates():

@@ -6,8 +6,11 @@ import torch
 from PIL import Image
 
 import blacksmith
+from blacksmith.common.settings.merging import flattened
+from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from blacksmith.trainable.run.assets import Assets
 from tests.support import finish, grid_without_ray, open_run, tiny
+from tests.sweeps.searching import drive
 
 DATA = {"train_size": 116}  # its last batch has 20 images
 
@@ -125,3 +128,24 @@ def test_a_grid_tables_each_share_and_augmentation_by_itself(tmp_path):
     run = next((tmp_path / "out" / "runs").iterdir())
     assert len(blacksmith.load_test_data(run)[1]) == 40
     assert len(blacksmith.summarize(tmp_path / "out", metrics=["pgd2"])) == 4
+
+
+def test_every_part_of_the_recipes_can_be_searched(tmp_path):
+    generated(tmp_path / "more.npz")
+    space = {
+        "data": {"extra.share": {"low": 0, "high": 0.75, "step": 0.25}},
+        "data.augment": [False, "mixup", ["crop", "cutmix"]],
+        "optimizer.name": ["sgd", "adamw"],
+        "optimizer.nesterov": [False, True],
+        "optimizer.betas": [[0.9, 0.999], [0.8, 0.95]],
+        "model.args.act": ["relu", "silu"],
+    }
+    model = {"name": "wrn_10_1", "args": {"act": "relu"}}
+    base = with_extra(tmp_path / "more.npz", share=0, epochs=1, model=model)
+    search = {"space": space, "candidates": 10, "sampler": "random"}
+    drive(tmp_path / "out", base=base, search=search, asha=False)
+    runs = SweepFolder.at(tmp_path / "out").runs()
+    tried = [flattened(run.settings) for run in runs if run.record.history]
+    assert len(tried) == len(runs)
+    for key in ("data.extra.share", *list(space)[1:]):
+        assert len({str(settings[key]) for settings in tried if key in settings}) > 1, key

@@ -30,6 +30,7 @@ from blacksmith.trainable.runtime.randomness import (
 )
 
 _SECONDS = 0.6  # of each timing, unless its fewest steps take longer
+_LONGEST_CPU_STEP_SECONDS = 10
 _MOST_BATCHES = 100  # in one timing
 _CAPTURING_BATCHES = 30  # within which an epoch has captured and checked its graphs
 _ATTACK_STEPS = 2
@@ -50,6 +51,7 @@ class Pace:
     state_bytes: int  # of a checkpoint
     is_averaged: bool
     is_vit: bool
+    fewer_images: int | None = None  # in a timed batch, where a whole one would take too long
 
 
 class MadeUpBatches:
@@ -95,6 +97,9 @@ def pace_key(settings: RunSettings) -> str:
 
 def measure_pace(settings: RunSettings, shape: DataShape, samples: int, hardware: Hardware) -> Pace:
     """Time a run on so many training images. Nothing is downloaded."""
+    fewer_images = _fewer_images(settings, shape, hardware)
+    if fewer_images:
+        settings = settings.model_copy(update={"batch_size": fewer_images})
     batches = MadeUpBatches(settings, shape, samples, hardware.device)
     trainer = trainer_on(batches, settings, shape, hardware)
     image_seconds = training_seconds(trainer, batches)
@@ -124,6 +129,7 @@ def measure_pace(settings: RunSettings, shape: DataShape, samples: int, hardware
         state_bytes=sum(state.values()),
         is_averaged="averaged" in state,
         is_vit=trainer.network.depth is not None,
+        fewer_images=fewer_images,
     )
 
 
@@ -160,11 +166,30 @@ def training_seconds(trainer: Trainer, batches: MadeUpBatches) -> float:
     return seconds_of(count) / min(batches.samples, count * settings.batch_size)
 
 
+def _fewer_images(settings: RunSettings, shape: DataShape, hardware: Hardware) -> int | None:
+    """Return a smaller batch for a CPU, on which a GPU's recipe can take an hour for one step."""
+    if hardware.device.type != "cpu":
+        return None
+    count = 2
+    while count < settings.batch_size:
+        few = settings.model_copy(update={"batch_size": count, "compile": False})
+        batches = MadeUpBatches(few, shape, count, hardware.device)
+        trainer = trainer_on(batches, few, shape, hardware)
+        seconds = min(trainer.train_epoch(0)["train_seconds"] for _ in range(2))
+        if seconds * settings.batch_size / count <= _LONGEST_CPU_STEP_SECONDS:
+            return None
+        if 4 * seconds > _LONGEST_CPU_STEP_SECONDS:
+            return count
+        count *= 4
+    return None
+
+
 def _pass_seconds(trainer: Trainer, batches: MadeUpBatches, hardware: Hardware) -> float:
     batch = batches.of_epoch(0)[0]
     # As many as an attack takes at once.
     images = batch.images.repeat(2, 1, 1, 1)
-    labels = batch.labels.repeat(2)
+    classes = batch.labels if batch.labels.ndim == 1 else batch.labels.argmax(1)  # under CutMix
+    labels = classes.repeat(2)
     memory = trainer.engine.memory
     with (
         trainer.network.register_forward_hook(lambda *_: memory.sample()),

@@ -14,6 +14,10 @@ from blacksmith.trainable.data.pieces import sha256_of
 from blacksmith.trainable.data.settings import ExtraSettings
 from blacksmith.trainable.data.source import Labelled, Source
 
+NO_PATH = (
+    "data.extra.path: training needs the extra images. Name their file or folder, as in "
+    "base.data.extra.path=1m.npz"
+)
 _MARKS_AT_ONCE = 2**20  # NumPy compares them by sorting a copy
 _KEY_OF_DATA = re.compile(r"^data(?=:)|\bdata(?=\.(path|pixel_range|label_column)\b)")
 
@@ -37,6 +41,8 @@ class ExtraImages(NamedTuple):
 
 def read_extra(settings: ExtraSettings, shape: DataShape) -> ExtraImages:
     """Read the training images under `settings.path`, for real data of this shape."""
+    if settings.path is None:
+        raise InputError(NO_PATH)
     keys = settings.model_dump(exclude={"share", "format"}, exclude_none=True)
     keys |= {"name": settings.format or _format_of(settings.path), "image_size": shape.side}
     with explained("data", "extra"):

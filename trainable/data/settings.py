@@ -36,8 +36,8 @@ PixelRange = Annotated[tuple[Number, Number], AfterValidator(_rising)]
 class ExtraSettings(Block):
     """The `data.extra` block: further training images."""
 
-    path: str
     share: BelowOne  # of each batch
+    path: str | None = None  # a preset leaves it to the user, and a dry run does without it
     format: str | None = None  # a `data.name`; by default npz, parquet or folder, by the files
     label_column: str | None = None
     pixel_range: PixelRange | None = None
@@ -54,11 +54,10 @@ class DataSettings(SplitSettings, ABC):
     label: str | None = Field(None, coerce_numbers_to_str=True)  # its name in tables
     extra: ExtraSettings | None = None
 
-    @field_validator("extra")
-    @classmethod
-    def _drop_idle_extra(cls, extra: ExtraSettings | None) -> ExtraSettings | None:
-        # A grid over the share may include 0, and that run must keep its id.
-        return extra if extra and extra.share else None
+    @property
+    def mixed_in(self) -> ExtraSettings | None:
+        """The extra images, unless their share is 0, which a grid or a search may include."""
+        return self.extra if self.extra and self.extra.share else None
 
     @property
     def download(self) -> Download | None:

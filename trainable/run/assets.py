@@ -17,7 +17,7 @@ from blacksmith.common.storage.description import Description
 from blacksmith.common.storage.record import DataShape
 from blacksmith.common.storage.run_folder import RunFolder
 from blacksmith.trainable.data.batches import Extra, on_device
-from blacksmith.trainable.data.extra import ExtraImages, read_extra
+from blacksmith.trainable.data.extra import NO_PATH, ExtraImages, read_extra
 from blacksmith.trainable.data.loading import load_source
 from blacksmith.trainable.data.settings import DataSettings
 from blacksmith.trainable.data.source import Labelled, Source, split_sizes
@@ -128,7 +128,7 @@ class Assets:
             if is_imbalanced(source.majority, source.shape.classes):
                 # Release 0.1 selected a constant classifier on such data, so its runs are others.
                 contents["data.majority"] = identity.digest(round(source.majority, 4))
-        if settings.data.extra:
+        if settings.data.mixed_in and settings.data.mixed_in.path:
             contents[identity.EXTRA_DATA] = self.extra_images(settings.data).content
         if isinstance(settings.model.pretrained, str):
             contents["model.pretrained"] = self._weights_digest(settings.model)
@@ -161,6 +161,8 @@ class Assets:
 
     def fetch(self, settings: RunSettings) -> None:
         """Download whatever the run needs, and check that it fits."""
+        if _lacks_extra(settings.data):
+            raise InputError(NO_PATH)
         self.source(settings.data).check(settings.data, settings.seed)
         self.check_parents(settings)
         key = self._check_key(settings, "weights")
@@ -207,14 +209,16 @@ class Assets:
         if source is None:
             return []
         lines = source.summary(data)
-        if data.extra:
+        if data.mixed_in and data.mixed_in.path:
             count = len(self.extra_images(data).marks)
-            lines.append(f"{data.extra.path} has {count} extra training images")
+            lines.append(f"{data.mixed_in.path} has {count} extra training images")
         return lines
 
     def warnings(self, settings: RunSettings) -> list[str]:
         """Return what the user should know before a run with these settings."""
         warnings = list(method_class(settings.method).warnings(settings.training))
+        if _lacks_extra(settings.data):
+            warnings.append(NO_PATH)
         source = self._sources.get(_source_key(settings.data))
         if source is not None and settings.init:
             parent = self._parent(settings.init)
@@ -243,7 +247,7 @@ class Assets:
 
     def extra_of(self, settings: RunSettings, validation: Labelled) -> Extra | None:
         """Return what a run with these validation images mixes into its batches."""
-        if (extra := settings.data.extra) is None:
+        if (extra := settings.data.mixed_in) is None:
             return None
         images = self.extra_images(settings.data)
         barred = images.held_out_rows(self.source(settings.data), validation)
@@ -353,6 +357,10 @@ def check_radius(norm: str, epsilon: float, shape: DataShape) -> None:
     """Refuse a radius within which every image lies."""
     if epsilon >= (shape.channels * shape.side**2) ** (1 / NORMS[norm].order):
         raise InputError(f"epsilon = {epsilon:g}: {too_large(epsilon)}")
+
+
+def _lacks_extra(data: DataSettings) -> bool:
+    return data.mixed_in is not None and data.mixed_in.path is None
 
 
 def _weights_key(model: ModelSettings) -> str:

@@ -135,7 +135,7 @@ class RunSettings(Block):
     def _refuse_unfit_batches(self) -> Self:
         method = method_class(self.method)
         name = self.method.name
-        extra = self.data.extra
+        extra = self.data.mixed_in
         for word in words_of(self.data.augment):
             if word in MIXING_LABELS and not method.takes_mixed_labels:
                 cause = f"{word} mixes labels, and {name} needs one class for each image"

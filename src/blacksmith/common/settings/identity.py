@@ -43,11 +43,13 @@ def digest(value: Any) -> str:
 
 def run_id(settings: Block, contents: Mapping[str, str]) -> str:
     """Hash a run's settings with `contents`, which has the digests of the files that they name."""
+    departures = flattened(_departures(settings))
+    idle = ("data.extra.",) if departures.get("data.extra.share") == 0 else ()
     stated = {
         key: value
-        for key, value in flattened(_departures(settings)).items()
+        for key, value in departures.items()
         if not (key in PATH_KEYS and isinstance(value, str))
-        and not key.startswith(_LOCATORS)
+        and not key.startswith(_LOCATORS + idle)
         and key != "data.label"
     }
     return digest(stated | dict(contents))
