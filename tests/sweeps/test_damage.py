@@ -44,9 +44,17 @@ HARM = {
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory, local_ray):
     root = tmp_path_factory.mktemp("finished")
-    for name, keys in SWEEPS.items():
-        assert command("run", sweep_file(root, name, **keys), "--out", root / name).code == 0
+    launch(root, "grid")
     return root
+
+
+@pytest.fixture(scope="module")
+def searched(finished):
+    launch(finished, "search")
+
+
+def launch(root, name):
+    assert command("run", sweep_file(root, name, **SWEEPS[name]), "--out", root / name).code == 0
 
 
 @pytest.fixture
@@ -105,6 +113,7 @@ def test_damage_to_any_one_file_loses_at_most_one_run(finished, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("searched")
 @pytest.mark.parametrize("name", SWEEPS)
 def test_so_does_damage_to_each_kind_of_file(finished, tmp_path, name):
     chance, by_kind = random.Random(1), {}
@@ -148,6 +157,7 @@ def test_a_deleted_run_is_shown_as_missing(grid):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("searched")
 @pytest.mark.parametrize("outcome", ["finished", "pruned"])
 def test_a_candidate_that_is_trained_again_meets_the_same_decision(finished, tmp_path, outcome):
     folder = shutil.copytree(finished / "search", tmp_path / "search")

@@ -130,6 +130,7 @@ def test_failed_runs_spare_the_others_and_a_later_launch_retries_them(tmp_path):
     assert not any("error" in child.data.tags for child in tracked(out, "sweep")[2])
 
 
+@pytest.mark.slow
 def test_one_at_a_time_lost_storage_and_a_spoilt_gpu_fail_only_their_own_runs(tmp_path):
     control, out = tmp_path / "control", tmp_path / "out"
     file = sweep_file(tmp_path, base=faulty(control), seeds=[0, 1, 2, 3])
@@ -164,6 +165,7 @@ def test_a_server_gets_only_the_location_of_large_weights(moved, tmp_path, monke
             assert Path(Path(note).read_text().strip()).stat().st_size > 100_000
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_ends_the_launch_with_the_cause(tmp_path):
     file = sweep_file(tmp_path, base=faulty(tmp_path / "control"))
     (tmp_path / "control/fault-0-2").write_text("fill the disk")
@@ -186,6 +188,7 @@ def test_a_method_from_a_program_runs_on_workers(tmp_path):
     assert result.runs["outcome"].tolist() == ["finished"]
 
 
+@pytest.mark.slow
 def test_a_search_prunes_and_tests_only_its_confirmation(tmp_path):
     space = {
         "optimizer.lr": {"low": 1e-5, "high": 0.3, "log": True},
@@ -199,6 +202,7 @@ def test_a_search_prunes_and_tests_only_its_confirmation(tmp_path):
             "base": base,
             "search": {"candidates": 10, "space": space, "score": "pgd"},
             "asha": {"quorum": 1},
+            "evaluate": ["pgd10"],
         },
         out=tmp_path,
     )

@@ -166,6 +166,7 @@ def test_folding_batch_norm_changes_no_logit(name):
     assert after == (before / 2 if name.startswith("preact") else 0)
 
 
+@pytest.mark.slow
 def test_autoattack_equals_a_direct_call(healthy):
     # One image that is likely to meet all four attacks, and two that fall at once.
     chosen = flags_of(*healthy, "apgd")["robust"].int().argsort(stable=True)[[0, 1, -1]]
