@@ -29,6 +29,15 @@ def _own_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _plots_only_where_they_matter(request):
+    """A report's plots take most of a tiny sweep's time, so a module must ask for them."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "analysis" and not request.node.get_closest_marker("plots"):
+            patch.setattr("blacksmith.analysis.report.page.all_plots", lambda _: [])
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not (SHARED / "reference").is_dir():

@@ -127,7 +127,7 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def grid_without_ray(keys, out):
+def grid_without_ray(keys, out, overrides=()):
     """A real grid's folder, trained and tested in this process, which saves Ray's start-up."""
     from blacksmith.sweeps.commands.results import write_results
     from blacksmith.sweeps.console import Console
@@ -135,7 +135,7 @@ def grid_without_ray(keys, out):
     from blacksmith.sweeps.launch.opening import open_sweep
     from blacksmith.trainable.run.run import Run
 
-    with open_sweep(keys, out=out) as sweep:
+    with open_sweep(keys, overrides, out=out) as sweep:
         assets = sweep.plan.assets
         for run in sweep.folder.runs():
             folder = sweep.state.folder(run.entry.run_id)

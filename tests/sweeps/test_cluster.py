@@ -14,7 +14,17 @@ from packaging.requirements import Requirement
 
 import blacksmith
 from blacksmith.common.yaml_text import load_yaml
-from tests.support import ROOT, command, ended, free_port, start, sweep_file, tiny, wait_for
+from tests.support import (
+    ROOT,
+    command,
+    ended,
+    free_port,
+    grid_without_ray,
+    start,
+    sweep_file,
+    tiny,
+    wait_for,
+)
 from tests.sweeps.helpers import assert_mirrored, begun, faulty, mlflow_server, weights_by_id
 
 
@@ -61,7 +71,7 @@ def nodes_from(monkeypatch, script, *arguments):
 
 
 @pytest.mark.slow
-def test_a_grid_survives_a_node_kill_and_a_driver_kill(tmp_path, monkeypatch, bucket):
+def test_a_grid_survives_a_node_kill_and_a_driver_kill(tmp_path, monkeypatch, bucket, one_thread):
     control = tmp_path / "control"
     # Large enough for the cache, which the driver does not share with the second node.
     images = np.random.default_rng(0).integers(256, size=(6000, 32, 32, 3), dtype="u1")
@@ -70,7 +80,8 @@ def test_a_grid_survives_a_node_kill_and_a_driver_kill(tmp_path, monkeypatch, bu
     base = faulty(control, epochs=10, average_decay=0.9)
     base["data"] = base["data"] | data
     monkeypatch.setenv("BLACKSMITH_CACHE", str(tmp_path / "node"))
-    file = sweep_file(tmp_path, base=base, seeds=[0, 1], grid={"optimizer.lr": [0.1, 0.2]})
+    grid = {"optimizer.lr": [0.1, 0.2]}
+    file = sweep_file(tmp_path, base=base, seeds=[0, 1], grid=grid, evaluate=["pgd10"])
     (control / "slow").touch()
     with (
         nodes_from(monkeypatch, "two_nodes.py", 0) as (address, cluster),
@@ -97,7 +108,7 @@ def test_a_grid_survives_a_node_kill_and_a_driver_kill(tmp_path, monkeypatch, bu
     assert copy.read_bytes() == original.read_bytes()
 
     (control / "slow").unlink()
-    assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0
+    grid_without_ray(file, tmp_path / "calm")
     assert weights_by_id(bucket) == weights_by_id(tmp_path / "calm")
     shaken, calm = (blacksmith.load(source) for source in (bucket, tmp_path / "calm"))
     assert shaken.runs[["clean", "pgd10"]].equals(calm.runs[["clean", "pgd10"]])

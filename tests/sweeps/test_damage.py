@@ -104,18 +104,9 @@ def kind_of(file, folder):
 
 
 @pytest.mark.slow
-def test_damage_to_any_one_file_loses_at_most_one_run(finished, tmp_path):
-    chance = random.Random(0)
-    files = [file for file in files_of(finished / "grid") if ".copies" not in file.parts]
-    for file in chance.sample(files, 5):
-        harm = chance.choice(list(HARM))
-        harm_and_restore(finished, "grid", file, harm, tmp_path / "copy", chance)
-
-
-@pytest.mark.slow
 @pytest.mark.usefixtures("searched")
 @pytest.mark.parametrize("name", SWEEPS)
-def test_so_does_damage_to_each_kind_of_file(finished, tmp_path, name):
+def test_damage_to_any_kind_of_file_loses_at_most_one_run(finished, tmp_path, name):
     chance, by_kind = random.Random(1), {}
     for file in files_of(finished / name):
         by_kind.setdefault(kind_of(file, finished / name), []).append(file)

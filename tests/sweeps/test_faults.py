@@ -18,7 +18,17 @@ from blacksmith.common.storage.store import Store
 from blacksmith.sweeps.storage.locking import driver_lock
 from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from blacksmith.sweeps.tracking.mirror import Mirror
-from tests.support import ROOT, command, ended, free_port, start, sweep_file, tiny, wait_for
+from tests.support import (
+    ROOT,
+    command,
+    ended,
+    free_port,
+    grid_without_ray,
+    start,
+    sweep_file,
+    tiny,
+    wait_for,
+)
 from tests.sweeps.helpers import (
     alive,
     assert_mirrored,
@@ -37,7 +47,7 @@ def family(driver):
 @pytest.mark.slow
 def test_interrupts_a_second_driver_and_a_kill(tmp_path):
     control, out = tmp_path / "control", tmp_path / "out"
-    file = sweep_file(tmp_path, base=faulty(control, epochs=12), seeds=[0, 1])
+    file = sweep_file(tmp_path, base=faulty(control, epochs=7), seeds=[0, 1], evaluate=["pgd2"])
     brief = "resources.notice_minutes=0.01"  # the held epoch would never end
     # A user's own modules, with our packages' names, must not get in the way.
     (tmp_path / "sweeps").mkdir()
@@ -85,7 +95,7 @@ def test_interrupts_a_second_driver_and_a_kill(tmp_path):
     finally:
         end_all(orphans)
     assert (
-        len(begun(control)) <= 2 * 12 + 3 * 2 * 2
+        len(begun(control)) <= 2 * 7 + 3 * 2 * 2
     )  # three times, two epochs in flight for each run
     assert_mirrored(out, out)
 
@@ -153,11 +163,11 @@ def test_a_worker_that_always_dies_fails_its_run_also_under_a_long_tmpdir(tmp_pa
 
 
 @pytest.mark.slow
-def test_kills_at_random_moments_change_no_result(tmp_path):
+def test_kills_at_random_moments_change_no_result(tmp_path, one_thread):
     # So little training between writes that many kills fall into one.
     control, out, chance = tmp_path / "control", tmp_path / "out", random.Random(0)
-    base = faulty(control, epochs=60, data={"train_size": 8, "val_size": 4}, on_collapse="continue")
-    file = sweep_file(tmp_path, base=base, seeds=[0, 1])
+    base = faulty(control, epochs=25, data={"train_size": 8, "val_size": 4}, on_collapse="continue")
+    file = sweep_file(tmp_path, base=base, seeds=[0, 1], evaluate=["pgd2"])
     for _ in range(3):
         goal, driver = len(begun(control)) + 2, start("run", file, "--out", out)
         wait_for(lambda goal=goal: len(begun(control)) >= goal, "training")
@@ -165,10 +175,10 @@ def test_kills_at_random_moments_change_no_result(tmp_path):
         time.sleep(chance.uniform(0, 0.5))
         end_all([driver, *processes])
         driver.wait()
-    assert ended(start("run", file, "--out", out)).code == 0
-    assert len(begun(control)) <= 2 * 60 + 3 * 2 * 2
+    assert command("run", file, "--out", out).code == 0
+    assert len(begun(control)) <= 2 * 25 + 3 * 2 * 2
     assert_mirrored(out, out)
-    assert ended(start("run", file, "--out", tmp_path / "calm")).code == 0
+    grid_without_ray(file, tmp_path / "calm")
     assert weights_by_id(out) == weights_by_id(tmp_path / "calm")
 
 

@@ -18,7 +18,7 @@ from blacksmith.trainable.methods.registry import METHODS
 from tests.support import ROOT, command, finish, last_weights, open_run, sweep_file, tiny
 from tests.sweeps.helpers import assert_mirrored, begun, faulty, tracked, weights_by_id
 
-pytestmark = pytest.mark.usefixtures("local_ray")
+pytestmark = [pytest.mark.plots, pytest.mark.usefixtures("local_ray")]
 GRID = {"name": "my grid", "base": tiny(), "seeds": [0, 1]}
 GRID["grid"] = {"recipe": {"<RS>": {}, "Smith": {"model": "small_vit", "method": "blacksmith"}}}
 

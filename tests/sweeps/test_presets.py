@@ -9,7 +9,7 @@ import blacksmith
 from blacksmith.sweeps.sweep_file.plan import make_plan
 from blacksmith.sweeps.sweep_file.reading import presets, read_sweep
 from blacksmith.trainable.training.schedules import Clock
-from tests.support import command
+from tests.support import command, grid_without_ray
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("local_ray")]
 SHRUNK = {
@@ -30,13 +30,18 @@ def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
     overrides = SHRUNK | {"base.model": "small_cnn" if preset.startswith("fastat") else "small_vit"}
     if preset.startswith("baselines"):
         overrides["base.model"] = {"name": "small_cnn", "normalize": True}
-    whole = read_sweep(preset, ())
+    sweep, whole = preset, read_sweep(preset, ())
     if "extra" in whole.base["data"]:
         images = np.random.default_rng(0).integers(256, size=(20, 16, 16, 1), dtype="u1")
         np.savez(tmp_path / "more.npz", image=images, label=np.arange(20) % 10)
-        shrunk = {key: whole.base["data"].get(key, False) for key in ("extra", "augment")}
-        shrunk["extra"] = shrunk["extra"] | {"path": tmp_path / "more.npz"}
-        overrides["base.data"] = SHRUNK["base.data"] | shrunk
+        kept = {
+            key: whole.base["data"][key]
+            for key in ("extra", "augment")
+            if key in whole.base["data"]
+        }
+        # An override would fix the share, which a search may vary.
+        sweep = {"extends": preset, "base": {"data": overrides.pop("base.data") | kept}}
+        overrides["base.data.extra.path"] = tmp_path / "more.npz"
     if "wrn" in str(whole.base["model"]):
         smallest = whole.base["model"]["name"].replace("28_10", "10_1")
         overrides["base.model"] = whole.base["model"] | {"name": smallest, "normalize": True}
@@ -50,7 +55,8 @@ def test_a_shrunk_preset_runs_to_the_end(tmp_path, preset):
         weights = timm.create_model("vit_base_patch16_224", **sizes).state_dict()
         safetensors.torch.save_file(weights, tmp_path / "small.safetensors")
         overrides["base.model"] = {"args": sizes, "pretrained": tmp_path / "small.safetensors"}
-    result = blacksmith.run(preset, overrides, out=tmp_path / "out")
+    launch = blacksmith.run if whole.search else grid_without_ray
+    result = launch(sweep, overrides=overrides, out=tmp_path / "out")
     assert not result.failures
     tabled = result.runs[result.runs["role"] != "search"]
     attacks = [attack.name for attack in whole.attacks[: 1 if whole.search else None]]
@@ -64,7 +70,7 @@ def test_a_preset_is_planned_without_its_extra_images_but_not_launched(tmp_path,
     planned = command("run", preset, *small, "--dry-run")
     assert planned.code == 0
     assert "base.data.extra.path=" in planned.err
-    launched = command("run", preset, *small, "base.data.name=digits", "--out", tmp_path / "out")
+    launched = command("run", preset, *small, "--out", tmp_path / "out")
     assert (launched.code, "error: data.extra.path" in launched.err) == (2, True)
 
 

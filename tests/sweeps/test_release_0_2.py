@@ -3,11 +3,14 @@
 import shutil
 
 import pandas as pd
+import pytest
 
 import blacksmith
 from blacksmith.common.yaml_text import load_yaml
 from blacksmith.sweeps.storage.sweep_folder import SweepFolder
 from tests.support import ROOT, grid_without_ray
+
+pytestmark = pytest.mark.plots
 
 
 def test_own_code_l2_and_a_parent_report_load_and_resume(tmp_path):

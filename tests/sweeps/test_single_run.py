@@ -15,6 +15,8 @@ from blacksmith.trainable.evaluation import results
 from tests.support import command, tiny
 from tests.sweeps.helpers import faulty
 
+pytestmark = pytest.mark.plots
+
 
 @pytest.fixture
 def folder(tmp_path):
