@@ -14,6 +14,7 @@ from blacksmith.sweeps.storage.sweep_folder import StoredCell, SweepFolder
 from blacksmith.sweeps.sweep_file.plan import Plan, make_plan
 from blacksmith.sweeps.sweep_file.reading import Location
 from blacksmith.sweeps.sweep_file.schema import Search, Sweep
+from blacksmith.trainable.data.extra import check_path
 
 
 def output_store(sweep: Sweep, out: Location | None) -> Store:
@@ -36,7 +37,10 @@ def checked_plan(sweep: Sweep, store: Store, fetch: bool) -> Plan:
         check_same_sweep(earlier, sweep.name, _work_ids(plan, earlier))
     if sweep.search and sweep.search.warm_start:
         _take_warm_start(plan, earlier)
-    for settings in [*(cell.spec.settings for cell in plan.cells), *searched]:
+    tried = [*(cell.spec.settings for cell in plan.cells), *searched]
+    for settings in tried if fetch else ():  # before any download
+        check_path(settings.data)
+    for settings in tried:
         if fetch:
             plan.assets.fetch(settings)
         plan.notes += plan.assets.data_summary(settings.data)

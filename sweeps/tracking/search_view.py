@@ -54,7 +54,9 @@ class SearchView:
         if self.advised:
             query = quote(f"tags.advised = 'true' and {sweep_filter}")
             page = f"#/experiments/{experiment_id}/runs?workflowType=machine_learning"
-            link = f"{page}&searchFilter={query}"
+            # In MLflow's own order, the runs would be folded away under their parent.
+            order = f"orderByKey={quote(f'metrics.`{SCORE}`')}&orderByAsc=false"
+            link = f"{page}&searchFilter={query}&{order}"
             paragraphs.insert(1, f"[The runs with the advised values]({link})")
         return "\n\n".join(paragraphs)
 

@@ -11,7 +11,7 @@ from blacksmith.common.settings.blocks import choose, explained
 from blacksmith.common.storage.record import DataShape
 from blacksmith.trainable.data.loading import DATA_BLOCKS
 from blacksmith.trainable.data.pieces import sha256_of
-from blacksmith.trainable.data.settings import ExtraSettings
+from blacksmith.trainable.data.settings import DataSettings, ExtraSettings
 from blacksmith.trainable.data.source import Labelled, Source
 
 NO_PATH = (
@@ -37,6 +37,17 @@ class ExtraImages(NamedTuple):
         if len(rows) == len(self.marks):
             raise InputError("data.extra: each of its images is a validation or test image")
         return rows
+
+
+def lacks_path(data: DataSettings) -> bool:
+    """Return whether extra images are asked for, but not named."""
+    return data.mixed_in is not None and data.mixed_in.path is None
+
+
+def check_path(data: DataSettings) -> None:
+    """Refuse to train without the extra images."""
+    if lacks_path(data):
+        raise InputError(NO_PATH)
 
 
 def read_extra(settings: ExtraSettings, shape: DataShape) -> ExtraImages:

@@ -17,7 +17,7 @@ from blacksmith.common.storage.description import Description
 from blacksmith.common.storage.record import DataShape
 from blacksmith.common.storage.run_folder import RunFolder
 from blacksmith.trainable.data.batches import Extra, on_device
-from blacksmith.trainable.data.extra import NO_PATH, ExtraImages, read_extra
+from blacksmith.trainable.data.extra import NO_PATH, ExtraImages, check_path, lacks_path, read_extra
 from blacksmith.trainable.data.loading import load_source
 from blacksmith.trainable.data.settings import DataSettings
 from blacksmith.trainable.data.source import Labelled, Source, split_sizes
@@ -161,8 +161,7 @@ class Assets:
 
     def fetch(self, settings: RunSettings) -> None:
         """Download whatever the run needs, and check that it fits."""
-        if _lacks_extra(settings.data):
-            raise InputError(NO_PATH)
+        check_path(settings.data)
         self.source(settings.data).check(settings.data, settings.seed)
         self.check_parents(settings)
         key = self._check_key(settings, "weights")
@@ -217,7 +216,7 @@ class Assets:
     def warnings(self, settings: RunSettings) -> list[str]:
         """Return what the user should know before a run with these settings."""
         warnings = list(method_class(settings.method).warnings(settings.training))
-        if _lacks_extra(settings.data):
+        if lacks_path(settings.data):
             warnings.append(NO_PATH)
         source = self._sources.get(_source_key(settings.data))
         if source is not None and settings.init:
@@ -357,10 +356,6 @@ def check_radius(norm: str, epsilon: float, shape: DataShape) -> None:
     """Refuse a radius within which every image lies."""
     if epsilon >= (shape.channels * shape.side**2) ** (1 / NORMS[norm].order):
         raise InputError(f"epsilon = {epsilon:g}: {too_large(epsilon)}")
-
-
-def _lacks_extra(data: DataSettings) -> bool:
-    return data.mixed_in is not None and data.mixed_in.path is None
 
 
 def _weights_key(model: ModelSettings) -> str:
