@@ -47,12 +47,12 @@ class ProgressCallback(LaunchCallback):
 
     on_trial_error = on_trial_complete
 
-    def on_step_end(self, **_: Any) -> None:
+    def on_step_end(self, trials: list[Trial], **_: Any) -> None:
         if self._console.is_due():
-            self._console.show(self._summary(), self._table())
+            training = sum(trial.status == Trial.RUNNING for trial in trials)
+            self._console.show(self._summary(training), self._table())
 
-    def _summary(self) -> str:
-        training = min(self._queue.most_at_once, len(self._state.running))
+    def _summary(self, training: int) -> str:
         counts = {"training": training, **self._outcomes}
         states = ", ".join(f"{count} {state}" for state, count in counts.items())
         left = self._queue.epochs_left()
