@@ -82,6 +82,7 @@ def test_the_id_covers_the_code_and_the_arguments_but_not_the_path(own, tmp_path
     assert identify(tiny(model=own())).id != first
 
 
+@pytest.mark.slow
 def test_a_sweep_with_both_goes_on_without_the_user_s_files(own, tmp_path, local_ray):
     parent = tmp_path / "parent"
     blacksmith.train(tiny(model=own(), epochs=1), out=parent)

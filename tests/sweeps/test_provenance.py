@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import sklearn.datasets
 import torch
 
 import blacksmith
@@ -148,7 +149,9 @@ def test_verify_names_each_run_whose_weights_were_swapped(sweep, swapped, cause)
 
 
 def test_verify_finds_figures_and_data_that_no_longer_hold(sweep, monkeypatch):
-    monkeypatch.setattr("blacksmith.trainable.data.published.resized", lambda grey, _: 255 - grey)
+    digits = sklearn.datasets.load_digits()
+    digits.images = 16 - digits.images
+    monkeypatch.setattr(sklearn.datasets, "load_digits", lambda: digits)
     done = command("verify", sweep, "--runs", 1)
     assert done.code == 1
     assert re.search("FAILED .*its data has changed.*; clean .*, where it was", done.out)

@@ -40,6 +40,7 @@ def by_pgd(tmp_path_factory, local_ray):
     return out, search(out, score="pgd")
 
 
+@pytest.mark.slow
 def test_a_new_study_does_not_crown_the_masked_candidate(tmp_path, local_ray):
     result = search(tmp_path)
     runs = searched(result)
